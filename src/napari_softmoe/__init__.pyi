@@ -1,0 +1,9 @@
+from .errors import SoftMoEError as SoftMoEError
+from .heatmaps.heatmap import Heatmap as Heatmap
+from .heatmaps.store import open_heatmap as open_heatmap
+from .heatmaps.store import save_heatmap as save_heatmap
+from .models.folder import Model as Model
+from .models.folder import load_model as load_model
+from .scoring.run import score_slide as score_slide
+from .slides.slide import Slide as Slide
+from .slides.slide import open_slide as open_slide

@@ -1,0 +1,35 @@
+"""The ``napari-softmoe`` command."""
+
+import io
+import logging
+import sys
+
+import typer
+
+from napari_softmoe.cli import calibrate, info, init, score, train
+from napari_softmoe.cli.console import warn
+from napari_softmoe.errors import SoftMoEError, UsageError
+
+app = typer.Typer(
+    help="See where a model finds cancer on a whole-slide image, and measure whether it is right. Research use only.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (info.info, score.score, init.init, train.train, calibrate.calibrate):
+    app.command()(_command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake prints one message and exits 1, or 2 if the call itself is wrong."""
+    # tifffile logs the tags that it cannot parse, and tags can hold patient details.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(arguments, prog_name="napari-softmoe")
+    except SoftMoEError as error:
+        warn(f"Error: {error}")
+        sys.exit(2 if isinstance(error, UsageError) else 1)

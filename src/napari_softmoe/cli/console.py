@@ -1,0 +1,118 @@
+"""What the commands print, and the options that they share."""
+
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from napari_softmoe.errors import UsageError
+from napari_softmoe.progress import PROGRESS_LINES, PROGRESS_MARK, Progress
+
+StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
+SlideArgument = Annotated[Path, typer.Argument(metavar="SLIDE", help="A slide file, or a DICOM, MIRAX or Zarr folder.")]
+ModelOption = Annotated[str, typer.Option(help="'starter', a model of the study, or a model's folder.")]
+MppOption = Annotated[float | None, typer.Option(help="Micrometres per pixel, in place of what the slide says.")]
+ReaderOption = Annotated[
+    str | None, typer.Option(help="tiffslide, openslide, sdpc, ome-tiff, ome-zarr or pillow, in place of the usual one.")
+]
+DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+ExactOption = Annotated[bool, typer.Option("--exact", help="Compute in float32 with torch, which is slower.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
+SeedOption = Annotated[int, typer.Option(min=0, help="The same seed gives the same draw.")]
+ColumnOption = Annotated[str | None, typer.Option(help="The column's header, or its number from 1.")]
+EncodingOption = Annotated[str, typer.Option(help="The table's text encoding, such as gb18030, cp1252 or utf-16.")]
+SheetOption = Annotated[str | None, typer.Option(help="The sheet of an xlsx file; by default the first that fits.")]
+NoHeaderOption = Annotated[bool, typer.Option("--no-header", help="The table has no header; columns go by number.")]
+LabelsOption = Annotated[
+    list[str] | None, typer.Option("--labels", "--label-map", help="What the labels mean, such as 0=benign,1=malignant.")
+]
+ClassesOption = Annotated[
+    list[str] | None,
+    typer.Option(help="What the file's classes mean, such as Stroma=skip,DCIS=tumor; also ignore, reviewed, cut_out."),
+]
+
+_LINE_EVERY_S = 10.0
+
+
+def warn(message: object) -> None:
+    """Print to standard error."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def show(values: dict[str, Any], *, as_json: bool) -> None:
+    """Print a result as JSON, or as one line per value."""
+    if as_json:
+        print(json.dumps(values, allow_nan=False))
+        return
+    for name, value in values.items():
+        print(f"{name}: {'unknown' if value is None else f'{value:.6g}' if isinstance(value, float) else value}")
+
+
+def pairs(options: list[str] | None) -> dict[str, str]:
+    """Read repeated or comma-separated NAME=MEANING options."""
+    found = {}
+    for item in (item for option in options or () for item in option.split(",") if item.strip()):
+        name, equals, meaning = item.rpartition("=")
+        if not equals:
+            raise UsageError(f"'{item}'", "is not of the form NAME=MEANING", "Write it like 0=benign,1=malignant.")
+        found[name.strip()] = meaning.strip()
+    return found
+
+
+def has_display() -> bool:
+    return not sys.platform.startswith("linux") or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+def require_window() -> None:
+    """Refuse to open a window where Qt would abort."""
+    if not has_display():
+        raise UsageError("This command", "needs a screen, and there is none", "Run it on a desktop.")
+    try:
+        import qtpy  # noqa: F401
+    except ImportError as error:
+        raise UsageError("This command", "needs Qt", "Install napari-softmoe with its 'all' extra.") from error
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Show progress on standard error: bars in a terminal, else a line now and then."""
+    if os.environ.get(PROGRESS_LINES) or not sys.stderr.isatty():
+        mark, every_s = (PROGRESS_MARK, 0.25) if os.environ.get(PROGRESS_LINES) else ("", _LINE_EVERY_S)
+        last = 0.0
+
+        def line(stage: str, done: int, total: int) -> None:
+            nonlocal last
+            if time.monotonic() - last >= every_s or total == 1:
+                last = time.monotonic()
+                warn(f"{mark}{done}/{total} {stage}")
+
+        yield line
+        return
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = rich.TextColumn("{task.description}", markup=False), rich.BarColumn(), rich.MofNCompleteColumn()
+    tasks: dict[str, rich.TaskID] = {}
+    changing = threading.Lock()
+    with rich.Progress(
+        *columns, rich.TimeRemainingColumn(), console=Console(stderr=True), redirect_stdout=sys.stdout.isatty()
+    ) as bars:
+
+        def bar(stage: str, done: int, total: int) -> None:
+            with changing:
+                if total == 1:
+                    warn(stage)
+                elif done < total:
+                    tasks[stage] = tasks[stage] if stage in tasks else bars.add_task(stage, total=total)
+                    bars.update(tasks[stage], completed=done)
+                elif stage in tasks:
+                    bars.remove_task(tasks.pop(stage))
+
+        yield bar

@@ -1,0 +1,75 @@
+"""The colour scale, and pictures of a heatmap on its slide."""
+
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from napari_softmoe.heatmaps.heatmap import Heatmap, Status
+from napari_softmoe.storage import RESEARCH_USE, replacing_file
+
+RAMP_STOPS = (0.0, 0.2, 0.5, 0.75, 1.0)
+RAMP_RGBA = (
+    (0.0, 0.55, 0.45, 0.0),
+    (0.0, 0.55, 0.45, 0.15),
+    (0.0, 0.8, 0.25, 0.7),
+    (0.55, 0.92, 0.0, 0.9),
+    (1.0, 0.95, 0.0, 1.0),
+)
+"""From transparent through green to yellow: H&E has neither colour, so the tissue stays readable."""
+OPACITY = 0.6
+STATUS_RGBA = {Status.PENDING: (0.35, 0.42, 0.55, 0.75), Status.UNREADABLE: (0.9, 0.1, 0.1, 1.0)}
+PICTURE_PX = 1200
+_MIN_WIDTH_PX = 640
+
+
+def colours(values: ArrayLike) -> NDArray[np.float64]:
+    """Map values from 0 to 1 to RGBA. NaN is transparent."""
+    known = np.nan_to_num(np.asarray(values, dtype=np.float64))
+    return np.stack([np.interp(known, RAMP_STOPS, channel) for channel in zip(*RAMP_RGBA, strict=True)], axis=-1)
+
+
+def overlay(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, size_px: int) -> Image.Image:
+    """Paint the heatmap on an overview of its slide, scaled to a longer side of ``size_px``."""
+    info = heatmap.info
+    zoom = size_px / max(info.width, info.height)
+    size = max(1, round(info.width * zoom)), max(1, round(info.height * zoom))
+    extent = min(info.width / downsample, overview.shape[1]), min(info.height / downsample, overview.shape[0])
+    base = Image.fromarray(overview).resize(size, Image.Resampling.LANCZOS, (0, 0, *extent))
+    rows, columns = (
+        np.minimum(((np.arange(length) + 0.5) / zoom / info.cell_px).astype(int), count - 1)
+        for length, count in zip(size[::-1], heatmap.grid.shape, strict=True)
+    )
+    rgba = colours(heatmap.probability)
+    for status, colour in STATUS_RGBA.items():
+        rgba[heatmap.status == status] = colour
+    paint = Image.fromarray((rgba * [255, 255, 255, 255 * OPACITY]).astype(np.uint8)[np.ix_(rows, columns)])
+    base.paste(paint, mask=paint)
+    return base
+
+
+def save_picture(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, path: Path) -> None:
+    """Write a PNG of slide and heatmap, with colour scale, scale bar, model and verdict."""
+    info = heatmap.info
+    picture = overlay(heatmap, overview, downsample, PICTURE_PX)
+    width = max(picture.width, _MIN_WIDTH_PX)
+    # Pillow's own font has no superscripts.
+    verdict = str(heatmap.verdict).replace("mm²", "square mm")
+    lines = [*textwrap.wrap(verdict, width // 8), f"Model: {info.model}. {RESEARCH_USE}"]
+    page = Image.new("RGB", (width, picture.height + 62 + 21 * len(lines)), "white")
+    page.paste(picture, ((width - picture.width) // 2, 0))
+    draw, font, top = ImageDraw.Draw(page, "RGBA"), ImageFont.load_default(15), picture.height + 10
+    for x, colour in enumerate(colours(np.linspace(0, 1, 256))):
+        draw.line((12 + x, top, 12 + x, top + 14), tuple(int(255 * part) for part in colour))
+    draw.rectangle((11, top - 1, 268, top + 15), outline="black")
+    for x, text, anchor in ((12, "0", "la"), (140, "probability of cancer", "ma"), (268, "1", "ra")):
+        draw.text((x, top + 18), text, "black", font, anchor)
+    um_per_px = info.mpp * max(info.width, info.height) / PICTURE_PX
+    bar_um = 10 ** int(np.log10(250 * um_per_px))
+    draw.rectangle((width - 12 - bar_um / um_per_px, top + 5, width - 12, top + 10), "black")
+    draw.text((width - 12, top + 18), f"{bar_um / 1000:g} mm", "black", font, "ra")
+    draw.multiline_text((12, top + 46), "\n".join(lines), "black", font, spacing=6)
+    with replacing_file(path) as scratch:
+        page.save(scratch, compress_level=1)

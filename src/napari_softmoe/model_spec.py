@@ -1,0 +1,142 @@
+"""The schema of model.json. Reading it needs no torch."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from napari_softmoe.storage import FORMAT_VERSION, Record, digest
+from napari_softmoe.verdict import OperatingPoint
+
+Rgb = tuple[float, float, float]
+IMAGENET_MEAN: Rgb = (0.485, 0.456, 0.406)
+IMAGENET_STD: Rgb = (0.229, 0.224, 0.225)
+Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu"]
+
+
+class Vit(Record):
+    """The shape of a vision transformer. The defaults are the paper's."""
+
+    kind: Literal["vit"] = "vit"
+    patch_px: PositiveInt = 16
+    width: PositiveInt = 1024
+    depth: int = Field(24, ge=1, le=256)
+    heads: PositiveInt = 16
+    mlp_ratio: PositiveFloat = 4.0
+    activation: Activation = "gelu"
+    swiglu: bool = False
+    qkv_bias: bool = False
+    qk_norm: bool = False
+    layer_scale: bool = False
+    pre_norm: bool = False
+    norm_eps: PositiveFloat = 1e-6
+    registers: NonNegativeInt = 0
+    class_position: bool = True
+    """Whether the class and register tokens have a learned position."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
+        return self
+
+
+class ResNet(Record):
+    """A residual network, by its name in timm."""
+
+    kind: Literal["resnet"] = "resnet"
+    name: str = Field("resnet50", pattern=r"^resne\w+$")
+
+
+Backbone = Annotated[Vit | ResNet, Field(discriminator="kind")]
+
+
+class Tail(Record):
+    """What follows the backbone's first blocks, and how much of the network is trained. Defaults are the paper's."""
+
+    blocks: NonNegativeInt = 3
+    """How many of the last blocks have ``mlp`` in place of their own."""
+    mlp: Literal["soft_moe", "sparse_moe", "dense"] = "soft_moe"
+    experts: PositiveInt = 64
+    slots: PositiveInt = 4
+    hidden: PositiveInt | None = None
+    """The hidden width of one expert; by default, that of the backbone's MLP."""
+    experts_per_token: PositiveInt | None = None
+    pool: Literal["class", "mean", "class_and_mean"] = "class"
+    standardise: bool = False
+    """Whether the head's input is scaled by its mean and deviation on the training slides."""
+    trained: Literal["head", "last_layer", "blocks", "all"] = "all"
+    """``last_layer`` is the last block's MLP (a ResNet's last block). All before the trained part is the trunk."""
+
+    @model_validator(mode="after")
+    def _new_layers_are_trained(self) -> Self:
+        most = {"head": 0, "last_layer": 1}.get(self.trained, self.blocks)
+        if self.blocks > most:
+            raise ValueError(f"with trained = '{self.trained}', blocks can be at most {most}")
+        if (self.experts_per_token or 1) > self.experts:
+            raise ValueError("experts_per_token is more than experts")
+        return self
+
+
+class Architecture(Record):
+    """A whole network."""
+
+    backbone: Backbone = Vit()
+    tail: Tail = Tail()
+
+    @model_validator(mode="after")
+    def _tail_fits(self) -> Self:
+        if isinstance(self.backbone, ResNet):
+            if self.tail.blocks and self.tail.mlp != "dense":
+                raise ValueError("a ResNet has no MLPs for experts to replace")
+        elif self.tail.blocks > self.backbone.depth:
+            raise ValueError(f"the tail has {self.tail.blocks} blocks, but the backbone only {self.backbone.depth}")
+        return self
+
+
+PRESETS = {"paper": Architecture(), "paper-dense": Architecture(tail=Tail(mlp="dense"))}
+
+
+class Preprocessing(Record):
+    """How a slide's pixels become the network's input. ICC profiles are never applied."""
+
+    mpp: float = Field(ge=0.05, le=20)
+    instance_px: int = Field(256, ge=8, le=2048)
+    input_px: int = Field(256, ge=8, le=2048)
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    mean: Rgb = IMAGENET_MEAN
+    std: Rgb = IMAGENET_STD
+
+    @property
+    def cell_um(self) -> float:
+        """The side of one instance, in micrometres."""
+        return self.instance_px * self.mpp
+
+
+class TrunkReference(Record):
+    """A frozen pretrained trunk, which a model names instead of copying."""
+
+    source: str
+    """A hub id, or a folder."""
+    sha256: str
+
+
+class ModelSpec(Preprocessing):
+    """Everything about a model but its weights."""
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    architecture: Architecture
+    trunk: TrunkReference | None = None
+    operating_point: OperatingPoint | None = None
+    trained_on: tuple[str, ...] = ()
+    """`hashed_id` of each patient, and of each slide's fingerprint, that the weights have seen."""
+    calibrated_on: tuple[str, ...] = ()
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(**self.model_dump(include=set(Preprocessing.model_fields)))
+
+
+def hashed_id(text: str) -> str:
+    """Stand in for a patient's id in a model that will be shared."""
+    return digest("patient", text.strip().casefold())[:16]

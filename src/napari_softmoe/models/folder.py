@@ -1,0 +1,53 @@
+"""A model folder: model.json, weights.safetensors and the card. Opening one needs no torch."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from napari_softmoe.errors import ModelError
+from napari_softmoe.model_spec import ModelSpec
+from napari_softmoe.storage import digest, file_digest, read_record
+
+SPEC_FILE, WEIGHTS_FILE, CARD_FILE = "model.json", "weights.safetensors", "README.md"
+STARTER = "starter"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A trained model. Its weights stay on disk until something is scored."""
+
+    folder: Path
+    spec: ModelSpec
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of all that decides an instance's score. The name and the operating point do not."""
+        spec = self.spec
+        return digest(
+            file_digest(self.folder / WEIGHTS_FILE),
+            spec.trunk and spec.trunk.sha256,
+            spec.architecture.model_dump(exclude_defaults=True),
+            spec.preprocessing.model_dump(),
+        )[:32]
+
+
+def load_model(name_or_folder: str | os.PathLike[str] = STARTER) -> Model:
+    """Open the packaged ``starter``, or a model folder.
+
+    Raises
+    ------
+    SoftMoEError
+        If there is no such model, or its model.json is not valid.
+    """
+    folder = Path(__file__).with_name(STARTER) if name_or_folder == STARTER else Path(name_or_folder).absolute()
+    if folder.name == SPEC_FILE:
+        folder = folder.parent
+    for name in (SPEC_FILE, WEIGHTS_FILE):
+        if not (folder / name).is_file():
+            raise ModelError(name_or_folder, f"is not a model: no {name}", f"Give '{STARTER}' or a model's folder.")
+    return Model(folder, read_record(ModelSpec, folder / SPEC_FILE))

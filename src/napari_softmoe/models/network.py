@@ -1,0 +1,189 @@
+"""A timm backbone with its last MLPs replaced, cut into a frozen trunk and a trained tail."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import timm
+import torch
+from timm.layers import GluMlp, Mlp
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from napari_softmoe.errors import ModelError
+from napari_softmoe.model_spec import Architecture, Preprocessing, ResNet, Tail, Vit
+from napari_softmoe.models.soft_moe import SoftMoE
+from napari_softmoe.models.sparse_moe import SparseMoE
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """One step of the backbone, and the prefixes of its weights' names."""
+
+    run: Callable[[Tensor], Tensor]
+    names: tuple[str, ...]
+
+
+def build_vit(shape: Vit, input_px: int) -> Any:
+    """Return the dense timm ViT of that shape, without a head."""
+    if input_px % shape.patch_px:
+        raise ModelError(
+            f"input_px = {input_px}",
+            f"is no multiple of the {shape.patch_px} px patches, so part of each instance would be dropped",
+            f"Use {16 * shape.patch_px}.",
+        )
+    return VisionTransformer(
+        img_size=input_px,
+        patch_size=shape.patch_px,
+        num_classes=0,
+        embed_dim=shape.width,
+        depth=shape.depth,
+        num_heads=shape.heads,
+        mlp_ratio=(round(shape.mlp_ratio * shape.width) + 0.5) / shape.width,  # timm rounds the product down
+        qkv_bias=shape.qkv_bias,
+        qk_norm=shape.qk_norm,
+        init_values=1.0 if shape.layer_scale else None,
+        no_embed_class=not shape.class_position,
+        reg_tokens=shape.registers,
+        pre_norm=shape.pre_norm,
+        norm_layer=partial(nn.LayerNorm, eps=shape.norm_eps),
+        act_layer=shape.activation,
+        mlp_layer=partial(GluMlp, gate_last=False) if shape.swiglu else Mlp,  # type: ignore[arg-type]
+    )
+
+
+def _replacement(dense: Any, tail: Tail) -> nn.Module:
+    width, hidden = dense.fc1.in_features, tail.hidden or dense.fc2.in_features
+    if tail.mlp == "soft_moe":
+        return SoftMoE(width, hidden, tail.experts, tail.slots, tail.experts_per_token)
+    if tail.mlp == "sparse_moe":
+        return SparseMoE(width, hidden, tail.experts, tail.experts_per_token or 2)
+    return Mlp(width, hidden) if tail.hidden else dense  # type: ignore[no-any-return]
+
+
+def _vit_layers(vit: Any, pool: str) -> list[_Layer]:
+    def embed(images: Tensor) -> Any:
+        return vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
+
+    def attend(block: Any, tokens: Tensor) -> Any:
+        return tokens + block.ls1(block.attn(block.norm1(tokens)))
+
+    def feed_forward(block: Any, tokens: Tensor) -> Any:
+        return tokens + block.ls2(block.mlp(block.norm2(tokens)))
+
+    def summarise(tokens: Tensor) -> Any:
+        if pool == "class":
+            return vit.norm(tokens[:, 0])
+        tokens = vit.norm(tokens)
+        mean = tokens[:, vit.num_prefix_tokens :].mean(1)
+        return mean if pool == "mean" else torch.cat([tokens[:, 0], mean], dim=1)
+
+    layers = [_Layer(embed, ("patch_embed.", "cls_token", "reg_token", "pos_embed", "norm_pre."))]
+    for index, block in enumerate(vit.blocks):
+        for run, parts in ((attend, ("norm1", "attn", "ls1")), (feed_forward, ("norm2", "mlp", "ls2"))):
+            layers.append(_Layer(partial(run, block), tuple(f"blocks.{index}.{part}." for part in parts)))
+    return [*layers, _Layer(summarise, ("norm.",))]
+
+
+def _resnet_layers(resnet: Any) -> list[_Layer]:
+    stem = _Layer(nn.Sequential(resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool), ("conv1.", "bn1."))
+    blocks = [
+        _Layer(block, (f"layer{stage}.{index}.",))
+        for stage in range(1, 5)
+        for index, block in enumerate(getattr(resnet, f"layer{stage}"))
+    ]
+    return [stem, *blocks, _Layer(lambda maps: maps.mean((2, 3)), ())]
+
+
+class Network(nn.Module):
+    """Maps instances, as uint8 (b, rows, columns, 3), to two logits each: benign and malignant."""
+
+    feature_mean: Tensor
+    feature_std: Tensor
+
+    def __init__(self, architecture: Architecture, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.architecture, self.preprocessing = architecture, preprocessing
+        shape, tail = architecture.backbone, architecture.tail
+        self.backbone: Any
+        if isinstance(shape, ResNet):
+            self.backbone = timm.create_model(shape.name, num_classes=0)
+            self._layers, per_block, features = _resnet_layers(self.backbone), 1, self.backbone.num_features
+        else:
+            self.backbone = build_vit(shape, preprocessing.input_px)
+            for block in self.tail_blocks:
+                block.mlp = _replacement(block.mlp, tail)
+            self._layers, per_block = _vit_layers(self.backbone, tail.pool), 2
+            features = shape.width * (2 if tail.pool == "class_and_mean" else 1)
+        trained = {"head": 0, "last_layer": 2, "blocks": per_block * tail.blocks + 1, "all": len(self._layers)}
+        self._cut = max(0, len(self._layers) - trained[tail.trained])
+        self.head = nn.Linear(features, 2)
+        if tail.standardise:
+            self.register_buffer("feature_mean", torch.zeros(features))
+            self.register_buffer("feature_std", torch.ones(features))
+        self.checkpointing = False
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(not self.in_trunk(name))
+
+    @property
+    def tail_blocks(self) -> list[Any]:
+        """The ViT blocks whose MLP the tail replaces."""
+        blocks = list(getattr(self.backbone, "blocks", ()))
+        return blocks[len(blocks) - self.architecture.tail.blocks :]
+
+    @property
+    def has_trunk(self) -> bool:
+        return self._cut > 0
+
+    def in_trunk(self, name: str) -> bool:
+        """Tell whether the weight of that name is frozen."""
+        return name.startswith(tuple(f"backbone.{n}" for layer in self._layers[: self._cut] for n in layer.names))
+
+    def tail_state(self) -> dict[str, Tensor]:
+        """Return the weights that training changes."""
+        return {name: value for name, value in self.state_dict().items() if not self.in_trunk(name)}
+
+    def train(self, mode: bool = True) -> "Network":
+        super().train(mode)
+        # Statistics of a batch would tell each instance the label of the bag that it came with.
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.eval()
+        return self
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """Turn uint8 instances into the backbone's input."""
+        dtype = self.head.weight.dtype
+        mean = torch.tensor(self.preprocessing.mean, dtype=dtype, device=pixels.device)[:, None, None]
+        std = torch.tensor(self.preprocessing.std, dtype=dtype, device=pixels.device)[:, None, None]
+        return (pixels.permute(0, 3, 1, 2).to(dtype) / 255 - mean) / std
+
+    def trunk(self, images: Tensor) -> Tensor:
+        """Run the frozen layers on normalised images."""
+        for layer in self._layers[: self._cut]:
+            images = layer.run(images)
+        return images
+
+    def features(self, hidden: Tensor) -> Tensor:
+        """Run the trained layers before the head on the trunk's output."""
+        for layer in self._layers[self._cut :]:
+            recompute = self.checkpointing and torch.is_grad_enabled()
+            hidden = checkpoint(layer.run, hidden, use_reentrant=False) if recompute else layer.run(hidden)
+        return hidden
+
+    def tail(self, hidden: Tensor) -> Tensor:
+        """Turn the trunk's output into logits."""
+        features = self.features(hidden)
+        if self.architecture.tail.standardise:
+            features = (features - self.feature_mean) / self.feature_std
+        return self.head(features)  # type: ignore[no-any-return]
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.tail(self.trunk(self.normalise(pixels)))
+
+
+def malignancy(logits: Tensor) -> Tensor:
+    """Reduce two logits to one, whose sigmoid is the softmax's probability of malignancy."""
+    return logits[:, 1].float() - logits[:, 0].float()

@@ -1,0 +1,1 @@
+"""Slide + model -> heatmap. Torch is imported only by the runtimes that need it."""

@@ -1,0 +1,138 @@
+"""Scoring on dask.distributed.
+
+Workers get paths and cells, and load the model once each. They only read: the process that was started by the user
+keeps the order, the locks and the checkpoints, so a lost worker costs the one bag that it held.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from napari_softmoe.errors import SlideError, SoftMoEError
+from napari_softmoe.geometry import BAG_CELLS, Cell
+from napari_softmoe.heatmaps.heatmap import HeatmapInfo
+from napari_softmoe.models.folder import Model, load_model
+from napari_softmoe.scoring.pipeline import Scores
+from napari_softmoe.scoring.run import Scorer, ScoringRun, tissue_cells
+from napari_softmoe.scoring.runtime import Engine, accelerators, choose_engine
+from napari_softmoe.slides.slide import Slide, open_slide
+from napari_softmoe.slides.source import Pixels
+
+T = TypeVar("T")
+CONNECT_S = 30
+_loading = threading.Lock()
+
+
+@lru_cache(1)
+def _worker_scorer(folder: Path, key: str, engine: Engine) -> Scorer:
+    model = load_model(folder)
+    if model.key != key:
+        raise SoftMoEError(folder, "holds another model on a worker", "Put the model on a disk that all machines share.")
+    return Scorer(model, engine)
+
+
+@lru_cache(16)
+def _worker_slide(path: Path, mpp: float | None, reader: str | None, fingerprint: str) -> Slide:
+    slide = open_slide(path, mpp, reader=reader)
+    if slide.fingerprint != fingerprint:
+        raise SlideError(path, "is another file on a worker", "Put the slides on a disk that all machines share.")
+    return slide
+
+
+def _with_slide(function: Callable[..., T], slide: tuple[Any, ...], *arguments: Any) -> T:
+    return function(_worker_slide(*slide), *arguments)
+
+
+def _score_bag(slide: Slide, model: tuple[Path, str, Engine], cells: list[Cell]) -> Scores:
+    with _loading:
+        scorer = _worker_scorer(*model)
+    waiting = iter(cells)
+    parts = list(scorer.score_cells(slide, lambda count: [cell for _, cell in zip(range(count), waiting, strict=False)]))
+    return Scores(cells, np.concatenate([p.logit for p in parts]), np.concatenate([p.quality for p in parts]))
+
+
+class ClusterScorer(Scorer):
+    """A `Scorer` whose reading and inference happen on dask's workers."""
+
+    slides_at_once = 8
+
+    def __init__(self, model: Model, engine: Engine, client: Any) -> None:
+        super().__init__(model, engine)
+        self._client = client
+        self._executor = client.get_executor(pure=False)
+
+    def _submit(self, function: Callable[..., T], slide: Slide, *arguments: Any) -> Future[T]:
+        address = (slide.path, slide.mpp, slide.reader, slide.fingerprint)
+        return self._executor.submit(_with_slide, function, address, *arguments)  # type: ignore[no-any-return]
+
+    def _result(self, future: Future[T], slide: Slide) -> T:
+        from distributed import KilledWorker
+
+        try:
+            return future.result()
+        except KilledWorker as error:
+            raise SlideError(slide.path, "several workers died on it", "Give them more memory, and run again.") from error
+
+    def begin(self, slide: Slide, info: HeatmapInfo) -> ScoringRun:
+        return ScoringRun(info, self._result(self._submit(tissue_cells, slide, info), slide))
+
+    def overview(self, slide: Slide, downsample: float) -> tuple[Pixels, float]:
+        return self._result(self._submit(Slide.overview, slide, downsample), slide)
+
+    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]]) -> Generator[Scores]:
+        model = (self.model.folder, self.model.key, self.engine)
+        running: set[Future[Scores]] = set()
+        try:
+            while True:
+                # Enough for one large slide to keep every worker busy, as workers come and go.
+                room = 2 * max(1, len(self._client.nthreads()))
+                while len(running) < room and (cells := take(BAG_CELLS**2)):
+                    running.add(self._submit(_score_bag, slide, model, cells))
+                if not running:
+                    return
+                done, running = wait(running, return_when=FIRST_COMPLETED)
+                yield from (self._result(future, slide) for future in done)
+        finally:
+            for future in running:
+                future.cancel()
+
+
+def _one_worker_per_gpu(count: int) -> Any:
+    from distributed import Nanny, Scheduler, SpecCluster
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+    local = {"host": "127.0.0.1", "dashboard_address": None}
+    workers = {
+        gpu: {"cls": Nanny, "options": {**local, "nthreads": 1, "memory_limit": 0, "env": {"CUDA_VISIBLE_DEVICES": gpu}}}
+        for gpu in gpus
+    }
+    return SpecCluster(workers, {"cls": Scheduler, "options": {**local, "port": 0, "dashboard": False}})
+
+
+@contextmanager
+def open_scorer(model: Model, device: str, exact: bool, scheduler: str | None) -> Iterator[Scorer]:
+    """Yield a scorer on the given scheduler, else on every local GPU, else in this process."""
+    gpus = len(accelerators()) if scheduler is None and device in ("auto", "cuda") else 0
+    if scheduler is None and gpus < 2:
+        yield Scorer(model, choose_engine(device, exact=exact))
+        return
+    from distributed import Client
+
+    with ExitStack() as stack:
+        try:
+            address = scheduler or stack.enter_context(_one_worker_per_gpu(gpus))
+            client = stack.enter_context(Client(address, timeout=CONNECT_S, set_as_default=False))
+        except (OSError, ValueError) as error:
+            remedy = "Check that a dask scheduler runs there, and give its address as tcp://HOST:PORT."
+            raise SoftMoEError(scheduler, f"cannot be reached ({error})", remedy) from error
+        # One worker chooses for all, so that a heatmap never mixes precisions.
+        engine = client.submit(choose_engine, device, exact=exact, pure=False).result()
+        yield ClusterScorer(model, engine, client)

@@ -1,0 +1,56 @@
+"""The order in which cells are scored, so that most of the answer comes early.
+
+First a sparse lattice, then the squares of 2 x 2 cells whose neighbours scored highest. What the user is looking at
+goes before all else. The order never changes a cell's score.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_softmoe.geometry import Box, Cell
+
+LATTICE_STEP = 3
+_SIDE = 2
+_DONE = -1.0
+
+
+class Order:
+    """Hands out each wanted cell once."""
+
+    def __init__(self, wanted: NDArray[np.bool_]) -> None:
+        rows, columns = (-(-extent // _SIDE) for extent in wanted.shape)
+        self._waiting = np.zeros((rows * _SIDE, columns * _SIDE), bool)
+        self._waiting[: wanted.shape[0], : wanted.shape[1]] = wanted
+        self._lattice = self._waiting[1::LATTICE_STEP, 1::LATTICE_STEP]
+        self._urgency = np.where(self._waiting.reshape(rows, _SIDE, columns, _SIDE).any((1, 3)), 0.0, _DONE)
+
+    def learn(self, cell: Cell, probability: float) -> None:
+        """Make the squares that touch a scored cell as urgent as it is suspicious."""
+        near = self._urgency[tuple(slice(max(0, at - 1) // _SIDE, (at + 1) // _SIDE + 1) for at in cell)]
+        np.maximum(near, probability, out=near, where=near > _DONE)
+
+    def take(self, count: int, focus: Box | None = None) -> list[Cell]:
+        """Return up to ``count`` cells, those in ``focus`` (a box of columns and rows) first."""
+        whole = Box(0, 0, *self._waiting.shape[::-1])
+        cells: list[Cell] = []
+        for box in (focus.clip(whole), whole) if focus else (whole,):
+            while not box.empty and len(cells) < count and (cell := self._next(box)):
+                self._waiting[cell] = False
+                cells.append(cell)
+        return cells
+
+    def _next(self, box: Box) -> Cell | None:
+        top, left = ((edge + 1) // LATTICE_STEP for edge in (box.top, box.left))
+        bottom, right = ((edge + 1) // LATTICE_STEP for edge in (box.bottom, box.right))
+        lattice = self._lattice[top:bottom, left:right]
+        if lattice.any():
+            row, column = divmod(int(lattice.argmax()), lattice.shape[1])
+            return (top + row) * LATTICE_STEP + 1, (left + column) * LATTICE_STEP + 1
+        top, left = box.top // _SIDE, box.left // _SIDE
+        urgency = self._urgency[top : -(-box.bottom // _SIDE), left : -(-box.right // _SIDE)]
+        while urgency[square := divmod(int(urgency.argmax()), urgency.shape[1])] > _DONE:
+            y, x = (top + square[0]) * _SIDE, (left + square[1]) * _SIDE
+            for row, column in np.argwhere(self._waiting[y : y + _SIDE, x : x + _SIDE]).tolist():
+                return y + row, x + column
+            urgency[square] = _DONE
+        return None

@@ -1,0 +1,79 @@
+"""Which engine runs a model on this machine, and at what precision."""
+
+import importlib.util
+import platform
+import re
+import shutil
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_softmoe.errors import UsageError
+from napari_softmoe.models.folder import Model
+from napari_softmoe.slides.source import Pixels
+
+
+class Runtime(Protocol):
+    """A loaded model. ``streams`` threads may call it at once, each with at most ``batch`` instances."""
+
+    batch: int
+    streams: int
+
+    def logits(self, instances: Pixels) -> NDArray[np.float32]:
+        """Return one logit of malignancy per instance."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A choice of library, device and precision. Scores from different engines are never mixed."""
+
+    library: Literal["openvino", "torch"]
+    device: str
+    precision: Literal["float32", "bfloat16", "float16"]
+
+    def __str__(self) -> str:
+        return f"{self.library} {self.device.partition(':')[0]} {self.precision}"
+
+    def load(self, model: Model) -> Runtime:
+        """Make a model ready to score."""
+        if self.library == "openvino":
+            from napari_softmoe.scoring.openvino_runtime import OpenVinoRuntime
+
+            return OpenVinoRuntime(model, self.precision)
+        from napari_softmoe.scoring.torch_runtime import TorchRuntime
+
+        return TorchRuntime(model, self.device, self.precision)
+
+
+def accelerators() -> list[str]:
+    """List the GPUs that torch can use. Where there is no sign of one, torch is not imported to ask."""
+    if not shutil.which("nvidia-smi") and not shutil.which("rocm-smi") and platform.system() != "Darwin":
+        return []
+    import torch
+
+    return ["mps"] if torch.backends.mps.is_available() else [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+
+
+def resolve_device(device: str) -> str:
+    """Turn ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``mps`` into a device that this machine has."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+        raise UsageError(f"device '{device}'", "is not known", "Use auto, cpu, cuda, cuda:N or mps.")
+    present = ["cpu"] if device == "cpu" else [*accelerators(), "cpu"]
+    for candidate in present:
+        if device in ("auto", candidate, candidate.partition(":")[0]):
+            return candidate
+    raise UsageError(f"device '{device}'", "is not available on this machine", f"Use {' or '.join(present)}.")
+
+
+def choose_engine(device: str = "auto", *, exact: bool = False) -> Engine:
+    """Return the fastest engine for a device, or with ``exact`` float32 torch."""
+    device = resolve_device(device)
+    if device != "cpu":
+        return Engine("torch", device, "float16" if device.startswith("cuda") and not exact else "float32")
+    if exact or not importlib.util.find_spec("openvino"):
+        return Engine("torch", device, "float32")
+    from napari_softmoe.scoring.openvino_runtime import has_bfloat16
+
+    return Engine("openvino", device, "bfloat16" if has_bfloat16() else "float32")

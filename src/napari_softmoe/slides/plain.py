@@ -1,0 +1,33 @@
+"""PNG and JPEG fields. Their dpi says nothing about tissue, so their mpp is always unknown."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from napari_softmoe.geometry import Box
+from napari_softmoe.slides.source import Header, Pixels, check_tile, levels_of, not_brightfield, on_white
+
+
+class PlainSource:
+    """An image that is decoded whole, on first use."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with Image.open(path, formats=["PNG", "JPEG"]) as image:
+            check_tile(path, *image.size)
+            if image.mode not in ("RGB", "RGBA", "P", "CMYK"):
+                raise not_brightfield(path, "a single-channel image")
+            self.header = Header(str(image.format).lower(), levels_of([image.size]))
+
+    @cached_property
+    def _pixels(self) -> Pixels:
+        with Image.open(self._path) as image:
+            return on_white(np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB")))
+
+    def read(self, level: int, box: Box) -> Pixels:
+        return self._pixels[box.slices()].copy()
+
+    def close(self) -> None:
+        self.__dict__.pop("_pixels", None)

@@ -1,0 +1,263 @@
+"""`open_slide`, and the `Slide` that it returns."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from PIL import Image
+
+from napari_softmoe.errors import SlideError, SoftMoEError, UsageError
+from napari_softmoe.geometry import PLAUSIBLE_MPP, Box, plausible_mpp
+from napari_softmoe.slides.coarse import coarse_level, complete_pyramid
+from napari_softmoe.slides.formats import fingerprint, open_source, slide_id
+from napari_softmoe.slides.source import MAX_SIDE_PX, RESCAN, Pixels, Source
+
+if TYPE_CHECKING:
+    import dask.array
+
+_MPP_AT_1X = 10.0
+_OVERVIEW_PIECE_PX = 2048
+
+
+@contextmanager
+def _blaming(path: Path, cause: str) -> Iterator[None]:
+    """Decoders fail late and in many classes, and their messages can quote metadata: keep only the class."""
+    try:
+        yield
+    except SoftMoEError:
+        raise
+    except PermissionError as error:
+        raise SlideError(path, "may not be read", "Ask for permission to read it.") from error
+    except Exception as error:
+        raise SlideError(path, f"{cause} ({type(error).__name__})", RESCAN) from error
+
+
+class Slide:
+    """A lazy RGB pyramid. Threads may share it, and it can be pickled or forked: each process opens the file anew.
+
+    Attributes
+    ----------
+    path
+        The file or folder.
+    mpp
+        Micrometres per level-0 pixel, or None when the file does not say so plausibly.
+    width, height
+        The size of level 0, in pixels.
+    downsamples
+        Level-0 pixels per pixel, for each of `levels`.
+    """
+
+    def __init__(self, path: Path, mpp: float | None = None, reader: str | None = None) -> None:
+        self.path, self.reader = path, reader
+        self._pid: int | None = None
+        self.header = self._source().header
+        self.width, self.height = self.header.levels[0].width, self.header.levels[0].height
+        if max(self.width, self.height) > MAX_SIDE_PX:
+            cause = f"claims {self.width} x {self.height} px, over the limit of {MAX_SIDE_PX:,} px a side"
+            raise SlideError(path, cause, RESCAN)
+        self.mpp = mpp or self.header.mpp
+        self.pyramid, self._stored = zip(*complete_pyramid(self.header.levels), strict=True)
+        self.downsamples: list[float] = [level.downsample for level in self.pyramid]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Slide, (self.path, self.mpp, self.reader)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Slide({self.id!r}, {self.width} x {self.height} px, mpp={self.mpp})"
+
+    def _source(self) -> Source:
+        # A handle inherited through fork shares its file position with the parent, and gives wrong pixels silently.
+        if self._pid != os.getpid():
+            with _blaming(self.path, "is damaged, truncated or not a slide"):
+                self._open = open_source(self.path, self.reader)
+            self._release = weakref.finalize(self, self._open.close)
+            self._built: dict[int, Any] = {}
+            self._building = threading.RLock()
+            self._pid = os.getpid()
+        return self._open
+
+    def close(self) -> None:
+        """Release the file. A later read opens it again."""
+        self._pid = None
+        self._release()
+
+    @property
+    def id(self) -> str:
+        """The file name less its slide extension."""
+        return slide_id(self.path.name)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of samples of the content."""
+        with _blaming(self.path, "cannot be read"):
+            return fingerprint(self.path)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Doubts about the slide that do not stop the work."""
+        power = self.header.magnification
+        if self.mpp and power and not 0.6 < self.mpp * power / _MPP_AT_1X < 1.6:
+            return [
+                f"{self.path}: {power:g}x usually means about {_MPP_AT_1X / power:.2f} mpp, but {self.mpp:.4g} mpp "
+                "is in use. Check the scanner's resolution, and give the mpp yourself if this one is wrong."
+            ]
+        return []
+
+    @property
+    def levels(self) -> list["dask.array.Array"]:
+        """The pyramid as dask arrays of RGB uint8, finest first. The last is at most 2048 px a side."""
+        import dask.array
+
+        return [
+            dask.array.from_array(view, chunks=(1024, 1024, 3), name=False, meta=np.empty((0, 0, 0), np.uint8))
+            for view in self.views
+        ]
+
+    @property
+    def views(self) -> list["LevelView"]:
+        """The pyramid as arrays without chunks, which read exactly what is asked for."""
+        return [LevelView(self, level) for level in range(len(self.pyramid))]
+
+    def read(self, x: int, y: int, width: int, height: int) -> Pixels:
+        """Return level-0 pixels as (height, width, 3). Whatever lies outside the slide is white."""
+        return self.read_level(0, Box(int(x), int(y), int(x + width), int(y + height)))
+
+    def read_level(self, level: int, box: Box) -> Pixels:
+        """Return a box of one level, in that level's own pixels, padded white."""
+        inside = box.clip(self.pyramid[level].box)
+        if inside == box and not box.empty:
+            return self._read_inside(level, box)
+        pixels = np.full((max(box.height, 0), max(box.width, 0), 3), 255, np.uint8)
+        if not inside.empty:
+            pixels[inside.slices(box)] = self._read_inside(level, inside)
+        return pixels
+
+    def _read_inside(self, level: int, box: Box) -> Pixels:
+        source = self._source()
+        if (stored := self._stored[level]) is not None:
+            with _blaming(self.path, f"has pixels that cannot be decoded near x {box.left}, y {box.top}"):
+                return source.read(stored, box)
+        with self._building:
+            if level not in self._built:
+                read_finer = partial(self.read_what_can_be, level - 1)
+                self._built[level] = coarse_level(read_finer, *self.pyramid[level - 1 : level + 1], self._content_key)
+        return np.asarray(self._built[level][box.slices()])
+
+    def _content_key(self) -> str:
+        return f"{self.fingerprint}-{self.header.format}"
+
+    def read_what_can_be(self, level: int, box: Box) -> Pixels:
+        """Read for display: parts that cannot be decoded are `UNREADABLE_RGB`, and the rest still shows."""
+        try:
+            return self.read_level(level, box)
+        except SlideError:
+            pixels = np.full((box.height, box.width, 3), UNREADABLE_RGB, np.uint8)
+            if (side := max(box.width, box.height)) > 256:
+                for part in box.tiles(*(max(256, side // 4),) * 2):
+                    pixels[part.slices(box)] = self.read_what_can_be(level, part)
+            return pixels
+
+    def level_for(self, downsample: float, *, stored: bool = False) -> int:
+        """Return the coarsest level that has at least this much detail; with ``stored``, one from the file itself."""
+        fine_enough = [
+            level
+            for level, own in enumerate(self.downsamples)
+            if own <= downsample * 1.01 and not (stored and self._stored[level] is None)
+        ]
+        return max(fine_enough, default=0)
+
+    def overview(self, downsample: float) -> tuple[Pixels, float]:
+        """Return the whole slide at about that downsample or finer, and the exact one, in bounded memory."""
+        level = self.level_for(downsample)
+        factor = max(1, int(downsample * 1.01 / self.downsamples[level]))
+        whole = self.pyramid[level].box
+        pixels = np.empty((-(-whole.height // factor), -(-whole.width // factor), 3), np.uint8)
+        for piece in Box(0, 0, *pixels.shape[1::-1]).tiles(*(max(1, _OVERVIEW_PIECE_PX // factor),) * 2):
+            finer = self.read_what_can_be(level, Box(*(edge * factor for edge in piece)).clip(whole))
+            pixels[piece.slices()] = np.asarray(Image.fromarray(finer).reduce(factor))
+        return pixels, self.downsamples[level] * factor
+
+
+UNREADABLE_RGB = (255, 0, 255)
+"""Pure magenta: no stain has it, and the tissue finder keeps it, so that scoring meets the damage and marks it."""
+
+
+class LevelView:
+    """One level of a slide, indexed like a NumPy array of (rows, columns, 3)."""
+
+    dtype = np.dtype(np.uint8)
+    ndim = 3
+
+    def __init__(self, slide: Slide, level: int, *, tolerant: bool = False) -> None:
+        self.slide, self.level, self.tolerant = slide, level, tolerant
+        self.shape = (slide.pyramid[level].height, slide.pyramid[level].width, 3)
+        self.size = self.shape[0] * self.shape[1] * 3
+
+    def __getitem__(self, key: Any) -> Any:
+        key = key if isinstance(key, tuple) else (key,)
+        if any(part is Ellipsis for part in key):
+            at = next(index for index, part in enumerate(key) if part is Ellipsis)
+            key = (*key[:at], *(slice(None),) * (4 - len(key)), *key[at + 1 :])
+        rows, columns, colours = (*key, slice(None), slice(None))[:3]
+        spans, within = [], []
+        for index, extent in zip((rows, columns), self.shape, strict=False):
+            chosen = range(extent)[index]
+            ends = [chosen] if isinstance(chosen, int) else [*chosen[:1], *chosen[-1:]]
+            spans.append((min(ends), max(ends) + 1) if ends else (0, 0))
+            within.append(0 if isinstance(chosen, int) else slice(None, None, chosen.step))
+        (top, bottom), (left, right) = spans
+        read = self.slide.read_what_can_be if self.tolerant else self.slide.read_level
+        return read(self.level, Box(left, top, right, bottom))[(*within, colours)]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self[:], dtype)
+
+
+def open_slide(path: str | os.PathLike[str], mpp: float | None = None, *, reader: str | None = None) -> Slide:
+    """Open a slide without decoding its pixels.
+
+    Parameters
+    ----------
+    path
+        A slide file, or a DICOM, MIRAX or Zarr folder.
+    mpp
+        Micrometres per level-0 pixel. It takes the place of what the file says.
+    reader
+        The name of a reader, to use instead of the usual one for this format.
+
+    Raises
+    ------
+    SlideError
+        If the file is missing, damaged or not a brightfield slide.
+    """
+    path = Path(os.path.abspath(path))
+    check_mpp(mpp)
+    with _blaming(path, "cannot be reached"):
+        if not path.exists():
+            raise SlideError(path, "does not exist", "Check the path, and that its drive is connected.")
+        if path.is_file() and not path.stat().st_size:
+            raise SlideError(path, "is empty", RESCAN)
+    return Slide(path, mpp, reader)
+
+
+def check_mpp(mpp: float | None) -> None:
+    """Refuse a resolution, given by the user, that no microscope has."""
+    if mpp is not None and plausible_mpp(mpp) is None:
+        low, high = PLAUSIBLE_MPP
+        raise UsageError(
+            f"mpp {mpp:g}",
+            f"is not between {low:g} and {high:g} micrometres per pixel",
+            "A 40x scan has about 0.25, and a 20x scan about 0.5.",
+        )

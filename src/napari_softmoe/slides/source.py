@@ -1,0 +1,98 @@
+"""What every format's reader provides."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_softmoe.errors import SlideError
+from napari_softmoe.geometry import Box, plausible_mpp
+
+Pixels = NDArray[np.uint8]
+MAX_SIDE_PX = 1_000_000
+MAX_DECODED_PX = 170_000_000
+"""The most pixels that a file may make us decode at once: one tile, one strip or one plain image."""
+RESCAN = "Copy the file again from the scanner, or scan the slide again."
+
+
+@dataclass(frozen=True)
+class Level:
+    """One resolution of a pyramid; each of its pixels covers ``downsample`` level-0 pixels."""
+
+    width: int
+    height: int
+    downsample: float
+
+    @property
+    def box(self) -> Box:
+        return Box(0, 0, self.width, self.height)
+
+
+@dataclass(frozen=True)
+class Header:
+    """All that is kept of a file's metadata, which may also hold patient details."""
+
+    format: str
+    levels: tuple[Level, ...]
+    mpp: float | None = None
+    magnification: float | None = None
+    bounds_xy: tuple[int, int] = (0, 0)
+    """Where the scanned area starts. QuPath counts its coordinates from here."""
+
+
+class Source(Protocol):
+    """An open slide file. Threads may share it; processes may not."""
+
+    header: Header
+
+    def read(self, level: int, box: Box) -> Pixels:
+        """Return RGB pixels for a box that lies inside the level, in that level's own pixels."""
+
+    def close(self) -> None:
+        """Release the file."""
+
+
+def levels_of(sizes: list[tuple[int, int]]) -> tuple[Level, ...]:
+    """Describe a pyramid from the (width, height) of its levels, finest first."""
+    full_width, full_height = sizes[0]
+    levels = []
+    for width, height in sizes:
+        ratio = (full_width / width + full_height / height) / 2
+        # Writers round a level's size, not its scale: 4.0002 means 4.
+        whole = max(1, round(ratio))
+        exact = abs(full_width / whole - width) < 1 and abs(full_height / whole - height) < 1
+        levels.append(Level(width, height, float(whole) if exact else ratio))
+    return tuple(levels)
+
+
+def square_mpp(across: object, down: object) -> float | None:
+    """Return the resolution if the file states a plausible one, the same in both directions."""
+    x, y = plausible_mpp(across), plausible_mpp(down if down is not None else across)
+    return x if x and y and abs(x / y - 1) < 0.02 else None
+
+
+def on_white(pixels: Pixels) -> Pixels:
+    """Show transparent pixels as glass."""
+    if pixels.shape[-1] == 3:
+        return pixels
+    if pixels[..., 3].min() == 255:
+        return np.ascontiguousarray(pixels[..., :3])
+    ink = (255 - pixels[..., :3]).astype(np.uint16) * pixels[..., 3:] // 255
+    return (255 - ink).astype(np.uint8)
+
+
+def not_brightfield(path: Path, what: str) -> SlideError:
+    """Return the refusal of an image that is not one plane of 8-bit RGB."""
+    return SlideError(path, f"is {what}, not a brightfield RGB slide", "Export one focal plane of an H&E scan as RGB.")
+
+
+def check_tile(path: Path, width: int, height: int) -> None:
+    """Refuse a file whose smallest readable piece would not fit in memory."""
+    if width * height > MAX_DECODED_PX:
+        raise SlideError(
+            path,
+            f"claims to store {width} x {height} px in one piece, over the limit of {MAX_DECODED_PX // 10**6} Mpx",
+            "If the size is right, convert it to a tiled TIFF.",
+        )

@@ -1,0 +1,225 @@
+"""Safe writes, locks and format versions: how anything reaches the disk and comes back."""
+
+import csv
+import hashlib
+import json
+import os
+import re
+import shutil
+import tomllib
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import platformdirs
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from napari_softmoe.errors import StorageError
+
+FORMAT_VERSION = 1
+MAX_RECORD_BYTES = 32 * 2**20
+RESEARCH_USE = "Research use only; not a medical device."
+
+# A spreadsheet runs a cell that starts like this. Leading apostrophes count too, so that escaping can be undone.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?")
+_UNSAFE_IN_NAME = re.compile(
+    r'[<>:"/\\|?*%\x00-\x1f]|^\.|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.IGNORECASE
+)
+
+
+class Record(BaseModel):
+    """An immutable value that is stored as JSON or TOML, and refuses keys it does not know."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+R = TypeVar("R", bound=BaseModel)
+
+
+def cache_folder(name: str) -> Path:
+    """Return the folder for one kind of file that can be made again. ``NAPARI_SOFTMOE_CACHE`` moves them all."""
+    return Path(os.environ.get("NAPARI_SOFTMOE_CACHE") or platformdirs.user_cache_dir("napari-softmoe")) / name
+
+
+def digest(*parts: object) -> str:
+    """Hash values that JSON can hold, or that print the same in every run."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a file."""
+    with reading(path), path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def file_name(text: str) -> str:
+    """Make a user's text one harmless file name on every system; ``urllib.parse.unquote`` undoes it."""
+    return _UNSAFE_IN_NAME.sub(lambda match: f"%{ord(match[0]):02X}", text)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report a failure to read ``path`` as a `StorageError`."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            path, f"cannot be read ({error.strerror or error})", "Check the path and your permission to read it."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise StorageError(path, "is not UTF-8 text", "Save it as UTF-8.") from error
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Create the folder of ``path``, and report a failure to write there as a `StorageError`."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise StorageError(
+            path,
+            f"cannot be written ({error.strerror or error})",
+            "Check that the disk has room, that the folder is not read-only and that no other program has it open.",
+        ) from error
+
+
+@contextmanager
+def replacing_file(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of ``path``, whole and on disk, if the block succeeds."""
+    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.tmp{path.suffix}")
+    with writing(path):
+        try:
+            yield scratch
+            with scratch.open("rb+") as stream:
+                os.fsync(stream.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+def _aside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.old")
+
+
+def recover_folder(path: Path) -> None:
+    """Put back a folder whose replacement was killed between its two renames."""
+    if not path.exists() and _aside(path).is_dir():
+        with writing(path):
+            _aside(path).rename(path)
+
+
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder that takes the place of ``path`` if the block succeeds. For one writer at a time."""
+    scratch = path.with_name(f".{path.name}.new")
+    with writing(path):
+        try:
+            shutil.rmtree(scratch, ignore_errors=True)  # left by a killed run
+            scratch.mkdir()
+            yield scratch
+            if path.exists():
+                # A folder cannot be renamed over another.
+                shutil.rmtree(_aside(path), ignore_errors=True)
+                path.rename(_aside(path))
+            scratch.rename(path)
+            shutil.rmtree(_aside(path), ignore_errors=True)
+        finally:
+            recover_folder(path)
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a file with UTF-8 text."""
+    with replacing_file(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+class BusyError(StorageError):
+    """Another window or run holds the lock."""
+
+
+@contextmanager
+def locked(path: Path, *, wait_s: float = 0) -> Iterator[None]:
+    """Be the only writer of ``path``. The system frees the lock when its process dies; -1 waits for ever."""
+    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"), thread_local=False)
+    with writing(path):
+        try:
+            lock.acquire(timeout=wait_s)
+        except filelock.Timeout:
+            raise BusyError(
+                path, "is in use by another window or run", "Close that one, or wait until it has finished."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class NewerFormatError(StorageError):
+    """The file was written by a later release."""
+
+
+def check_version(version: object, source: object) -> None:
+    """Refuse what a later release has written."""
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise NewerFormatError(
+            source,
+            f"has format version {version}, and this release knows only up to {FORMAT_VERSION}",
+            "Upgrade napari-softmoe.",
+        )
+
+
+def parse_record(kind: type[R], data: Any, source: object) -> R:
+    """Validate decoded JSON or TOML that came from ``source``."""
+    if isinstance(data, dict):
+        check_version(data.get("format_version"), source)
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        faults = "; ".join(f"{'.'.join(map(str, e['loc'])) or 'content'}: {e['msg']}" for e in error.errors()[:5])
+        raise StorageError(source, f"is not valid ({faults})", "Correct that, or restore the file.") from error
+
+
+def read_document(path: Path) -> Any:
+    """Decode a JSON or TOML file, as its suffix says."""
+    with reading(path):
+        if path.stat().st_size > MAX_RECORD_BYTES:
+            raise StorageError(path, f"is over the limit of {MAX_RECORD_BYTES >> 20} MB", "Choose the right file.")
+        text = path.read_text(encoding="utf-8-sig")
+    try:
+        return tomllib.loads(text) if path.suffix.lower() == ".toml" else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise StorageError(path, f"cannot be parsed ({error})", "Correct that, or restore the file.") from error
+
+
+def read_record(kind: type[R], path: Path) -> R:
+    """Read and validate a JSON or TOML file."""
+    return parse_record(kind, read_document(path), path)
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    """Replace a JSON file."""
+    write_text(path, record.model_dump_json(indent=1) + "\n")
+
+
+def _escape_cell(value: object) -> object:
+    formula = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
+    return f"'{value}" if formula else value
+
+
+def unescape_cell(text: str) -> str:
+    """Take off the apostrophe that `write_csv` puts before text that looks like a formula."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """Replace a CSV file. No cell of it runs as a formula in a spreadsheet."""
+    with replacing_file(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(map(_escape_cell, columns))
+        writer.writerows([_escape_cell(row.get(column)) for column in columns] for row in rows)

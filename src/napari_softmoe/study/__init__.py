@@ -1,0 +1,1 @@
+"""The study folder: cohort, split, a model's scores, rounds and grades."""

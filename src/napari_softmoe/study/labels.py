@@ -1,0 +1,56 @@
+"""What the words and numbers in a label column mean."""
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+from napari_softmoe.errors import StudyError, UsageError
+from napari_softmoe.study.tables import Table
+
+Label = Literal["benign", "borderline", "malignant"]
+EXCLUDE = "exclude"
+MEANINGS = ("benign", "borderline", "malignant", EXCLUDE)
+_WORDS = {
+    **dict.fromkeys(("benign", "normal", "良性"), "benign"),
+    **dict.fromkeys(("borderline", "交界性"), "borderline"),
+    **dict.fromkeys(("malignant", "tumor", "tumour", "恶性"), "malignant"),
+}
+PAPER_NUMBERS = {"0": "benign", "1": "borderline", "2": "malignant"}
+BINARY_NUMBERS = {"0": "benign", "1": "malignant"}
+
+
+def label_key(text: str) -> str:
+    """Return a label without its letter case, or the decimals that a spreadsheet gave it."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", text.strip().casefold())
+
+
+def guess_meanings(table: Table, given: Mapping[str, str]) -> dict[str, str | None]:
+    """Return the meaning of each value in the label column, or None where only the user can say."""
+    for text, meaning in given.items():
+        if _WORDS.get(label_key(meaning), label_key(meaning)) not in MEANINGS:
+            raise UsageError(f"label mapping {text}={meaning}", "has no known meaning", f"Use {', '.join(MEANINGS)}.")
+    values = dict.fromkeys(label_key(row["label"]) for _, row in table.rows if row["label"])
+    # Only with both 0 and 2 beside it is 1 surely the paper's "borderline".
+    numbers = PAPER_NUMBERS if {"0", "2"} <= set(values) else {"0": "benign"} if "1" in values else PAPER_NUMBERS
+    known = _WORDS | numbers | {label_key(t): _WORDS.get(label_key(m), label_key(m)) for t, m in given.items()}
+    return {value: known.get(value) for value in values}
+
+
+def label_meanings(table: Table, given: Mapping[str, str]) -> dict[str, str]:
+    """Return the meaning of each value in the label column, by `label_key`. None is ever guessed."""
+    meanings = guess_meanings(table, given)
+    unknown = [value for value, meaning in meanings.items() if meaning is None]
+    if "1" in unknown:
+        raise StudyError(
+            table.path,
+            f"the labels {', '.join(sorted(meanings)[:8])} are ambiguous: in the paper 1 is borderline, not malignant",
+            "Give a mapping, such as --labels 0=benign,1=malignant.",
+        )
+    if unknown:
+        line = next(line for line, row in table.rows if label_key(row["label"]) == unknown[0])
+        raise StudyError(
+            f"{table.path}, line {line}",
+            f"these labels are not benign, borderline or malignant: {', '.join(unknown[:8])}",
+            f'Give a mapping, such as --labels "{unknown[0]}=malignant" (or =benign, =borderline, =exclude).',
+        )
+    return {value: meaning for value, meaning in meanings.items() if meaning}

@@ -1,0 +1,112 @@
+"""A study folder, and where things are in it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from napari_softmoe.errors import StudyError, UsageError
+from napari_softmoe.models.folder import SPEC_FILE, STARTER, Model, load_model
+from napari_softmoe.slides.slide import Slide, open_slide
+from napari_softmoe.storage import FORMAT_VERSION, Record, file_name, read_record
+from napari_softmoe.study.cohort import Entry, read_cohort
+
+SETTINGS_FILE, COHORT_FILE = "study.toml", "cohort.csv"
+MAX_NAME_BYTES = 100
+
+
+class StudySettings(Record):
+    """study.toml."""
+
+    format_version: int = FORMAT_VERSION
+    seed: int = 0
+    origin: str = ""
+    """Where the study was when its paths were written. It finds the slides if the study has moved without them."""
+    synthetic: bool = False
+
+
+def folder_name(name: str) -> str:
+    """Return the file name for a model, a round or a rater."""
+    if not name.strip() or len(file_name(name).encode()) > MAX_NAME_BYTES:
+        raise UsageError(f"The name '{name[:40]}'", f"is empty or over {MAX_NAME_BYTES} bytes long", "Choose another.")
+    return file_name(name.strip())
+
+
+def names_in(folder: Path, pattern: str) -> list[str]:
+    """List the names of the subfolders that hold a file like ``pattern``."""
+    return sorted({unquote(path.relative_to(folder).parts[0]) for path in folder.glob(f"[!.]*/{pattern}")})
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study folder.
+
+    Attributes
+    ----------
+    folder
+        Where it is.
+    cohort
+        One entry per slide, with ``slide``, ``file``, ``patient``, ``organ``, ``label``, ``split``, ``mpp`` and
+        ``excluded``.
+    """
+
+    folder: Path
+    settings: StudySettings
+    cohort: tuple[Entry, ...]
+
+    def entries(self, *splits: str) -> list[Entry]:
+        """Return the slides that take part: those of the given splits, or all."""
+        return [entry for entry in self.cohort if not entry.excluded and (not splits or entry.split in splits)]
+
+    def slide_path(self, entry: Entry) -> Path:
+        """Return where a slide's file is now."""
+        places = [Path(os.path.normpath(Path(base, entry.file))) for base in (self.folder, self.settings.origin)]
+        return next((place for place in places if place.is_absolute() and place.exists()), places[0])
+
+    def open_slide(self, entry: Entry) -> Slide:
+        """Open a slide at the resolution that the cohort records."""
+        return open_slide(self.slide_path(entry), entry.mpp)
+
+    def model_folder(self, name: str) -> Path:
+        return self.folder / "models" / folder_name(name)
+
+    def model_names(self) -> list[str]:
+        """List the models that were trained or calibrated here."""
+        return names_in(self.folder / "models", SPEC_FILE)
+
+    def load_model(self, name_or_folder: str) -> Model:
+        """Open one of the study's models, else the packaged starter or a model folder."""
+        if name_or_folder in self.model_names():
+            return load_model(self.model_folder(name_or_folder))
+        if name_or_folder != STARTER and not Path(name_or_folder).exists():
+            known = ", ".join(dict.fromkeys([*self.model_names(), STARTER]))
+            raise StudyError(self.folder, f"has no model '{name_or_folder}'", f"Choose from {known}, or give a folder.")
+        return load_model(name_or_folder)
+
+    def heatmap_folder(self, model: str) -> Path:
+        return self.folder / "heatmaps" / folder_name(model)
+
+    def scored_models(self) -> list[str]:
+        """List the models that have scored slides of this study."""
+        return names_in(self.folder / "heatmaps", "scores.csv")
+
+    def heatmap_path(self, model: str, slide: str) -> Path:
+        return self.heatmap_folder(model) / f"{slide}.ome.zarr"
+
+
+def is_study(path: Path) -> bool:
+    return (path / SETTINGS_FILE).is_file()
+
+
+def open_study(folder: str | os.PathLike[str]) -> Study:
+    """Open a folder that ``init`` wrote.
+
+    Raises
+    ------
+    SoftMoEError
+        If it is no study, or its cohort has been edited so that a patient is in two splits.
+    """
+    folder = Path(folder).resolve()
+    if not is_study(folder):
+        raise StudyError(folder, f"is not a study: it has no {SETTINGS_FILE}", "Create one with 'napari-softmoe init'.")
+    return Study(folder, read_record(StudySettings, folder / SETTINGS_FILE), tuple(read_cohort(folder / COHORT_FILE)))

@@ -1,0 +1,1 @@
+"""Study + recipe -> model folder."""

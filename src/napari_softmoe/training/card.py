@@ -1,0 +1,79 @@
+"""The model card and the learning curve that go into a model's folder."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from napari_softmoe.model_spec import ModelSpec
+from napari_softmoe.models.folder import CARD_FILE, Model
+from napari_softmoe.storage import RESEARCH_USE, reading, write_csv
+from napari_softmoe.study.study import Study
+from napari_softmoe.verdict import AREA_MARGIN
+
+CURVE_COLUMNS = ("step", "train_loss", "validation_loss", "validation_auc")
+
+
+def _text(words: str) -> str:
+    return re.sub(r"([\\`*_<>\[\]|#&])", r"\\\1", " ".join(words.split()))
+
+
+def _slides(study: Study, split: str) -> str:
+    entries = study.entries(split)
+    organs = Counter(entry.organ for entry in entries if entry.organ)
+    return (
+        f"{len(entries)} {'synthetic ' * study.settings.synthetic}slides "
+        f"({sum(entry.malignant for entry in entries)} malignant) of {len({entry.person for entry in entries})} patients"
+        + (f": {', '.join(f'{_text(organ)} {count}' for organ, count in organs.most_common())}" if organs else "")
+    )
+
+
+def _operating_point(spec: ModelSpec, study: Study) -> str:
+    if (point := spec.operating_point) is None:
+        return ""
+    return (
+        f"## Operating point\n\nFitted with {point.runtime} on {_slides(study, 'validation')}.\n\n"
+        f"Rule `{point.rule}`, cutoff {point.cutoff:.6g}, threshold {point.threshold:.6g}. "
+        f"A slide with over {AREA_MARGIN * point.max_area_mm2:.3g} mm² of tissue gets no verdict.\n"
+    )
+
+
+def training_card(spec: ModelSpec, study: Study, description: str, step: int, validation_auc: float) -> str:
+    """Describe a model that was trained on a study."""
+    trunk = f" Its frozen trunk is {_text(spec.trunk.source)}, whose licence also applies." if spec.trunk else ""
+    return (
+        f"# {_text(spec.name)}\n\n{RESEARCH_USE}\n\n{_text(description)}{trunk} "
+        f"An instance is {spec.instance_px} px at {spec.mpp:g} mpp.\n\n"
+        f"## Training\n\nCAMEL2, from slide labels alone, on {_slides(study, 'train')}.\n\n"
+        f"The checkpoint of step {step} was kept, for its validation AUC of {validation_auc:.3f}. That figure chose "
+        "the checkpoint, so it is optimistic: `napari-softmoe report` measures the model on the test slides. "
+        "`recipe.toml` repeats the run.\n\n"
+        f"{_operating_point(spec, study)}"
+    )
+
+
+def calibration_card(spec: ModelSpec, original: Model, study: Study) -> str:
+    """Describe a model that has another's weights. The original card follows, with its credit and licence."""
+    with reading(path := original.folder / CARD_FILE):
+        earlier = path.read_text(encoding="utf-8") if path.exists() else ""
+    return (
+        f"# {_text(spec.name)}\n\n{RESEARCH_USE}\n\nThe weights of {_text(original.name)}, with a new operating point."
+        f"\n\n{_operating_point(spec, study)}\n---\n\nThe original card follows; its operating point no longer applies."
+        f"\n\n{earlier}"
+    )
+
+
+def save_curve(points: Sequence[Mapping[str, float]], kept_step: int, folder: Path) -> None:
+    """Write the learning curve as a table and a figure."""
+    from matplotlib.figure import Figure
+
+    write_csv(folder / "learning_curve.csv", CURVE_COLUMNS, points)
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    loss, auc = figure.subplots(1, 2)
+    for axes, column in zip((loss, loss, auc), CURVE_COLUMNS[1:], strict=True):
+        axes.plot(*([point[key] for point in points] for key in ("step", column)), ".-", label=column.replace("_", " "))
+    for axes in (loss, auc):
+        axes.axvline(kept_step, color="grey", linestyle=":", label="kept")
+        axes.set_xlabel("step")
+        axes.legend(frameon=False)
+    figure.savefig(folder / "learning_curve.svg")
