@@ -62,6 +62,8 @@ class Tail(Record):
     """The hidden width of one expert; by default, that of the backbone's MLP."""
     experts_per_token: PositiveInt | None = None
     pool: Literal["class", "mean", "class_and_mean"] = "class"
+    look_back: NonNegativeInt = 0
+    """If not 0, the head also reads the class and mean patch token of a frozen block, this many before the last."""
     standardise: bool = False
     """Whether the head's input is scaled by its mean and deviation on the training slides."""
     trained: Literal["head", "last_layer", "blocks", "all"] = "all"
@@ -72,6 +74,8 @@ class Tail(Record):
         most = {"head": 0, "last_layer": 1}.get(self.trained, self.blocks)
         if self.blocks > most:
             raise ValueError(f"with trained = '{self.trained}', blocks can be at most {most}")
+        if self.look_back and self.trained not in ("last_layer", "blocks"):
+            raise ValueError("look_back needs trained = 'last_layer' or 'blocks'; otherwise set it to 0")
         if (self.experts_per_token or 1) > self.experts:
             raise ValueError("experts_per_token is more than experts")
         return self
@@ -86,8 +90,8 @@ class Architecture(Record):
     @model_validator(mode="after")
     def _tail_fits(self) -> Self:
         if isinstance(self.backbone, ResNet):
-            if self.tail.blocks and self.tail.mlp != "dense":
-                raise ValueError("a ResNet has no MLPs for experts to replace")
+            if self.tail.look_back or (self.tail.blocks and self.tail.mlp != "dense"):
+                raise ValueError("a ResNet has no MLPs for experts to replace, and no tokens to look back at")
         elif self.tail.blocks > self.backbone.depth:
             raise ValueError(f"the tail has {self.tail.blocks} blocks, but the backbone only {self.backbone.depth}")
         return self

@@ -151,6 +151,15 @@ class Heatmap:
         values = (np.nan_to_num(a, nan=-1).astype("<f4").tobytes() for a in (self.probability, self.logit, self.status))
         return hashlib.sha256(b"".join([seen, *values])).hexdigest()[:32]
 
+    def describe(self, x: float, y: float) -> str:
+        """Say what is known of the cell at a slide position."""
+        cell = int(y // self.info.cell_px), int(x // self.info.cell_px)
+        if not all(0 <= at < count for at, count in zip(cell, self.status.shape, strict=True)):
+            return ""
+        if self.status[cell] != Status.SCORED:
+            return Status(self.status[cell]).name.lower()
+        return f"{self.probability[cell]:.6f} {Flag.words(self.quality[cell])}".strip()
+
     def check_slide(self, fingerprint: str, slide: object) -> None:
         """Refuse to be shown on, or compared with, a slide other than the one that was scored."""
         if fingerprint != self.info.fingerprint:

@@ -60,7 +60,7 @@ def _replacement(dense: Any, tail: Tail) -> nn.Module:
         return SoftMoE(width, hidden, tail.experts, tail.slots, tail.experts_per_token)
     if tail.mlp == "sparse_moe":
         return SparseMoE(width, hidden, tail.experts, tail.experts_per_token or 2)
-    return Mlp(width, hidden) if tail.hidden else dense  # type: ignore[no-any-return]
+    return dense  # type: ignore[no-any-return]
 
 
 def _vit_layers(vit: Any, pool: str) -> list[_Layer]:
@@ -119,6 +119,11 @@ class Network(nn.Module):
             features = shape.width * (2 if tail.pool == "class_and_mean" else 1)
         trained = {"head": 0, "last_layer": 2, "blocks": per_block * tail.blocks + 1, "all": len(self._layers)}
         self._cut = max(0, len(self._layers) - trained[tail.trained])
+        self.summary_rows = 2 if tail.look_back else 0
+        """How many rows at the end of the trunk's output are no tokens, but the summary of an earlier block."""
+        self._summarised = max(0, min(len(self._layers) - 2 - 2 * tail.look_back, self._cut - 1))
+        features += self.summary_rows * self.backbone.num_features
+        self.dropout = nn.Dropout(0.0)
         self.head = nn.Linear(features, 2)
         if tail.standardise:
             self.register_buffer("feature_mean", torch.zeros(features))
@@ -162,23 +167,30 @@ class Network(nn.Module):
 
     def trunk(self, images: Tensor) -> Tensor:
         """Run the frozen layers on normalised images."""
-        for layer in self._layers[: self._cut]:
-            images = layer.run(images)
-        return images
+        hidden, summary = images, []
+        for index, layer in enumerate(self._layers[: self._cut]):
+            hidden = layer.run(hidden)
+            if self.summary_rows and index == self._summarised:
+                tokens = nn.functional.layer_norm(hidden, (self.backbone.num_features,))
+                summary = [tokens[:, :1], tokens[:, self.backbone.num_prefix_tokens :].mean(1, keepdim=True)]
+        return torch.cat([hidden, *summary], dim=1) if summary else hidden
 
     def features(self, hidden: Tensor) -> Tensor:
         """Run the trained layers before the head on the trunk's output."""
+        summary = []
+        if self.summary_rows:
+            hidden, summary = hidden[:, : -self.summary_rows], [hidden[:, -self.summary_rows :].flatten(1)]
         for layer in self._layers[self._cut :]:
             recompute = self.checkpointing and torch.is_grad_enabled()
             hidden = checkpoint(layer.run, hidden, use_reentrant=False) if recompute else layer.run(hidden)
-        return hidden
+        return torch.cat([hidden, *summary], dim=1)
 
     def tail(self, hidden: Tensor) -> Tensor:
         """Turn the trunk's output into logits."""
         features = self.features(hidden)
         if self.architecture.tail.standardise:
             features = (features - self.feature_mean) / self.feature_std
-        return self.head(features)  # type: ignore[no-any-return]
+        return self.head(self.dropout(features))  # type: ignore[no-any-return]
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.tail(self.trunk(self.normalise(pixels)))

@@ -34,7 +34,8 @@ class Feed:
         self._network, self._settings, self._read = network, recipe.augment, read
         frozen = sorted(name for name in network.state_dict() if network.in_trunk(name))
         tail = network.architecture.tail
-        key = digest(trunk_sha256, frozen, network.preprocessing.model_dump(), tail.trained == "head" and tail.pool)
+        pool = tail.trained == "head" and tail.pool
+        key = digest(trunk_sha256, frozen, network.preprocessing.model_dump(), pool, tail.look_back)
         self._cache = TrunkCache(key[:32], recipe.hardware.cache_gb) if network.has_trunk else None
 
     def fetch(self, bag: Bag, rng: np.random.Generator | None = None) -> Fetched:
@@ -63,7 +64,7 @@ class Feed:
             values = cached
         shape = network.architecture.backbone
         if rng is not None and isinstance(shape, Vit) and values.ndim == 3 and self._settings.keep_tokens < 1:
-            prefix = 1 + shape.registers
-            patches = rng.permutation(np.arange(prefix, values.shape[1]))
-            values = values[:, np.r_[:prefix, patches[: max(1, round(len(patches) * self._settings.keep_tokens))]]]
+            first, end = 1 + shape.registers, values.shape[1] - network.summary_rows
+            kept = first + rng.permutation(end - first)[: max(1, round((end - first) * self._settings.keep_tokens))]
+            values = values[:, np.r_[:first, kept, end : values.shape[1]]]
         return torch.from_numpy(np.array(values, order="C")).to(device).float()

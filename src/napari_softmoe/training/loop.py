@@ -67,7 +67,7 @@ class Trainer:
         self.network, self.feed, self.recipe = network.to(accelerator.device), feed, recipe
         self.schedule, self.accelerator, self.folder = recipe.training, accelerator, folder
         self.curve: list[CurvePoint] = []
-        network.checkpointing = recipe.hardware.checkpointing
+        network.checkpointing, network.dropout.p = recipe.hardware.checkpointing, recipe.training.dropout
         device, precision = accelerator.device.type, recipe.hardware.precision
         mixed = precision == "bfloat16" or (precision == "auto" and device == "cuda" and torch.cuda.is_bf16_supported())
         self._autocast = lambda: torch.autocast(device, torch.bfloat16, enabled=mixed)

@@ -52,6 +52,8 @@ class Schedule(Record):
     steps: PositiveInt = 2000
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.05
+    dropout: float = Field(0.0, ge=0, lt=1)
+    """On the head's input."""
     positive_fraction: float = Field(0.1, gt=0, le=1)
     candidate_bags: PositiveInt = 1
     """How many bags of the malignant slide are ranked in a step. The highest-scoring one is used."""

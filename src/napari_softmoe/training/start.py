@@ -74,14 +74,14 @@ def initial_network(plan: Blueprint, recipe: Recipe) -> Network:
     assign(dense, plan.pretrained.weights_for(shape, input_px), plan.trunk.source)
     weights = dense.state_dict()
     replaced = []
-    if tail.mlp != "dense" or tail.hidden:
+    if tail.mlp != "dense":
         count = len(getattr(dense, "blocks", ()))
         replaced = [(index, dense.blocks[index].mlp) for index in range(max(0, count - tail.blocks), count)]
     own = tuple(f"blocks.{index}.mlp." for index, _ in replaced)
     network.backbone.load_state_dict(
         {name: value if name.startswith(own) else weights[name] for name, value in network.backbone.state_dict().items()}
     )
-    for index, mlp in replaced if tail.mlp != "dense" else ():
+    for index, mlp in replaced:
         block = network.backbone.blocks[index]
         if block.mlp.experts.w1.shape[1:] == mlp.fc1.weight.T.shape and not getattr(shape, "swiglu", False):
             block.mlp.experts.start_from(mlp.fc1, mlp.fc2)

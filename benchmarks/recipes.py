@@ -1,0 +1,69 @@
+"""Cross-validate recipes on OCELOT: five folds by patient, the same for every recipe.
+
+    python benchmarks/recipes.py WORK [RECIPE ...]
+
+Results are kept in WORK, so a stopped run continues. All five recipes take about an hour on two cores.
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from ocelot import OCELOT, aucs
+from safetensors.torch import load_file
+from sklearn.model_selection import StratifiedGroupKFold
+
+from napari_softmoe.progress import silent
+from napari_softmoe.study.intake import init_study
+from napari_softmoe.study.study import Study, is_study, open_study
+from napari_softmoe.training.bags import Bag
+from napari_softmoe.training.recipe import load_recipe
+from napari_softmoe.training.start import blueprint
+from napari_softmoe.training.train import gather_bags, make_accelerator, make_trainer
+
+
+def folds(study: Study) -> list[Study]:
+    """Of the patients outside a fold, an eighth choose the checkpoint."""
+    cohort = np.array(study.cohort, object)
+
+    def split(entries, count):
+        splitter = StratifiedGroupKFold(count, shuffle=True, random_state=1)
+        return splitter.split(entries, [e.malignant for e in entries], [e.patient for e in entries])
+
+    studies = []
+    for rest, test in split(cohort, 5):
+        train, validation = next(split(cohort[rest], 8))
+        parts = {"train": rest[train], "validation": rest[validation], "test": test}
+        entries = [entry.model_copy(update={"split": name}) for name, part in parts.items() for entry in cohort[part]]
+        studies.append(replace(study, cohort=tuple(entries)))
+    return studies
+
+
+def test_logits(study: Study, name: str, work: Path) -> dict[str, np.ndarray]:
+    if not (work / "logits.npz").exists():
+        recipe = load_recipe(name)
+        plan = blueprint(recipe)
+        train, validation, test = (gather_bags(study, part, plan, silent) for part in ("train", "validation", "test"))
+        trainer = make_trainer(study, recipe, plan, make_accelerator(recipe, "cpu"), work)
+        trainer.network.load_state_dict(load_file(trainer.run(train, validation, lambda step: None)), strict=False)
+        logits = {slide.entry.slide: np.full((4, 4), np.nan) for slide in test}
+        for slide in test:
+            logits[slide.entry.slide][tuple(slide.bags[0].T)] = trainer.logits(Bag(slide, 0))
+        np.savez(work / "logits.npz", **logits)
+    return dict(np.load(work / "logits.npz"))
+
+
+def main(work: Path, names: list[str]) -> None:
+    if not is_study(work):
+        init_study(work, OCELOT / "labels.csv", OCELOT / "images")
+    studies = folds(open_study(work))
+    print("| Recipe | Field AUC | Instance AUC |\n|---|---|---|")
+    for name in names or ["linear", "starter", "dense-vit", "sparse-moe", "resnet50"]:
+        found = np.array([aucs(test_logits(s, name, work / Path(name).stem / str(i))) for i, s in enumerate(studies)])
+        cells = (f"{column.mean():.3f} ({column.min():.2f} to {column.max():.2f})" for column in found.T)
+        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])

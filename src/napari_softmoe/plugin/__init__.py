@@ -1,0 +1,1 @@
+"""Reader, writers, sample data, layers and widgets: the only code that imports napari or Qt."""

@@ -1,0 +1,133 @@
+"""Small pieces that every widget is made of."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from napari.qt import create_worker
+from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtGui import QKeySequence, QShortcut
+from qtpy.QtWidgets import QHBoxLayout, QLabel, QPushButton, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
+
+from napari_softmoe.errors import SoftMoEError
+
+
+class Text(QLabel):  # type: ignore[misc]
+    """A label that wraps, and never takes a user's text for HTML."""
+
+    def __init__(self, text: str = "", style: str = "") -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(True)
+        # A long path must not widen the dock.
+        policy = QSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        policy.setHeightForWidth(True)
+        self.setSizePolicy(policy)
+        self.setStyleSheet(style)
+        self.setText(text)
+
+
+class Notice(Text):
+    """Where a widget shows what went wrong. It takes no room while all is well."""
+
+    def __init__(self) -> None:
+        super().__init__(style="background: #8c2f2f; color: white; padding: 6px; border-radius: 3px")
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.hide()
+
+    def tell(self, problem: object = "") -> None:
+        self.setText(str(problem))
+        self.setVisible(bool(problem))
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        """Clear the notice, and show any mistake that the block raises."""
+        self.tell()
+        try:
+            yield
+        except SoftMoEError as error:
+            self.tell(error)
+
+    def report(self, error: Exception) -> None:
+        """Show a worker's error. One that is not the user's goes on to napari, with its traceback."""
+        self.tell(error)
+        if not isinstance(error, SoftMoEError):
+            raise error
+
+
+def heading(text: str) -> Text:
+    return Text(text, "font-weight: bold; font-size: 15px")
+
+
+def button(text: str, action: Callable[[], object], tip: str = "", *, checkable: bool = False) -> Any:
+    """Return a button that never takes the keyboard, so that Space cannot press it again."""
+    made = QPushButton(text)
+    made.setToolTip(tip)
+    made.setCheckable(checkable)
+    made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    made.setStyleSheet("QPushButton:checked { background: #2d7dd2; color: white }")
+    made.clicked.connect(lambda: action())
+    return made
+
+
+def _packed(layout: Any, parts: tuple[Any, ...]) -> Any:
+    holder = QWidget()
+    holder.setLayout(layout)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for part in parts:
+        layout.addWidget(QLabel(part) if isinstance(part, str) else part)
+    return holder
+
+
+def row(*parts: Any) -> Any:
+    return _packed(QHBoxLayout(), parts)
+
+
+def column(*parts: Any) -> Any:
+    return _packed(QVBoxLayout(), parts)
+
+
+class Panel(QScrollArea):  # type: ignore[misc]
+    """A dock's content, which scrolls on a small screen instead of pushing the window off it."""
+
+    def fill(self, *parts: Any, width: int = 300, stretch: bool = True) -> None:
+        content = column(*parts)
+        content.layout().setContentsMargins(6, 4, 6, 4)
+        if stretch:
+            content.layout().addStretch()
+        self.setWidget(content)
+        self.setWidgetResizable(True)
+        self.setMinimumWidth(width)
+        self.setFrameShape(QScrollArea.Shape.NoFrame)
+
+
+def shortcut(parent: Any, keys: str, action: Callable[[], object]) -> Any:
+    """Bind a key for the whole window. Unlike ``bind_key``, this wins over the selected layer; held, it counts once."""
+    made = QShortcut(QKeySequence(keys), parent)
+    made.setAutoRepeat(False)
+    made.activated.connect(action)
+    return made
+
+
+class OnClose(QObject):  # type: ignore[misc]
+    """Calls back when a widget's dock or window is closed, which stops nothing by itself."""
+
+    def __init__(self, widget: Any, action: Callable[[], object]) -> None:
+        super().__init__(widget)
+        self._action = action
+        widget.installEventFilter(self)
+
+    def eventFilter(self, widget: Any, event: Any) -> bool:
+        undocked = event.type() == QEvent.Type.ParentChange and widget.parent() is None
+        if event.type() == QEvent.Type.Show and widget.window() is not widget:
+            widget.window().installEventFilter(self)
+        if undocked or event.type() == QEvent.Type.Close:
+            # After the window has had its say: napari may ask the user first.
+            self._action()
+        return False
+
+
+def in_background(job: Callable[[], Any], **signals: Callable[..., object]) -> Any:
+    """Run a function or generator off the window's thread. ``signals`` are those of napari's workers."""
+    return create_worker(job, _connect=signals, _start_thread=True)
