@@ -116,10 +116,41 @@ def check_reader(reader: str | None) -> None:
         raise UsageError(f"reader '{reader}'", "is not known", f"Choose from {', '.join(READERS)}.")
 
 
+def _usual_reader(path: Path) -> str:
+    suffix = _suffix(path.name)
+    if path.is_dir() and not is_slide_folder(path):
+        raise SlideError(path, "is a folder, but not a DICOM, MIRAX or Zarr slide", "Give one of the slides in it.")
+    if suffix in (".tif", ".tiff"):
+        from tifffile import PLANARCONFIG, TiffFile
+
+        with TiffFile(path) as tiff:
+            if tiff.is_bif:  # tiffslide ignores the overlap of Ventana's tiles
+                return "openslide"
+            if tiff.is_ome or tiff.is_imagej or tiff.pages.first.planarconfig == PLANARCONFIG.SEPARATE:
+                return "ome-tiff"
+    return _READER_OF_SUFFIX.get(suffix, "openslide" if path.is_dir() else "tiffslide")
+
+
 def open_source(path: Path, reader: str | None = None) -> Source:
     """Open a slide with the named reader, or with the one for its format. Readers are imported on use."""
     check_reader(reader)
-    match reader or _READER_OF_SUFFIX.get(_suffix(path.name), "openslide" if path.is_dir() else "tiffslide"):
+    match reader or _usual_reader(path):
+        case "sdpc":
+            from napari_softmoe.slides.sdpc import SdpcSource
+
+            return SdpcSource(path)
+        case "openslide":
+            from napari_softmoe.slides.openslide import OpenSlideSource
+
+            return OpenSlideSource(path)
+        case "ome-tiff":
+            from napari_softmoe.slides.ome_tiff import OmeTiffSource
+
+            return OmeTiffSource(path)
+        case "ome-zarr":
+            from napari_softmoe.slides.ome_zarr import OmeZarrSource
+
+            return OmeZarrSource(path)
         case "pillow":
             from napari_softmoe.slides.plain import PlainSource
 

@@ -16,7 +16,7 @@ from napari_softmoe.errors import SlideError, SoftMoEError, UsageError
 from napari_softmoe.geometry import PLAUSIBLE_MPP, Box, plausible_mpp
 from napari_softmoe.slides.coarse import coarse_level, complete_pyramid
 from napari_softmoe.slides.formats import fingerprint, open_source, slide_id
-from napari_softmoe.slides.source import MAX_SIDE_PX, RESCAN, Pixels, Source
+from napari_softmoe.slides.source import MAX_SIDE_PX, RESCAN, UNREADABLE_RGB, Pixels, Source
 
 if TYPE_CHECKING:
     import dask.array
@@ -158,7 +158,7 @@ class Slide:
     def _content_key(self) -> str:
         return f"{self.fingerprint}-{self.header.format}"
 
-    def read_what_can_be(self, level: int, box: Box) -> Pixels:
+    def read_what_can_be( self, level: int, box: Box) -> Pixels:
         """Read for display: parts that cannot be decoded are `UNREADABLE_RGB`, and the rest still shows."""
         try:
             return self.read_level(level, box)
@@ -188,10 +188,6 @@ class Slide:
             finer = self.read_what_can_be(level, Box(*(edge * factor for edge in piece)).clip(whole))
             pixels[piece.slices()] = np.asarray(Image.fromarray(finer).reduce(factor))
         return pixels, self.downsamples[level] * factor
-
-
-UNREADABLE_RGB = (255, 0, 255)
-"""Pure magenta: no stain has it, and the tissue finder keeps it, so that scoring meets the damage and marks it."""
 
 
 class LevelView:

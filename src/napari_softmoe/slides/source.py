@@ -14,6 +14,8 @@ Pixels = NDArray[np.uint8]
 MAX_SIDE_PX = 1_000_000
 MAX_DECODED_PX = 170_000_000
 """The most pixels that a file may make us decode at once: one tile, one strip or one plain image."""
+UNREADABLE_RGB = (255, 0, 255)
+"""Pure magenta: no stain has it, and the tissue finder keeps it, so that scoring meets the damage and marks it."""
 RESCAN = "Copy the file again from the scanner, or scan the slide again."
 
 
@@ -86,6 +88,13 @@ def on_white(pixels: Pixels) -> Pixels:
 def not_brightfield(path: Path, what: str) -> SlideError:
     """Return the refusal of an image that is not one plane of 8-bit RGB."""
     return SlideError(path, f"is {what}, not a brightfield RGB slide", "Export one focal plane of an H&E scan as RGB.")
+
+
+def check_brightfield(path: Path, pixels: Pixels) -> None:
+    """Refuse what glows on black. Under a lamp, even dense tissue lets some of every colour through."""
+    lit = pixels[(pixels.max(-1) > 24) & (pixels != UNREADABLE_RGB).any(-1)]
+    if lit.size > 0.01 * pixels.size and (lit.min(-1) > 50).mean() < 0.1 and (lit.min(-1) < 20).mean() > 0.5:
+        raise not_brightfield(path, "dark with bright colours, probably fluorescence")
 
 
 def check_tile(path: Path, width: int, height: int) -> None:

@@ -26,7 +26,7 @@ from napari_softmoe.slides.source import (
 def check_series(path: Path, tiff: TiffFile, series: TiffPageSeries) -> None:
     """Refuse a TIFF image that is cut short, absurd or not 8-bit RGB, before any pixel is decoded."""
     size = tiff.filehandle.size
-    if series.sizes.get("depth", 1) > 1 or (series.ndim > 3 and "S" in series.axes):
+    if "Z" in series.axes or (series.ndim > 3 and "S" in series.axes):
         raise not_brightfield(path, "a z-stack or another stack of images")
     if series.dtype != np.uint8:
         raise not_brightfield(path, f"a {series.dtype} image, probably fluorescence")

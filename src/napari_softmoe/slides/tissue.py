@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from napari_softmoe.geometry import Grid
 from napari_softmoe.slides.slide import Slide
-from napari_softmoe.slides.source import Pixels
+from napari_softmoe.slides.source import Pixels, check_brightfield
 
 MASK_MPP = 8.0
 MAX_MASK_PX = 4096
@@ -74,6 +74,7 @@ def _without_small(mask: NDArray[np.bool_], pixels: float) -> NDArray[np.bool_]:
 def find_tissue(slide: Slide, mpp: float) -> Tissue:
     """Find the tissue on a slide of that resolution."""
     pixels, pixel_px = slide.overview(max(MASK_MPP / mpp, max(slide.width, slide.height) / MAX_MASK_PX * 1.5))
+    check_brightfield(slide.path, pixels[::4, ::4])
     glass = glass_colour(pixels)
     mask = np.concatenate([_stained(pixels[top : top + _BAND_ROWS], glass) for top in range(0, len(pixels), _BAND_ROWS)])
     pixel_um2 = (pixel_px * mpp) ** 2

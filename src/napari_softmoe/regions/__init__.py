@@ -1,0 +1,1 @@
+"""Drawn regions: their geometry, their editing history and their files."""

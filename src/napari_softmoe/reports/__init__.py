@@ -1,0 +1,1 @@
+"""From a study to statistics, figures and one HTML page."""

@@ -1,0 +1,147 @@
+"""SDPC, the format of Shengqiang scanners. Written from its published layout: no scanner's own file has been tried.
+
+Of the patient block only the pointer to the next block is read, and the label and macro images are stepped over.
+"""
+
+import io
+import math
+import struct
+import threading
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from napari_softmoe.errors import SlideError
+from napari_softmoe.geometry import Box, plausible_mpp
+from napari_softmoe.slides.source import RESCAN, Header, Level, Pixels
+
+MAX_TILE_PX = 4096
+MAX_TILES = 2**24
+_MAX_BLOCKS = 32
+_HEADER = "<2s16xIq4xIIIIII18xdIq8xB"
+_PICTURE = "<2s8xIII8xqf8xII"
+_PICTURE_BYTES = 122
+_JPEG, _BMP, _HEVC = 0, 1, 4
+
+
+@dataclass(frozen=True)
+class _Tiles:
+    """Where a level's tiles are: tile ``i``, counted row by row, lies between ``edges[i]`` and ``edges[i + 1]``."""
+
+    columns: int
+    edges: NDArray[np.int64]
+
+
+class SdpcSource:
+    """An SDPC file. Every size that it states is checked against its length before anything is allocated."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._size, self._seeking = path, path.stat().st_size, threading.Lock()
+        self._tiles: list[_Tiles] = []
+        # Tiles do not line up with instances, so neighbours share them.
+        self._tile = lru_cache(12)(self._decode)
+        with ExitStack() as stack:
+            self._file = stack.enter_context(path.open("rb"))
+            self.header = self._read_header()
+            self.close = stack.pop_all().close
+
+    def _require(self, condition: object, cause: str) -> None:
+        if not condition:
+            raise SlideError(self._path, cause, RESCAN)
+
+    def _bytes(self, offset: int, count: int) -> bytes:
+        self._require(0 <= offset <= self._size - count, "is truncated or damaged: it points past its own end")
+        with self._seeking:
+            self._file.seek(offset)
+            return self._file.read(count)
+
+    def _fields(self, layout: str, offset: int) -> tuple[Any, ...]:
+        return struct.unpack(layout, self._bytes(offset, struct.calcsize(layout)))
+
+    def _read_header(self) -> Header:
+        self._require(self._bytes(0, 2) == b"SQ", "is not an SDPC slide")
+        fields = self._fields(_HEADER, 0)[1:]
+        length, size, patient, count, width, height, *tile, mpp, power, scanner, self._codec = fields
+        self._tile_px = tile[0], tile[1]
+        self._require(size <= self._size, f"is truncated: it has {self._size:,} of its {size:,} bytes")
+        self._require(0 < min(tile) <= max(tile) <= MAX_TILE_PX, f"claims tiles of {tile[0]} x {tile[1]} px")
+        self._require(0 < count <= _MAX_BLOCKS and width and height, "is damaged: its header describes no pyramid")
+        self._require(self._codec in (_JPEG, _BMP, _HEVC), f"uses codec {self._codec}, not JPEG, BMP or HEVC")
+        if self._codec == _HEVC:
+            self._av = _import_av(self._path)
+        offset = self._fields("<q", length + 6536 if patient else scanner + 6)[0] if patient or scanner else length
+        for _ in range(_MAX_BLOCKS):
+            if (pointer := {b"MI": 43, b"EI": 6}.get(self._bytes(offset, 2))) is None:
+                break
+            (offset,) = self._fields("<q", offset + pointer)
+        (offset,) = self._fields("<q", offset + 30)  # past the thumbnail
+        levels: list[Level] = []
+        for _ in range(count):
+            level, offset = self._read_level(offset, width, height, levels[-1].downsample if levels else 0)
+            levels.append(level)
+        return Header("sdpc", tuple(levels), plausible_mpp(mpp), float(power) or None)
+
+    def _read_level(self, offset: int, width: int, height: int, finer: float) -> tuple[Level, int]:
+        mark, count, columns, rows, following, scale, right, bottom = self._fields(_PICTURE, offset)
+        self._require(mark == b"IF" and 0 < count == columns * rows <= MAX_TILES, "is damaged: a level is missing")
+        stored = columns * self._tile_px[0], rows * self._tile_px[1]
+        if finer:
+            self._require(1e-7 < scale < 1 / finer, "is damaged: its levels are out of order")
+            size = (
+                min(math.ceil(side * scale), whole - padding)
+                for side, whole, padding in zip((width, height), stored, (right, bottom), strict=True)
+            )
+            level = Level(next(size), next(size), 1 / scale)
+        else:
+            level = Level(width, height, 1.0)
+        sizes = zip((width, height), (level.width, level.height), stored, self._tile_px, strict=True)
+        fits = all(0 < own <= whole and abs(side / level.downsample - own) <= tile for side, own, whole, tile in sizes)
+        self._require(fits, f"claims {width} x {height} px, which its tiles do not bear out")
+        lengths = np.frombuffer(self._bytes(offset + _PICTURE_BYTES, 4 * count), "<u4")
+        edges = offset + _PICTURE_BYTES + 4 * count + np.r_[0, lengths.cumsum(dtype=np.int64)]
+        self._require(edges[-1] <= self._size, "is truncated: some of its tiles lie past the end of the file")
+        self._tiles.append(_Tiles(columns, edges))
+        return level, following
+
+    def _decode(self, level: int, row: int, column: int) -> Pixels:
+        tiles, (width, height) = self._tiles[level], self._tile_px
+        start, end = tiles.edges[row * tiles.columns + column :][:2].tolist()
+        if start == end:  # never scanned
+            return np.full((height, width, 3), 255, np.uint8)
+        self._require(end - start <= 8 * width * height + 2**17, "has a tile that is too long to be one")
+        data = self._bytes(start, end - start)
+        if self._codec != _HEVC:
+            with Image.open(io.BytesIO(data), formats=["JPEG", "BMP"]) as image:
+                self._require(image.size == self._tile_px, "has a tile of the wrong size")
+                return np.asarray(image.convert("RGB"))
+        decoder = self._av.CodecContext.create("hevc", "r")
+        decoder.thread_count = 1
+        decoder.options = {"max_pixels": str((width + 128) * (height + 128)), "err_detect": "explode"}
+        (frame,) = [*decoder.decode(self._av.Packet(data)), *decoder.decode(None)]
+        self._require((frame.width, frame.height) == self._tile_px, "has a tile of the wrong size")
+        return np.asarray(frame.to_ndarray(format="rgb24", src_colorspace="ITU601", src_color_range="MPEG"))
+
+    def read(self, level: int, box: Box) -> Pixels:
+        width, height = self._tile_px
+        pixels = np.empty((box.height, box.width, 3), np.uint8)
+        for row in range(box.top // height, (box.bottom - 1) // height + 1):
+            for column in range(box.left // width, (box.right - 1) // width + 1):
+                tile = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
+                part = tile.clip(box)
+                pixels[part.slices(box)] = self._tile(level, row, column)[part.slices(tile)]
+        return pixels
+
+
+def _import_av(path: Path) -> Any:
+    try:
+        import av
+    except ImportError as error:
+        remedy = "Install PyAV, which is the 'hevc' extra of napari-softmoe: pip install av."
+        raise SlideError(path, "is compressed with HEVC, for which no decoder is installed", remedy) from error
+    return av
