@@ -137,6 +137,10 @@ class ModelSpec(Preprocessing):
     calibrated_on: tuple[str, ...] = ()
 
     @property
+    def seen(self) -> set[str]:
+        return {*self.trained_on, *self.calibrated_on}
+
+    @property
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(**self.model_dump(include=set(Preprocessing.model_fields)))
 

@@ -10,6 +10,7 @@ import tomllib
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,6 +44,16 @@ R = TypeVar("R", bound=BaseModel)
 def cache_folder(name: str) -> Path:
     """Return the folder for one kind of file that can be made again. ``NAPARI_SOFTMOE_CACHE`` moves them all."""
     return Path(os.environ.get("NAPARI_SOFTMOE_CACHE") or platformdirs.user_cache_dir("napari-softmoe")) / name
+
+
+def data_folder(name: str) -> Path:
+    """Return the folder for grades or regions that belong to no study. ``NAPARI_SOFTMOE_DATA`` moves it."""
+    return Path(os.environ.get("NAPARI_SOFTMOE_DATA") or platformdirs.user_data_dir("napari-softmoe")) / name
+
+
+def now() -> str:
+    """Return the time in UTC, as ISO 8601."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def digest(*parts: object) -> str:
@@ -131,6 +142,13 @@ def replacing_folder(path: Path) -> Iterator[Path]:
         finally:
             recover_folder(path)
             shutil.rmtree(scratch, ignore_errors=True)
+
+
+def require_new_folder(path: Path) -> None:
+    """Refuse to replace what a user may still need."""
+    with reading(path):
+        if not path.name or (path.exists() and (path.is_file() or any(path.iterdir()))):
+            raise StorageError(path, "already exists and is not empty", "Choose a new folder, or delete that one.")
 
 
 def write_text(path: Path, text: str) -> None:

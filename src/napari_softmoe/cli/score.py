@@ -55,10 +55,10 @@ def score(
             raise UsageError(f"--split {unknown.pop()}", "is not a split", f"Use {', '.join(_SPLITS)} or all.")
         study = open_study(paths[0])
         chosen = study.load_model(model)
-        out = out or study.heatmap_folder(chosen.name)
         entries = study.entries(*(_SPLITS if "all" in splits else splits))
         if not entries:
             raise StudyError(study.folder, f"has no slides in {' or '.join(splits)}", "Choose another --split.")
+        out = out or study.note_scoring(chosen)
         jobs = [Job(study.slide_path(entry), mpp or entry.mpp, reader) for entry in entries]
     elif out is None or split:
         raise UsageError(paths[0], "is not a study", "To score slides, give --out DIR and no --split.")

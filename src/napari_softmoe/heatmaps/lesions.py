@@ -10,7 +10,6 @@ from scipy import ndimage
 from napari_softmoe.geometry import Cell, Grid
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap
 
-_HOTSPOT_GAP_CELLS = 2
 
 
 @dataclass(frozen=True)
@@ -41,23 +40,22 @@ def find_lesions(heatmap: Heatmap) -> Lesions:
     return Lesions(labels, np.bincount(labels[positive] - 1, minlength=count) * heatmap.info.cell_mm2, peak)
 
 
-def find_hotspots(heatmap: Heatmap, count: int = 10) -> list[Hotspot]:
+def find_hotspots(heatmap: Heatmap, count: int = 10, gap_cells: int = 2) -> list[Hotspot]:
     """Return the highest cells, highest first, each clear of those before it."""
     logit = np.where(heatmap.scored, heatmap.logit, -np.inf)
     hotspots: list[Hotspot] = []
     while len(hotspots) < count and logit.max() > -np.inf:
-        row, column = cell = divmod(int(logit.argmax()), logit.shape[1])
+        cell = divmod(int(logit.argmax()), logit.shape[1])
         x, y = heatmap.grid.centres(cell)[0].tolist()
         hotspots.append(Hotspot(cell, (x, y), float(heatmap.probability[cell]), Flag.words(heatmap.quality[cell])))
-        gap = _HOTSPOT_GAP_CELLS
-        logit[max(0, row - gap) : row + gap + 1, max(0, column - gap) : column + gap + 1] = -np.inf
+        logit[tuple(slice(max(0, at - gap_cells), at + gap_cells + 1) for at in cell)] = -np.inf
     return hotspots
 
 
-def cell_polygons(selected: NDArray[np.bool_], grid: Grid) -> shapely.MultiPolygon:
-    """Return the union of the selected cells, in slide coordinates and cut to the slide."""
+def cell_polygons(selected: NDArray[np.bool_], grid: Grid, first: Cell = (0, 0)) -> shapely.MultiPolygon:
+    """Return the union of the selected cells, in slide coordinates and cut to the slide. ``first`` is their corner."""
     # Runs along each row, united on whole numbers: exact, and far fewer shapes than cells.
     rows, edges = np.nonzero(np.diff(selected, axis=1, prepend=False, append=False))
     united = shapely.union_all(shapely.box(edges[::2], rows[::2], edges[1::2], rows[::2] + 1)).simplify(0)
-    scaled = shapely.transform(united, lambda xy: np.minimum(xy * grid.cell_px, [grid.width, grid.height]))
+    scaled = shapely.transform(united, lambda xy: np.minimum((xy + first[::-1]) * grid.cell_px, [grid.width, grid.height]))
     return shapely.MultiPolygon(list(shapely.get_parts(scaled)))

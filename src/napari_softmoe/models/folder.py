@@ -1,6 +1,7 @@
 """A model folder: model.json, weights.safetensors and the card. Opening one needs no torch."""
 
 import os
+import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +35,13 @@ class Model:
             spec.architecture.model_dump(exclude_defaults=True),
             spec.preprocessing.model_dump(),
         )[:32]
+
+
+def copy_credits(model: Model, folder: Path) -> None:
+    """Copy the card, and any licence, to wherever the weights go."""
+    for name in (CARD_FILE, "LICENSE"):
+        if (model.folder / name).is_file():
+            shutil.copyfile(model.folder / name, folder / name)
 
 
 def load_model(name_or_folder: str | os.PathLike[str] = STARTER) -> Model:

@@ -32,10 +32,10 @@ class Drawing:
         self.past: list[Regions] = []
         self.future: list[Regions] = []
 
-    def _become(self, regions: Regions, *, seen: bool = False) -> None:
-        # Having seen the heatmap cannot be undone.
-        info = regions.info.model_copy(update={"heatmap_seen": seen or self.regions.info.heatmap_seen})
-        write_regions(regions := replace(regions, info=info), self.path)
+    def _become(self, regions: Regions) -> None:
+        if self.regions.info.heatmap_seen:  # which cannot be undone
+            regions = regions.after_seeing_heatmap()
+        write_regions(regions, self.path)
         self.regions = regions
 
     def _change(self, regions: Regions) -> None:
@@ -74,7 +74,7 @@ class Drawing:
         self._change(with_status(self.regions, status))
 
     def saw_heatmap(self) -> None:
-        self._become(self.regions, seen=True)
+        self._become(self.regions.after_seeing_heatmap())
 
     def _travel(self, source: list[Regions], other: list[Regions]) -> None:
         if source:

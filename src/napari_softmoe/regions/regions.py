@@ -101,6 +101,9 @@ class Regions:
                 f'Say what they are, as in --classes "{names[0]}=tumor" (or =other, =ignore, =reviewed, =cut_out).',
             )
 
+    def after_seeing_heatmap(self) -> "Regions":
+        return replace(self, info=self.info.model_copy(update={"heatmap_seen": True}))
+
     def on_slide(self, name: str, fingerprint: str, mpp: float | None, bounds_xy: tuple[int, int]) -> "Regions":
         """Place the regions on a slide, unless they were drawn on another."""
         if self.info.fingerprint not in ("", fingerprint):

@@ -6,9 +6,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from napari_softmoe.errors import StudyError, UsageError
+from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.models.folder import SPEC_FILE, STARTER, Model, load_model
 from napari_softmoe.slides.slide import Slide, open_slide
-from napari_softmoe.storage import FORMAT_VERSION, Record, file_name, read_record
+from napari_softmoe.storage import FORMAT_VERSION, Record, file_name, read_record, write_record
 from napari_softmoe.study.cohort import Entry, read_cohort
 
 SETTINGS_FILE, COHORT_FILE = "study.toml", "cohort.csv"
@@ -63,9 +64,16 @@ class Study:
         places = [Path(os.path.normpath(Path(base, entry.file))) for base in (self.folder, self.settings.origin)]
         return next((place for place in places if place.is_absolute() and place.exists()), places[0])
 
-    def open_slide(self, entry: Entry) -> Slide:
-        """Open a slide at the resolution that the cohort records."""
-        return open_slide(self.slide_path(entry), entry.mpp)
+    def entry(self, slide: str) -> Entry:
+        """Return the entry of a slide id."""
+        for entry in self.cohort:
+            if entry.slide.casefold() == slide.casefold():
+                return entry
+        raise StudyError(self.folder, f"has no slide '{slide}'", "Add it with 'napari-softmoe init'.")
+
+    def open_slide(self, entry: Entry, mpp: float | None = None) -> Slide:
+        """Open a slide, by default at the resolution that the cohort records."""
+        return open_slide(self.slide_path(entry), mpp or entry.mpp)
 
     def model_folder(self, name: str) -> Path:
         return self.folder / "models" / folder_name(name)
@@ -85,6 +93,16 @@ class Study:
 
     def heatmap_folder(self, model: str) -> Path:
         return self.folder / "heatmaps" / folder_name(model)
+
+    def note_scoring(self, model: Model) -> Path:
+        """Keep a model's spec beside its heatmaps, which may outlive it. Return their folder."""
+        write_record(self.heatmap_folder(model.name) / SPEC_FILE, model.spec)
+        return self.heatmap_folder(model.name)
+
+    def scored_with(self, model: str) -> ModelSpec:
+        """Return the spec of the model that made a folder of heatmaps."""
+        kept = self.heatmap_folder(model) / SPEC_FILE
+        return read_record(ModelSpec, kept) if kept.exists() else self.load_model(model).spec
 
     def scored_models(self) -> list[str]:
         """List the models that have scored slides of this study."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from napari_softmoe.errors import SlideError, StudyError
 from napari_softmoe.heatmaps.heatmap import Status
 from napari_softmoe.model_spec import ModelSpec
-from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, load_model
+from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, copy_credits, load_model
 from napari_softmoe.progress import Progress, silent
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import Engine
@@ -74,6 +74,7 @@ def calibrate(
         spec = spec.model_copy(update={"name": name.strip()})
         with replacing_folder(folder) as scratch:
             shutil.copyfile(model.folder / WEIGHTS_FILE, scratch / WEIGHTS_FILE)
+            copy_credits(model, scratch)
             write_record(scratch / SPEC_FILE, spec)
             write_text(scratch / CARD_FILE, calibration_card(spec, model, study))
     return load_model(folder)

@@ -1,0 +1,133 @@
+"""The report's plots, as SVG."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import precision_recall_curve, roc_curve
+
+from napari_softmoe.reports.statistics import Outcome, scored
+
+P = ParamSpec("P")
+Groups = Mapping[str, Sequence[Outcome]]
+_STYLE: Any = {
+    "svg.fonttype": "none",  # the browser draws the text, so any script shows
+    "svg.hashsalt": "napari-softmoe",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"]),
+    "figure.constrained_layout.use": True,
+}
+
+
+def _svg(draw: Callable[P, Figure]) -> Callable[P, str]:
+    @wraps(draw)
+    def drawn(*arguments: P.args, **options: P.kwargs) -> str:
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            draw(*arguments, **options).savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
+        return text.getvalue()
+
+    return drawn
+
+
+def _unit_square(title: str, across: str, up: str, *, diagonal: bool = True) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(3.4, 3.4))
+    axes = figure.subplots()
+    axes.set(title=title, xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    if diagonal:
+        axes.plot([0, 1], [0, 1], ":", color="#999999", linewidth=1)
+    return figure, axes
+
+
+def _legend(axes: Any, lines: Mapping[str, Any], place: str = "lower right") -> None:
+    if lines:
+        axes.legend(list(lines.values()), [f" {name}" for name in lines], frameon=False, loc=place, fontsize=8)
+
+
+def _with_both_labels(groups: Groups) -> dict[str, tuple[Any, Any]]:
+    found = {name: scored(outcomes)[1:] for name, outcomes in groups.items()}
+    return {name: pair for name, pair in found.items() if len(set(pair[0])) == 2}
+
+
+@_svg
+def roc(groups: Groups, title: str) -> Figure:
+    """Plot one curve per group, with a dot at its operating point."""
+    (figure, axes), lines = _unit_square(title, "1 – specificity", "Sensitivity"), {}
+    for name, (malignant, scores) in _with_both_labels(groups).items():
+        (lines[name],) = axes.plot(*roc_curve(malignant, scores)[:2])
+        judged = [outcome for outcome in groups[name] if outcome.called_malignant is not None]
+        called = [[bool(o.called_malignant) for o in judged if o.malignant == label] for label in (False, True)]
+        if all(called):
+            axes.plot(*map(np.mean, called), "o", color=lines[name].get_color())
+    _legend(axes, lines)
+    return figure
+
+
+@_svg
+def precision_recall(groups: Groups) -> Figure:
+    (figure, axes), lines = _unit_square("Precision and recall", "Recall", "Precision", diagonal=False), {}
+    for name, (malignant, scores) in _with_both_labels(groups).items():
+        (lines[name],) = axes.step(*precision_recall_curve(malignant, scores)[1::-1], where="post")
+    _legend(axes, lines, "lower left")
+    return figure
+
+
+@_svg
+def calibration(groups: Groups) -> Figure:
+    """Plot the malignant share against the predicted probability, in bins of about ten slides or more."""
+    (figure, axes), lines = _unit_square("Calibration", "Predicted probability", "Malignant share"), {}
+    for name, outcomes in groups.items():
+        if known := [(o.malignant, o.probability) for o in outcomes if o.probability is not None]:
+            bins = min(10, max(2, len(known) // 10))
+            share, mean = calibration_curve(*zip(*known, strict=True), pos_label=True, n_bins=bins, strategy="quantile")
+            (lines[name],) = axes.plot(mean, share, "o-")
+    _legend(axes, lines)
+    return figure
+
+
+@_svg
+def strips(groups: Mapping[str, Sequence[float]], title: str, up: str, line: float | None = None) -> Figure:
+    """Plot every value as a dot above its group, with each group's median and an optional threshold."""
+    figure = Figure(figsize=(3.4, 3.4))
+    axes, rng = figure.subplots(), np.random.default_rng(0)
+    for at, values in enumerate(groups.values()):
+        axes.plot(at + rng.uniform(-0.18, 0.18, len(values)), values, "o", markersize=4, alpha=0.6)
+        if values:
+            axes.hlines(np.median(values), at - 0.3, at + 0.3, color="black")
+    if line is not None:
+        axes.axhline(line, linestyle=":", color="#555555")
+    axes.set_xticks(range(len(groups)), [f"{name}\n({len(values)})" for name, values in groups.items()])
+    axes.set(title=title, ylabel=up, xlim=(-0.6, len(groups) - 0.4))
+    return figure
+
+
+@_svg
+def flow_chart(total: str, aside: str, splits: Sequence[str], kept: str) -> Figure:
+    """Draw how the slides of the table became the splits."""
+    figure = Figure(figsize=(8, 3.2))
+    axes = figure.subplots()
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    axes.axis("off")
+    box = {"boxstyle": "round,pad=0.5", "facecolor": "#eef3f8", "edgecolor": "#55708c"}
+
+    def node(text: str, x: float, y: float) -> Any:
+        return axes.text(x, y, text, ha="center", va="center", bbox=box).get_bbox_patch()
+
+    def arrow(start: tuple[float, float], end: tuple[float, float], target: Any) -> None:
+        axes.annotate("", end, start, arrowprops={"arrowstyle": "->", "color": "#55708c", "patchB": target}, zorder=0)
+
+    node(total, 0.5, 0.92)
+    arrow((0.5, 0.72), (0.84, 0.72), node(aside, 0.84, 0.72))
+    arrow((0.5, 0.92), (0.5, 0.5), node(kept, 0.5, 0.5))
+    for text, x in zip(splits, (0.17, 0.5, 0.83), strict=True):
+        arrow((0.5, 0.5), (x, 0.13), node(text, x, 0.13))
+    return figure

@@ -1,0 +1,54 @@
+"""A study's finished drawings as a folder that another lab can score its heatmaps against."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from napari_softmoe.errors import StudyError
+from napari_softmoe.regions.files import read_regions, write_regions
+from napari_softmoe.storage import RESEARCH_USE, replacing_folder, require_new_folder, write_csv, write_text
+from napari_softmoe.study.annotating import annotators, drawn_files
+from napari_softmoe.study.study import Study
+
+MANIFEST = "manifest.csv"
+_COLUMNS = ("slide", "annotator", "file", "organ", "label", "split", "status", "heatmap_seen", "mpp", "fingerprint")
+_README = f"""# Lesion benchmark
+
+{RESEARCH_USE}
+
+`regions/` has one folder per annotator, with one GeoJSON file per slide in QuPath's coordinates. The classes are
+`Tumor`, `Ignore*` (left out of every figure) and `Reviewed` (if present, only this area counts). A file with the
+status `no_tumor` says that the slide was looked at and holds none. `{MANIFEST}` lists the files; `heatmap_seen`
+says whether the annotator had seen a model's heatmap. The slides themselves are not here.
+
+To measure a model, score the slides and compare:
+
+    napari-softmoe score SLIDES --model MODEL --out heatmaps
+    napari-softmoe overlap heatmaps THIS_FOLDER
+"""
+
+
+def export_benchmark(study: Study, folder: Path) -> int:
+    """Write the benchmark, without patient ids or annotators' names. Return the number of files."""
+    require_new_folder(folder)
+    numbers = {rater: f"annotator-{number}" for number, rater in enumerate(annotators(study), 1)}
+    rows = []
+    with replacing_folder(folder) as scratch:
+        for rater, entry, path in drawn_files(study):
+            if (regions := read_regions(path)).info.status != "draft":
+                file = f"regions/{numbers[rater]}/{path.name}"
+                write_regions(regions, scratch / file)
+                rows.append(entry.model_dump() | regions.info.model_dump() | {"annotator": numbers[rater], "file": file})
+        if not rows:
+            raise StudyError(study.folder, "has no finished drawing", "Mark slides 'Done' or 'No tumour' in annotate.")
+        write_csv(scratch / MANIFEST, _COLUMNS, rows)
+        synthetic = "\nThese slides and regions are synthetic.\n" * study.settings.synthetic
+        write_text(scratch / "README.md", _README + synthetic)
+    return len(rows)
+
+
+def benchmark_files(folder: Path) -> Iterator[tuple[str, str, Path]]:
+    """Yield (annotator, slide, file) for a benchmark folder."""
+    if not (folder / MANIFEST).is_file():
+        raise StudyError(folder, f"is not a benchmark: it has no {MANIFEST}", "Make one with 'export benchmark'.")
+    for path in sorted(folder.glob("regions/*/[!.]*.geojson")):
+        yield path.parent.name, path.stem, path

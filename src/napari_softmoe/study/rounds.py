@@ -1,0 +1,195 @@
+"""A grading round: cases drawn at random, with frozen heatmaps, aliases and an order for each rater."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from napari_softmoe.errors import HeatmapError, StudyError
+from napari_softmoe.heatmaps.heatmap import Heatmap, Status
+from napari_softmoe.heatmaps.picture import OPACITY, RAMP_RGBA, RAMP_STOPS
+from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap, save_heatmap
+from napari_softmoe.storage import FORMAT_VERSION, Record, digest, locked, now, read_record, replacing_folder, write_record
+from napari_softmoe.study.cohort import Entry
+from napari_softmoe.study.grades import RUBRIC
+from napari_softmoe.study.launchers import write_launchers
+from napari_softmoe.study.study import Study, folder_name, names_in
+
+ROUND_FILE = "round.json"
+
+
+class ColourScale(Record):
+    """How a round's heatmaps are coloured."""
+
+    shows: Literal["probability", "rank"] = "probability"
+    stops: tuple[float, ...] = RAMP_STOPS
+    rgba: tuple[tuple[float, float, float, float], ...] = RAMP_RGBA
+    opacity: float = OPACITY
+
+
+class Case(Record):
+    """One heatmap to grade. A repeat is the same heatmap under another alias."""
+
+    alias: str = Field(pattern=r"^\w+$")
+    slide: str
+    model: str
+    organ: str
+    label: str
+    heatmap_hash: str = Field(pattern=r"^\w+$")
+    repeat_of: str = ""
+
+
+class RoundPlan(Record):
+    """round.json, which never changes."""
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    created: str
+    seed: int
+    cases: tuple[Case, ...] = Field(min_length=1)
+    orders: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """The aliases in the order of each rater who was named at the start. Later raters' follow from the seed."""
+    rubric: dict[str, str] = Field(default_factory=lambda: dict(RUBRIC))
+    colours: ColourScale = ColourScale()
+    hidden: tuple[str, ...]
+
+    def order(self, rater: str) -> list[Case]:
+        """Return the cases in a rater's own order. The showings of one slide lie as far apart as they can."""
+        by_alias = {case.alias: case for case in self.cases}
+        for name, aliases in self.orders.items():
+            if name.casefold() == rater.casefold() and sorted(aliases) == sorted(by_alias):
+                return [by_alias[alias] for alias in aliases]
+        slides: dict[str, list[Case]] = {}
+        for case in sorted(self.cases, key=lambda case: digest(self.seed, rater.casefold(), case.alias)):
+            slides.setdefault(case.slide, []).append(case)
+        places = sorted(slides, key=lambda slide: digest(self.seed, rater.casefold(), "slide", slide))
+        place = {
+            case.alias: (rank / len(places) + showing / len(slides[slide])) % 1
+            for rank, slide in enumerate(places)
+            for showing, case in enumerate(slides[slide])
+        }
+        return sorted(self.cases, key=lambda case: place[case.alias])
+
+
+@dataclass(frozen=True)
+class Round:
+    """A round's folder."""
+
+    study: Study
+    folder: Path
+    plan: RoundPlan
+
+    @property
+    def grades_folder(self) -> Path:
+        return self.folder / "grades"
+
+    def heatmap(self, case: Case) -> Heatmap:
+        """Open a case's frozen heatmap, unless it has changed since the round was drawn."""
+        heatmap = open_heatmap(path := self.folder / "heatmaps" / f"{case.heatmap_hash}{SUFFIX}")
+        if heatmap.content_hash != case.heatmap_hash:
+            raise HeatmapError(path, "has changed since the round was drawn", "Restore it, or draw a new round.")
+        return heatmap
+
+
+def round_names(study: Study) -> list[str]:
+    return names_in(study.folder / "rounds", ROUND_FILE)
+
+
+def open_rounds(study: Study) -> list[Round]:
+    """Open all rounds of a study, oldest first."""
+    return sorted((open_round(study, name) for name in round_names(study)), key=lambda one: one.plan.created)
+
+
+def open_round(study: Study, name: str | None = None) -> Round:
+    """Open the round of that name, or the newest."""
+    names = round_names(study)
+    if not names or name not in (None, *names):
+        remedy = f"Choose from {', '.join(names)}." if names else "Draw one with 'napari-softmoe round'."
+        raise StudyError(study.folder, f"has no round '{name}'" if name else "has no grading round", remedy)
+    if name is None:
+        return open_rounds(study)[-1]
+    folder = study.folder / "rounds" / folder_name(name)
+    return Round(study, folder, read_record(RoundPlan, folder / ROUND_FILE))
+
+
+@dataclass(frozen=True)
+class RoundOptions:
+    """What to draw. With several ``models``, each drawn slide is shown once with each."""
+
+    models: Sequence[str]
+    cases: int = 98
+    seed: int = 0
+    organs: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    repeats: int = 0
+    raters: Sequence[str] = ()
+    show_diagnosis: bool = False
+    colours: ColourScale = field(default_factory=ColourScale)
+
+
+def _candidates(study: Study, options: RoundOptions) -> list[Entry]:
+    entries = study.entries("test")
+    for role, wanted in (("organ", options.organs), ("label", options.labels)):
+        present = {str(getattr(entry, role)).casefold() for entry in entries}
+        if unknown := [value for value in wanted if value.casefold() not in present]:
+            cause = f"has no test slide with the {role} '{unknown[0]}'"
+            raise StudyError(study.folder, cause, f"Choose from {', '.join(sorted(present))}.")
+        entries = [e for e in entries if not wanted or getattr(e, role).casefold() in map(str.casefold, wanted)]
+    return sorted(entries, key=lambda entry: digest(options.seed, entry.slide))
+
+
+def _finished_heatmaps(study: Study, entry: Entry, models: Sequence[str]) -> list[Heatmap]:
+    paths = [study.heatmap_path(model, entry.slide) for model in models]
+    heatmaps = [open_heatmap(path) for path in paths if path.exists()]
+    complete = [heatmap for heatmap in heatmaps if not heatmap.count(Status.PENDING)]
+    return complete if len(complete) == len(models) else []
+
+
+def _cases(study: Study, options: RoundOptions, folder: Path, notes: list[str]) -> list[Case]:
+    models, cases, unscored = list(dict.fromkeys(options.models)), [], []
+    for entry in _candidates(study, options):
+        if len(cases) == options.cases * len(models):
+            break
+        if not (heatmaps := _finished_heatmaps(study, entry, models)):
+            unscored.append(entry.slide)
+        for model, heatmap in zip(models, heatmaps, strict=False):
+            save_heatmap(heatmap, folder / "heatmaps" / f"{heatmap.content_hash}{SUFFIX}")
+            about = {"slide": entry.slide, "model": model, "organ": entry.organ, "label": str(entry.label)}
+            cases.append(Case(alias="C", heatmap_hash=heatmap.content_hash, **about))
+    if not cases:
+        cause = f"has no test slide that is fully scored by {' and '.join(models)}"
+        raise StudyError(study.folder, cause, "Run 'napari-softmoe score' on the study with that model first.")
+    if unscored:
+        notes.append(f"Passed over {len(unscored)} slides that are not fully scored: {', '.join(unscored[:10])}.")
+    if len(cases) < options.cases * len(models):
+        notes.append(f"Only {len(cases) // len(models)} slides could be drawn, not {options.cases}.")
+    repeated = sorted(range(len(cases)), key=lambda index: digest(options.seed, "repeat", index))[: options.repeats]
+    # Aliases are dealt at random, so that they betray neither the model nor a repeat.
+    numbers = sorted(range(len(cases) + len(repeated)), key=lambda index: digest(options.seed, "alias", index))
+    aliases = [f"C{number + 1:03}" for number in numbers]
+    showings = [*cases, *(cases[index].model_copy(update={"repeat_of": aliases[index]}) for index in repeated)]
+    return [case.model_copy(update={"alias": alias}) for case, alias in zip(showings, aliases, strict=True)]
+
+
+def draw_round(study: Study, name: str, options: RoundOptions) -> tuple[Round, list[str]]:
+    """Draw a round from the test slides. Also returns remarks on what could not be drawn."""
+    folder = study.folder / "rounds" / folder_name(name)
+    notes: list[str] = []
+    with locked(folder):
+        if folder.exists() or name.strip().casefold() in map(str.casefold, round_names(study)):
+            raise StudyError(folder, "already holds a round, whose grades would be lost", "Choose another name.")
+        with replacing_folder(folder) as scratch:
+            plan = RoundPlan(
+                name=name.strip(),
+                created=now(),
+                seed=options.seed,
+                cases=tuple(sorted(_cases(study, options, scratch, notes), key=lambda case: case.alias)),
+                colours=options.colours,
+                hidden=("file name", "label photograph", "model", "verdict", *["diagnosis"] * (not options.show_diagnosis)),
+            )
+            orders = {rater.strip(): tuple(case.alias for case in plan.order(rater.strip())) for rater in options.raters}
+            write_record(scratch / ROUND_FILE, plan.model_copy(update={"orders": orders}))
+            write_launchers(scratch)
+    return open_round(study, name.strip()), notes
