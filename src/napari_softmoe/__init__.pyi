@@ -4,10 +4,10 @@ from .heatmaps.store import open_heatmap as open_heatmap
 from .heatmaps.store import save_heatmap as save_heatmap
 from .models.folder import Model as Model
 from .models.folder import load_model as load_model
+from .regions.files import read_regions as read_regions
+from .regions.regions import Regions as Regions
 from .scoring.run import score_slide as score_slide
 from .slides.slide import Slide as Slide
 from .slides.slide import open_slide as open_slide
-from .regions.files import read_regions as read_regions
-from .regions.regions import Regions as Regions
 from .study.study import Study as Study
 from .study.study import open_study as open_study

@@ -106,6 +106,11 @@ class Grid:
         (row, column), side = cell, self.cell_px / downsample
         return Box(round(column * side), round(row * side), round((column + 1) * side), round((row + 1) * side))
 
+    def cells_in(self, view: Box) -> Box:
+        """Return the columns and rows of the cells that a box of level-0 pixels touches."""
+        first, last = (int(edge // self.cell_px) for edge in view[:2]), (math.ceil(e / self.cell_px) for e in view[2:])
+        return Box(*first, *last).clip(Box(0, 0, *self.shape[::-1]))
+
     def corners(self, cells: ArrayLike) -> NDArray[np.float64]:
         """Return (left, top, right, bottom) of each (row, column), in slide coordinates, cut to the slide."""
         xy = np.asarray(cells, dtype=np.float64).reshape(-1, 2)[:, ::-1]

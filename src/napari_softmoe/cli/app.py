@@ -6,8 +6,25 @@ import sys
 
 import typer
 
-from napari_softmoe.cli import calibrate, info, init, score, train
+from napari_softmoe.cli import (
+    annotate,
+    calibrate,
+    demo,
+    evaluate,
+    export,
+    grade,
+    info,
+    init,
+    overlap,
+    qupath,
+    regions,
+    report,
+    score,
+    train,
+    view,
+)
 from napari_softmoe.cli.console import warn
+from napari_softmoe.cli.round import round_
 from napari_softmoe.errors import SoftMoEError, UsageError
 
 app = typer.Typer(
@@ -17,8 +34,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (info.info, score.score, init.init, train.train, calibrate.calibrate):
-    app.command()(_command)
+for _command in (
+    *(demo.demo, view.view, info.info, score.score),
+    *(init.init, train.train, calibrate.calibrate, evaluate.evaluate, report.report),
+    *(round_, grade.grade, annotate.annotate, regions.regions, overlap.overlap),
+):
+    app.command(_command.__name__.rstrip("_"))(_command)
+app.add_typer(export.app, name="export")
+app.add_typer(qupath.app, name="qupath")
 
 
 def main(arguments: list[str] | None = None) -> None:

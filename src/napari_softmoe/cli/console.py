@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import threading
 import time
@@ -20,7 +21,8 @@ SlideArgument = Annotated[Path, typer.Argument(metavar="SLIDE", help="A slide fi
 ModelOption = Annotated[str, typer.Option(help="'starter', a model of the study, or a model's folder.")]
 MppOption = Annotated[float | None, typer.Option(help="Micrometres per pixel, in place of what the slide says.")]
 ReaderOption = Annotated[
-    str | None, typer.Option(help="tiffslide, openslide, sdpc, ome-tiff, ome-zarr or pillow, in place of the usual one.")
+    str | None,
+    typer.Option(help="tiffslide, openslide, sdpc, ome-tiff, ome-zarr or pillow, in place of the usual one."),
 ]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 ExactOption = Annotated[bool, typer.Option("--exact", help="Compute in float32 with torch, which is slower.")]
@@ -31,12 +33,16 @@ EncodingOption = Annotated[str, typer.Option(help="The table's text encoding, su
 SheetOption = Annotated[str | None, typer.Option(help="The sheet of an xlsx file; by default the first that fits.")]
 NoHeaderOption = Annotated[bool, typer.Option("--no-header", help="The table has no header; columns go by number.")]
 LabelsOption = Annotated[
-    list[str] | None, typer.Option("--labels", "--label-map", help="What the labels mean, such as 0=benign,1=malignant.")
+    list[str] | None,
+    typer.Option("--labels", "--label-map", help="What the labels mean, such as 0=benign,1=malignant."),
 ]
 ClassesOption = Annotated[
     list[str] | None,
-    typer.Option(help="What the file's classes mean, such as Stroma=skip,DCIS=tumor; also ignore, reviewed, cut_out."),
+    typer.Option(help="What the file's classes mean, such as Stroma=other,DCIS=tumor; also ignore, reviewed, cut_out."),
 ]
+
+SplitOption = Annotated[list[str] | None, typer.Option(help="Of a study: train, validation, test, gray_zone or all.")]
+RaterOption = Annotated[str | None, typer.Option(help="The name to fill in.")]
 
 _LINE_EVERY_S = 10.0
 
@@ -46,19 +52,32 @@ def warn(message: object) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def show(values: dict[str, Any], *, as_json: bool) -> None:
+def _plain(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return (" to " if isinstance(value, tuple) else ", ").join(map(_plain, value)) or "none"
+    return "unknown" if value is None else str(round(value, 4)) if isinstance(value, float) else str(value)
+
+
+def show(values: dict[str, Any], *, as_json: bool, indent: str = "") -> None:
     """Print a result as JSON, or as one line per value."""
     if as_json:
         print(json.dumps(values, allow_nan=False))
         return
     for name, value in values.items():
-        print(f"{name}: {'unknown' if value is None else f'{value:.6g}' if isinstance(value, float) else value}")
+        if not isinstance(value, dict):
+            print(f"{indent}{name}: {_plain(value)}")
+        elif value:
+            print(f"{indent}{name}:")
+            show(value, as_json=False, indent=f"{indent}  ")
 
 
 def pairs(options: list[str] | None) -> dict[str, str]:
     """Read repeated or comma-separated NAME=MEANING options."""
     found = {}
-    for item in (item for option in options or () for item in option.split(",") if item.strip()):
+    # A comma ends a pair only after its meaning, so a name may hold one.
+    for item in (item for option in options or () for item in re.findall(r"[^=]*=[^,]*|[^=]+", option)):
+        if not (item := item.strip(", ")):
+            continue
         name, equals, meaning = item.rpartition("=")
         if not equals:
             raise UsageError(f"'{item}'", "is not of the form NAME=MEANING", "Write it like 0=benign,1=malignant.")

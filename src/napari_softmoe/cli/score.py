@@ -12,22 +12,18 @@ from napari_softmoe.cli.console import (
     ModelOption,
     MppOption,
     ReaderOption,
+    SplitOption,
     progress_bars,
     warn,
 )
-from napari_softmoe.errors import StudyError, UsageError
-
-_SPLITS = ("train", "validation", "test", "gray_zone")
+from napari_softmoe.errors import UsageError
 
 
 def score(
     paths: Annotated[list[Path], typer.Argument(metavar="SLIDE_FOLDER_OR_STUDY...", help="What to score.")],
     out: Annotated[Path | None, typer.Option(help="The folder for the results. A study has its own.")] = None,
     model: ModelOption = "starter",
-    split: Annotated[
-        list[str] | None,
-        typer.Option(help="Of a study: train, validation, test, gray_zone or all. By default test and gray_zone."),
-    ] = None,
+    split: SplitOption = None,
     mpp: MppOption = None,
     device: DeviceOption = "auto",
     exact: ExactOption = False,
@@ -38,7 +34,10 @@ def score(
     ] = False,
     scheduler: Annotated[str | None, typer.Option(help="The address of a dask scheduler to run on.")] = None,
 ) -> None:
-    """Write a heatmap and a picture of each slide, and scores.csv. A rerun continues where the last one stopped."""
+    """Write a heatmap and a picture of each slide, and scores.csv. A rerun continues where the last one stopped.
+
+    Of a study, the test slides and the gray zone are scored, unless --split says otherwise.
+    """
     from napari_softmoe.models.folder import load_model
     from napari_softmoe.scoring.batch import Batch, Job
     from napari_softmoe.scoring.cluster import open_scorer
@@ -50,14 +49,9 @@ def score(
     check_mpp(mpp)
     check_reader(reader)
     if len(paths) == 1 and is_study(paths[0]):
-        splits = split or ["test", "gray_zone"]
-        if unknown := set(splits) - {*_SPLITS, "all"}:
-            raise UsageError(f"--split {unknown.pop()}", "is not a split", f"Use {', '.join(_SPLITS)} or all.")
         study = open_study(paths[0])
         chosen = study.load_model(model)
-        entries = study.entries(*(_SPLITS if "all" in splits else splits))
-        if not entries:
-            raise StudyError(study.folder, f"has no slides in {' or '.join(splits)}", "Choose another --split.")
+        entries = study.entries(*study.chosen_splits(split or ["test", "gray_zone"]))
         out = out or study.note_scoring(chosen)
         jobs = [Job(study.slide_path(entry), mpp or entry.mpp, reader) for entry in entries]
     elif out is None or split:
@@ -75,7 +69,9 @@ def score(
                     failures += 1
                     warn(f"Error: {row['slide']}: {row['error']}")
                 else:
-                    numbers = "" if row["score"] is None else f", score {row['score']:.4f} (threshold {row['threshold']:.4f})"
+                    numbers = (
+                        "" if row["score"] is None else f", score {row['score']:.4f} (threshold {row['threshold']:.4f})"
+                    )
                     verdict = f"no verdict{numbers}: {row['reason']}" if row["reason"] else f"{row['verdict']}{numbers}"
                     print(f"{row['slide']}: {verdict}", flush=True)
                 if len(jobs) > 1:

@@ -11,7 +11,6 @@ from napari_softmoe.geometry import Cell, Grid
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap
 
 
-
 @dataclass(frozen=True)
 class Lesions:
     """Groups of touching cells at or above the cutoff. Entry ``i`` of each list describes label ``i + 1``."""
@@ -57,5 +56,7 @@ def cell_polygons(selected: NDArray[np.bool_], grid: Grid, first: Cell = (0, 0))
     # Runs along each row, united on whole numbers: exact, and far fewer shapes than cells.
     rows, edges = np.nonzero(np.diff(selected, axis=1, prepend=False, append=False))
     united = shapely.union_all(shapely.box(edges[::2], rows[::2], edges[1::2], rows[::2] + 1)).simplify(0)
-    scaled = shapely.transform(united, lambda xy: np.minimum((xy + first[::-1]) * grid.cell_px, [grid.width, grid.height]))
+    scaled = shapely.transform(
+        united, lambda xy: np.minimum((xy + first[::-1]) * grid.cell_px, [grid.width, grid.height])
+    )
     return shapely.MultiPolygon(list(shapely.get_parts(scaled)))

@@ -20,7 +20,11 @@ def assign(network: torch.nn.Module, weights: Weights, source: object) -> None:
     faults = [
         *(f"{name} is missing" for name in expected if name not in weights),
         *(f"{name} is not expected" for name in weights if name not in expected),
-        *(f"{n} has another shape" for n, value in weights.items() if n in expected and value.shape != expected[n].shape),
+        *(
+            f"{n} has another shape"
+            for n, value in weights.items()
+            if n in expected and value.shape != expected[n].shape
+        ),
     ]
     if faults:
         cause = f"does not fit the architecture ({len(faults)} faults: {', '.join(faults[:3])})"

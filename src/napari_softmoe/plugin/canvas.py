@@ -52,7 +52,7 @@ def _dress(viewer: Any, layer: Any) -> None:
         return
     viewer.canvas.overlays.scale_bar.visible = True
     viewer.canvas.overlays.scale_bar.box = True
-    layer.editable = tag.role in ("tissue", "drawing")
+    layer.editable = tag.role in ("tissue", "drawing", "regions")
     if tag.role == "probability":
         layer.colorbar.visible = layer.colorbar.box = True
         layer.events.contrast_limits.connect(partial(_hold_scale, weakref.proxy(layer)))
@@ -66,10 +66,12 @@ def _dress(viewer: Any, layer: Any) -> None:
 
 def _thin_outlines(viewer: Any) -> None:
     for layer in find_layers(viewer):
-        if hasattr(layer, "vector_style"):
-            width = OUTLINE_PX / viewer.scene.camera.zoom / layer.scale[-1]
-            if not 0.9 < layer.edge_width / width < 1.1:
-                layer.edge_width = width
+        width = OUTLINE_PX / viewer.scene.camera.zoom / layer.scale[-1]
+        if hasattr(layer, "vector_style") and not 0.9 < layer.edge_width / width < 1.1:
+            layer.edge_width = width
+        # Shapes are slow to restyle, so they follow the zoom in coarser steps.
+        elif hasattr(layer, "shape_type") and not 0.5 < layer.current_edge_width / width < 2:
+            layer.edge_width = layer.current_edge_width = width
 
 
 def set_mpp(layer: Any, mpp: float | None) -> None:
@@ -82,7 +84,7 @@ def set_mpp(layer: Any, mpp: float | None) -> None:
             setattr(layer, name, value)
 
 
-def put(viewer: Any, described: LayerData, *, create: bool = True) -> Any:
+def put(viewer: Any, described: LayerData, *, create: bool = True, on_top: bool = False) -> Any:
     """Update the layer with this role and slide, or add it. What the user has set on it stays."""
     data, options, kind = described
     tag = options["metadata"][KEY]
@@ -90,6 +92,8 @@ def put(viewer: Any, described: LayerData, *, create: bool = True) -> Any:
     if not existing:
         return viewer.add_layer(Layer.create(data, options, kind)) if create else None
     layer = existing[-1]
+    if on_top and any(not hasattr(other, "vector_style") for other in viewer.layers[viewer.layers.index(layer) :]):
+        viewer.layers.move(viewer.layers.index(layer), len(viewer.layers))
     editable, layer.metadata[KEY] = layer.editable, tag
     if layer.data.shape != data.shape or not np.array_equal(layer.data, data, equal_nan=True):
         layer.data = data
@@ -121,12 +125,28 @@ def show_only(viewer: Any, fingerprint: str) -> None:
             layer.visible = layer.metadata.pop("softmoe_was_visible", layer.visible)
 
 
-def show_slide(viewer: Any, slide: Slide, name: str | None = None) -> Any:
+def show_slide(viewer: Any, slide: Slide) -> None:
     """Show one slide in place of all our layers."""
-    remove(watch(viewer))
-    layer = put(viewer, slide_layer(slide, name))
-    viewer.fit_to_view(layers=[layer])
-    return layer
+    swap(watch(viewer), [slide_layer(slide)])
+
+
+def swap(viewer: Any, described: list[LayerData]) -> None:
+    """Show these layers, a slide's first, in place of all of ours."""
+    remove(viewer)
+    layers = [put(viewer, one) for one in described]
+    viewer.fit_to_view(layers=layers[:1])
+
+
+def display_settings(viewer: Any, heatmap: Heatmap) -> dict[str, object]:
+    """Describe how a heatmap is shown at this moment."""
+    fill, outline = (find_layers(viewer, role, heatmap.info.fingerprint) for role in ("probability", "outline"))
+    return {
+        "colours": fill[-1].name if fill else None,
+        "fill": any(layer.visible for layer in fill),
+        "outline": any(layer.visible for layer in outline),
+        "opacity": fill[-1].opacity if fill else None,
+        "view_px": visible_box(viewer, heatmap.info.mpp),
+    }
 
 
 def show_heatmap(viewer: Any, heatmap: Heatmap, style: str = "probability", *, create: bool = True) -> None:

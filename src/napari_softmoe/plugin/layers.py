@@ -60,22 +60,26 @@ def find_value(viewer: Any, role: str, fingerprint: str | None = None) -> Any:
     return layers[-1].metadata[KEY].value if layers else None
 
 
-def _options(name: str, tag: Tag, pixel_px: float, mpp: float | None, **others: Any) -> dict[str, Any]:
-    return {"name": name, "metadata": {KEY: tag}, **placement(pixel_px, mpp), **others}
+def _options(name: str, tag: Tag, *place: Any, **others: Any) -> dict[str, Any]:
+    return {"name": name, "metadata": {KEY: tag}, **placement(*place), **others}
 
 
 def slide_layer(slide: Slide, name: str | None = None) -> LayerData:
     """Describe a slide as a lazy multiscale image."""
     levels = [LevelView(slide, level, tolerant=True) for level in range(len(slide.pyramid))]
     tag = Tag("slide", slide.fingerprint, slide)
-    options = _options(name or slide.id, tag, 1, slide.mpp, rgb=True, contrast_limits=(0, 255), interpolation2d="linear")
+    options = _options(
+        name or slide.id, tag, 1, slide.mpp, rgb=True, contrast_limits=(0, 255), interpolation2d="linear"
+    )
     # napari's cache would outlive the layer, and grow with every slide.
     options |= {"multiscale": len(levels) > 1, "cache": False}
     return levels if len(levels) > 1 else levels[0][:], options, "image"
 
 
-def labels_layer(name: str, tag: Tag, values: NDArray[Any], colours: dict[int, Any], *place: Any, **others: Any) -> LayerData:
-    """Describe labels of fixed colours. ``place`` is the side of one element in level-0 pixels, and the mpp."""
+def labels_layer(
+    name: str, tag: Tag, values: NDArray[Any], colours: dict[int, Any], *place: Any, **others: Any
+) -> LayerData:
+    """Describe labels of fixed colours. ``place`` is what `placement` takes."""
     colormap = DirectLabelColormap(color_dict={None: "transparent", **{int(key): c for key, c in colours.items()}})
     return values, _options(name, tag, *place, colormap=colormap, **others), "labels"
 
@@ -87,17 +91,18 @@ def tissue_layer(tissue: Tissue, slide: Slide) -> LayerData:
     return labels_layer("tissue", tag, mask, colours, tissue.pixel_px, slide.mpp, opacity=0.25)
 
 
-def outline_segments(geometry: shapely.Geometry) -> NDArray[np.float64]:
-    """Return every edge of some polygons as napari vectors: a start and a step, in a layer of level-0 pixels."""
-    xy, ring = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(geometry)), return_index=True)
+def line_layer(name: str, tag: Tag, xy: NDArray[np.float64], mpp: float | None, colour: str) -> LayerData:
+    """Describe a line through slide positions as napari vectors: a start and a step each."""
     points = slide_to_world(xy, None)
-    return np.stack([points[:-1], np.diff(points, axis=0)], axis=1)[ring[:-1] == ring[1:]]
+    options = _options(name, tag, 1, mpp, edge_color=colour, vector_style="line", opacity=1.0, ndim=2)
+    return np.stack([points[:-1], np.diff(points, axis=0)], axis=1), options, "vectors"
 
 
 def outline_layer(name: str, tag: Tag, geometry: shapely.Geometry, mpp: float | None, colour: str) -> LayerData:
     """Describe outlines. A Labels contour would be a whole cell thick, and Shapes are slow and can be deleted."""
-    options = _options(name, tag, 1, mpp, edge_color=colour, vector_style="line", opacity=1.0, ndim=2)
-    return outline_segments(geometry), options, "vectors"
+    xy, ring = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(geometry)), return_index=True)
+    segments, options, kind = line_layer(name, tag, xy, mpp, colour)
+    return segments[ring[:-1] == ring[1:]], options, kind
 
 
 def probability_layer(heatmap: Heatmap, *, rank: bool = False) -> LayerData:
@@ -107,7 +112,13 @@ def probability_layer(heatmap: Heatmap, *, rank: bool = False) -> LayerData:
     options = _options(
         "rank" if rank else "probability", Tag("probability", info.fingerprint, heatmap), info.cell_px, info.mpp
     )
-    options |= {"colormap": ramp, "contrast_limits": (0, 1), "opacity": OPACITY, "interpolation2d": "nearest", "rgb": False}
+    options |= {
+        "colormap": ramp,
+        "contrast_limits": (0, 1),
+        "opacity": OPACITY,
+        "interpolation2d": "nearest",
+        "rgb": False,
+    }
     return heatmap.rank if rank else heatmap.probability, options, "image"
 
 
@@ -124,7 +135,9 @@ def status_layer(heatmap: Heatmap) -> LayerData:
     features = {"index": list(shown), "status": [status.name.lower() for status in shown.values()]}
     colours = {label: STATUS_RGBA[status] for label, status in shown.items()}
     tag = Tag("status", info.fingerprint, heatmap)
-    return labels_layer("pending or unreadable", tag, values, colours, info.cell_px, info.mpp, features=features, opacity=OPACITY)
+    return labels_layer(
+        "pending or unreadable", tag, values, colours, info.cell_px, info.mpp, features=features, opacity=OPACITY
+    )
 
 
 def lesions_layer(heatmap: Heatmap) -> LayerData:

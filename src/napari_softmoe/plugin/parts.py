@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from napari.qt import create_worker
-from qtpy.QtCore import QEvent, QObject, Qt
-from qtpy.QtGui import QKeySequence, QShortcut
+from PIL import Image
+from qtpy.QtCore import QEvent, QObject, Qt, QTimer
+from qtpy.QtGui import QImage, QKeySequence, QPixmap, QShortcut
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QPushButton, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
 from napari_softmoe.errors import SoftMoEError
@@ -70,6 +71,30 @@ def button(text: str, action: Callable[[], object], tip: str = "", *, checkable:
     return made
 
 
+def keyed_button(text: str, keys: str, action: Callable[[], object], tip: str = "", *, checkable: bool = False) -> Any:
+    """Return a button that a key presses while it is visible. A held key counts once.
+
+    Unlike napari's ``bind_key``, a Qt shortcut wins over the selected layer, where 2 moves and 3 deletes.
+    """
+    made = button(text, action, tip, checkable=checkable)
+    # The second form is the key on the number pad.
+    for sequence in (keys, f"Num+{keys}") if keys.isdigit() else (keys,):
+        shortcut = QShortcut(QKeySequence(sequence), made)
+        shortcut.setAutoRepeat(False)
+        shortcut.activated.connect(made.click)
+    return made
+
+
+def narrow(box: Any) -> Any:
+    """Keep a combo box from widening the dock to its longest item."""
+    box.setSizeAdjustPolicy(box.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    return box
+
+
+def pixmap(image: Image.Image) -> Any:
+    return QPixmap.fromImage(QImage(image.tobytes(), *image.size, 3 * image.width, QImage.Format.Format_RGB888).copy())
+
+
 def _packed(layout: Any, parts: tuple[Any, ...]) -> Any:
     holder = QWidget()
     holder.setLayout(layout)
@@ -101,13 +126,9 @@ class Panel(QScrollArea):  # type: ignore[misc]
         self.setMinimumWidth(width)
         self.setFrameShape(QScrollArea.Shape.NoFrame)
 
-
-def shortcut(parent: Any, keys: str, action: Callable[[], object]) -> Any:
-    """Bind a key for the whole window. Unlike ``bind_key``, this wins over the selected layer; held, it counts once."""
-    made = QShortcut(QKeySequence(keys), parent)
-    made.setAutoRepeat(False)
-    made.activated.connect(action)
-    return made
+    def every(self, interval_ms: int, action: Callable[[], object]) -> None:
+        """Look at the viewer now and then, while this panel is in view: layers change in too many ways to listen to."""
+        QTimer(self, interval=interval_ms, timeout=lambda: self.isVisible() and action()).start()
 
 
 class OnClose(QObject):  # type: ignore[misc]

@@ -57,7 +57,9 @@ class ResultsPanel(QWidget):  # type: ignore[misc]
             self._hotspots = hotspots
             self.hotspots.blockSignals(True)
             self.hotspots.clear()
-            self.hotspots.addItems([f"{n}.  {spot.probability:.6f}  {spot.flags}" for n, spot in enumerate(hotspots, 1)])
+            self.hotspots.addItems(
+                [f"{n}.  {spot.probability:.6f}  {spot.flags}" for n, spot in enumerate(hotspots, 1)]
+            )
             self.hotspots.blockSignals(False)
 
     def _fly(self, index: int) -> None:
@@ -76,4 +78,6 @@ class ResultsPanel(QWidget):  # type: ignore[misc]
             name = QFileDialog.getSaveFileName(self, "Save", heatmap.info.slide + suffix, f"{kind} (*{suffix})")[0]
             with self.notice.catching():
                 if name:
-                    write_heatmap_file(heatmap, Path(name if name.endswith(Path(f"x{suffix}").suffix) else name + suffix))
+                    write_heatmap_file(
+                        heatmap, Path(name if name.endswith(Path(f"x{suffix}").suffix) else name + suffix)
+                    )

@@ -7,7 +7,7 @@ import pooch
 from napari_softmoe.errors import SlideError
 from napari_softmoe.plugin import reader
 from napari_softmoe.plugin.layers import LayerData
-from napari_softmoe.practice.drawing import draw_slide, save_slide
+from napari_softmoe.practice.drawing import SHOWPIECE, draw_slide, save_slide
 from napari_softmoe.storage import cache_folder
 
 CMU_URL = "https://openslide.cs.cmu.edu/download/openslide-testdata/Aperio/CMU-1-Small-Region.svs"
@@ -18,7 +18,7 @@ def practice_slide() -> list[LayerData]:
     """Draw a synthetic slide with one lesion."""
     path = cache_folder("samples") / "synthetic practice slide.tif"
     if not path.exists():
-        save_slide(draw_slide(3584, 2816, seed=1, lesion_radius_px=620), path)
+        save_slide(draw_slide(**SHOWPIECE), path)
     return reader.read(str(path))
 
 

@@ -14,7 +14,7 @@ from napari_softmoe.geometry import PLAUSIBLE_MPP, placement
 from napari_softmoe.models.folder import STARTER, Model, load_model
 from napari_softmoe.plugin import canvas
 from napari_softmoe.plugin.layers import KEY, Tag, find_layers, find_value, slide_layer, tissue_layer
-from napari_softmoe.plugin.parts import Notice, OnClose, Panel, Text, in_background, row
+from napari_softmoe.plugin.parts import Notice, OnClose, Panel, Text, in_background, narrow, row
 from napari_softmoe.plugin.results_panel import ResultsPanel
 from napari_softmoe.plugin.shapes import drawn_polygons
 from napari_softmoe.scoring.run import Scorer
@@ -51,7 +51,8 @@ class ScoreWidget(Panel):
         self.region_button = PushButton(text="Draw a region", tooltip="Drag a box on the slide, to score only that.")
         self.only_region = CheckBox(text="Only the region")
         self.exclude_flagged = CheckBox(
-            text="Leave flagged cells out of the verdict", tooltip="Cells with a quality flag. The heatmap records this."
+            text="Leave flagged cells out of the verdict",
+            tooltip="Cells with a quality flag. The heatmap records this.",
         )
         self.score_button = PushButton(text="Score", enabled=False, tooltip="What is on screen is scored first.")
         self.cancel_button = PushButton(text="Cancel", enabled=False, tooltip="Stop, and keep what is scored.")
@@ -60,7 +61,7 @@ class ScoreWidget(Panel):
         self._form = Container(widgets=[self.slide, self.mpp, self.model])
         self._form.margins = (0, 0, 0, 0)
         for box in (self.slide.native, self.model.native):
-            box.setSizeAdjustPolicy(box.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+            narrow(box)
         self.fill(
             self._form.native,
             row(self.open_button.native, self.model_button.native),
@@ -163,7 +164,9 @@ class ScoreWidget(Panel):
                 self.status.setText("")
                 self.notice.report(error)
 
-        in_background(prepare, yielded=lambda session: self._request is request and self._ready(session), errored=failed)
+        in_background(
+            prepare, yielded=lambda session: self._request is request and self._ready(session), errored=failed
+        )
 
     def _ready(self, session: Session) -> None:
         if self.session is not session:
@@ -223,20 +226,26 @@ class ScoreWidget(Panel):
     def _draw_region(self) -> None:
         if slide := self._slide:
             layers = find_layers(self.viewer, "drawing", slide.fingerprint)
-            layer = layers[0] if layers else self.viewer.add_shapes(
-                name="region to score",
-                metadata={KEY: Tag("drawing", slide.fingerprint)},
-                face_color="#1090ff20",
-                edge_color="#1090ff",
-                edge_width=2 / self.viewer.scene.camera.zoom / (slide.mpp or 1),
-                **placement(1, slide.mpp),
+            layer = (
+                layers[0]
+                if layers
+                else self.viewer.add_shapes(
+                    name="region to score",
+                    metadata={KEY: Tag("drawing", slide.fingerprint)},
+                    face_color="#1090ff20",
+                    edge_color="#1090ff",
+                    edge_width=2 / self.viewer.scene.camera.zoom / (slide.mpp or 1),
+                    **placement(1, slide.mpp),
+                )
             )
             self.viewer.layers.selection.active = layer
             layer.mode, self.only_region.value = "add_rectangle", True
 
     def _set_exclusion(self) -> None:
         if self.session:
-            self.session.run.info = self.session.run.info.model_copy(update={"exclude_flagged": self.exclude_flagged.value})
+            self.session.run.info = self.session.run.info.model_copy(
+                update={"exclude_flagged": self.exclude_flagged.value}
+            )
         if heatmap := self.results.heatmap:
             info = heatmap.info.model_copy(update={"exclude_flagged": self.exclude_flagged.value})
             self.results.display(replace(heatmap, info=info), create=False)

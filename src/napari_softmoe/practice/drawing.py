@@ -15,6 +15,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from napari_softmoe.storage import replacing_file
 
 MPP = 0.75
+SHOWPIECE = {"width": 3584, "height": 2816, "seed": 1, "lesion_radius_px": 620}
 _HAEMATOXYLIN = np.array([1.25, 1.65, 0.72], np.float32)
 _EOSIN = np.array([0.17, 1.05, 0.5], np.float32)
 _GLASS = 244
@@ -102,7 +103,9 @@ def _carcinoma(paint: _Painter, nests: Field) -> tuple[Field, Field]:
     pen = ImageDraw.Draw(nuclei)
     for xy in paint.scatter(16.5, nests):
         radius, stretch, darkness = rng.lognormal(1.78, 0.22), rng.uniform(1, 1.3), rng.uniform(75, 165)
-        pen.polygon(paint.outline(xy, radius * stretch, radius / stretch, rng.uniform(0, 7)), int(darkness), int(darkness + 60))
+        pen.polygon(
+            paint.outline(xy, radius * stretch, radius / stretch, rng.uniform(0, 7)), int(darkness), int(darkness + 60)
+        )
         pen.circle(tuple(xy + rng.normal(0, 1.2, 2)), rng.uniform(0.6, 1.7), 245)
     chromatin = paint.field(nuclei, 0.55) * (1 + 0.2 * paint.noise(2))
     cytoplasm = (1 + 0.22 * paint.noise(9) + 0.12 * paint.noise(3)).clip(0)

@@ -32,7 +32,9 @@ def _tiles(heatmap: Heatmap) -> list[dict[str, Any]]:
         ring = [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]
         flags = {name: int(bool(quality & bit)) for bit, name in names.items()}
         measurements = {PROBABILITY: probability, "Logit": round(logit, 4), **flags}
-        tiles.append(feature({"type": "Polygon", "coordinates": [ring]}, "tile", measurements=measurements, metadata=mark))
+        tiles.append(
+            feature({"type": "Polygon", "coordinates": [ring]}, "tile", measurements=measurements, metadata=mark)
+        )
     return tiles
 
 

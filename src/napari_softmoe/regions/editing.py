@@ -57,7 +57,9 @@ class Drawing:
             raise RegionsError("This stroke", str(error), "Draw once around the area.") from error
         if tool == "cut_out" or tool == "erase":
             hit = [(tool == "erase" or r.kind == "tumor") and r.geometry.intersects(area) for r in old]
-            self._set([replace(r, geometry=areas_of(r.geometry - area)) if h else r for r, h in zip(old, hit, strict=True)])
+            self._set(
+                [replace(r, geometry=areas_of(r.geometry - area)) if h else r for r, h in zip(old, hit, strict=True)]
+            )
         else:
             self._set([*old, Region(area, tool)])
 

@@ -49,7 +49,16 @@ def read_regions(path: str | os.PathLike[str], classes: Mapping[str, str] | None
             shapes = list(geojson.shapes_in(document := json.loads(data)))
     except RecursionError:
         raise RegionsError(path, f"is nested over {geojson.MAX_DEPTH} deep, the limit", _EXPORT_AGAIN) from None
-    except (ValueError, TypeError, LookupError, AttributeError, SyntaxError, EOFError, OverflowError, zlib.error) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        SyntaxError,
+        EOFError,
+        OverflowError,
+        zlib.error,
+    ) as error:
         raise RegionsError(path, f"is not a readable annotation file ({error!s:.200})", _EXPORT_AGAIN) from error
     found, skipped = classify(shapes, classes or {}), sum(shape.geometry.is_empty for shape in shapes)
     if not isinstance(document, dict) or geojson.KEY not in document:

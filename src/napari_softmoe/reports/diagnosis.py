@@ -27,7 +27,9 @@ def add_cohort(contents: Contents, study: Study) -> None:
         counts = {label: sum(entry.label == label for entry in part) for label in ("benign", "borderline", "malignant")}
         patients = len({entry.person for entry in part})
         contents.add("cohort", split=split, slides=len(part), patients=patients, **counts)
-        boxes[split] = f"{split.capitalize()}\n{len(part)} slides, {patients} patients\n{counts['malignant']} malignant, {counts['benign']} benign"
+        boxes[split] = (
+            f"{split.capitalize()}\n{len(part)} slides, {patients} patients\n{counts['malignant']} malignant, {counts['benign']} benign"
+        )
     excluded = [entry for entry in study.cohort if entry.excluded]
     for entry in excluded:
         contents.add("excluded", slide=entry.slide, reason=entry.excluded)
@@ -86,11 +88,17 @@ def _read_model(study: Study, model: str) -> tuple[dict[Entry, Outcome], dict[En
 
 def _add_errors(contents: Contents, study: Study, model: str, outcomes: dict[Entry, Outcome]) -> None:
     for kind, malignant in (("false negative", True), ("false positive", False)):
-        wrong = [e for e, o in outcomes.items() if e.split == "test" and o.malignant == malignant and o.called_malignant == (not malignant)]
+        wrong = [
+            e
+            for e, o in outcomes.items()
+            if e.split == "test" and o.malignant == malignant and o.called_malignant == (not malignant)
+        ]
         wrong.sort(key=lambda entry: outcomes[entry].score or 0, reverse=not malignant)
         for place, entry in enumerate(wrong):
             heatmap = open_heatmap(study.heatmap_path(model, entry.slide))
-            flags = ", ".join(f"{Flag.words(flag)} {n}" for flag in Flag if (n := int((heatmap.quality & flag > 0).sum())))
+            flags = ", ".join(
+                f"{Flag.words(flag)} {n}" for flag in Flag if (n := int((heatmap.quality & flag > 0).sum()))
+            )
             row = {"model": model, "error": kind, "slide": entry.slide, "organ": entry.organ}
             contents.add("errors", **row, score=outcomes[entry].score, flagged_cells=flags)
             if place < GALLERY_SLIDES:
@@ -114,7 +122,9 @@ def _add_model(contents: Contents, study: Study, model: str, number: int) -> lis
         row = {"model": model, **about, "score": outcome.score, "probability": outcome.probability, "verdict": verdict}
         contents.add("slides", **row, reason=reasons[entry])
         scores[str(entry.label)] += [] if outcome.score is None else [outcome.score]
-    contents.figures[f"scores_{number}"] = figures.strips(scores, model, "Slide score", point.threshold if point else None)
+    contents.figures[f"scores_{number}"] = figures.strips(
+        scores, model, "Slide score", point.threshold if point else None
+    )
     _add_errors(contents, study, model, outcomes)
     return test
 

@@ -51,13 +51,17 @@ def _add_agreement(contents: Contents, name: str, standing: Graded, first: Grade
         if pairs := [(given[rater, a], given[rater, b]) for a, b in repeats if {(rater, a), (rater, b)} <= set(given)]:
             contents.add("agreement", round=name, first=rater, second="(the same, on repeats)", **paired_kappas(pairs))
     cases = {case.repeat_of or case.alias: case for case, _ in first}
-    grades = {alias: {rater: own[alias] for rater, own in sorted(raters.items()) if alias in own} for alias in sorted(cases)}
+    grades = {
+        alias: {rater: own[alias] for rater, own in sorted(raters.items()) if alias in own} for alias in sorted(cases)
+    }
     if len(raters) > 1 and (by_all := [list(own.values()) for own in grades.values() if len(own) == len(raters)]):
         contents.add("fleiss", round=name, raters=len(raters), cases=len(by_all), fleiss_kappa=fleiss_kappa(by_all))
     for alias, own in grades.items():
         if len(set(own.values())) > 1:
             said = "; ".join(f"{rater}: {grade}" for rater, grade in own.items())
-            contents.add("disagreements", round=name, case=alias, slide=cases[alias].slide, model=cases[alias].model, grades=said)
+            contents.add(
+                "disagreements", round=name, case=alias, slide=cases[alias].slide, model=cases[alias].model, grades=said
+            )
 
 
 def add_round(contents: Contents, round_: Round) -> Graded:
@@ -75,7 +79,9 @@ def add_round(contents: Contents, round_: Round) -> Graded:
         seed=plan.seed,
     )
     for case, record in standing:
-        contents.add("grades", round=plan.name, **case.model_dump(exclude={"alias", "heatmap_hash"}), **record.model_dump())
+        contents.add(
+            "grades", round=plan.name, **case.model_dump(exclude={"alias", "heatmap_hash"}), **record.model_dump()
+        )
     if first:
         _add_shares(contents, round_, "all", "all", first)
     for by in ("model", "organ", "label", "rater"):

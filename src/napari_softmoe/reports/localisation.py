@@ -36,9 +36,14 @@ def add_drawings(contents: Contents, study: Study) -> Drawn:
     for rater, own in counts.items():
         contents.add("annotators", annotator=rater, **own)
     for first, second in combinations(counts, 2):
-        if shared := [annotators_overlap(by[first], by[second]) for by in drawn.values() if first in by and second in by]:
+        if shared := [
+            annotators_overlap(by[first], by[second]) for by in drawn.values() if first in by and second in by
+        ]:
             defined = [one for one in shared if one["iou"] is not None]
-            means = {name: float(np.mean([one[name] or 0 for one in defined])) if defined else None for name in ("dice", "iou")}
+            means = {
+                name: float(np.mean([one[name] or 0 for one in defined])) if defined else None
+                for name in ("dice", "iou")
+            }
             counted = {"slides": len(shared), "both_no_tumor": len(shared) - len(defined)}
             contents.add("annotator_agreement", first=first, second=second, **counted, **means)
     return drawn

@@ -1,7 +1,10 @@
 """How well a heatmap's positive cells cover the drawn tumour, in exact polygon areas."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -10,9 +13,11 @@ from numpy.typing import NDArray
 from napari_softmoe.geometry import Box, Grid, area_mm2
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.lesions import cell_polygons, find_lesions
+from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap
+from napari_softmoe.regions.files import read_regions
 from napari_softmoe.regions.regions import Regions, areas_of
-
-FIGURES = ("dice", "iou", "recall", "precision", "grid_ceiling_iou")
+from napari_softmoe.reports.contents import Contents
+from napari_softmoe.study.benchmark import benchmark_files
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -133,6 +138,15 @@ def measure_overlap(heatmap: Heatmap, regions: Regions) -> Overlap:
         len(alarms),
         *_grid_ceiling(tumour[scored], counted[scored]),
     )
+
+
+def measure_benchmark(heatmaps: Path, benchmark: Path) -> tuple[dict[str, Any], list[str]]:
+    """Return mean and pooled figures against each annotator of a benchmark, and the faults of slides left out."""
+    contents, overlaps = Contents(), defaultdict(list)
+    for annotator, slide, path in benchmark_files(benchmark):
+        with contents.going_on():
+            overlaps[annotator].append(measure_overlap(open_heatmap(heatmaps / f"{slide}{SUFFIX}"), read_regions(path)))
+    return {name: {"slides": len(own), **summarise(own)} for name, own in overlaps.items()}, contents.problems
 
 
 def annotators_overlap(first: Regions, second: Regions) -> dict[str, float | None]:

@@ -23,7 +23,9 @@ def read_outcomes(
     binary = {label_key(row["label"]) for _, row in table.rows} <= {*BINARY_NUMBERS, ""}
     meanings = label_meanings(table, {**(BINARY_NUMBERS if binary else {}), **labels})
     rows = [(line, row) for line, row in table.rows if meanings.get(label_key(row["label"])) in ("benign", "malignant")]
-    scores = [None if r["score"].casefold() in _NO_SCORE else table.number(line, "score", r["score"]) for line, r in rows]
+    scores = [
+        None if r["score"].casefold() in _NO_SCORE else table.number(line, "score", r["score"]) for line, r in rows
+    ]
     probabilities = all(score is None or 0 <= score <= 1 for score in scores)
     outcomes = [
         Outcome(

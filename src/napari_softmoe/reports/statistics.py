@@ -65,7 +65,10 @@ def _areas(outcomes: Sequence[Outcome]) -> Row:
 
 def _likelihood_ratio(judged: Sequence[Outcome], result: bool) -> tuple[float | None, Interval | None]:
     """Return how much likelier a verdict is on a malignant slide than on a benign one."""
-    ill, given = np.array([o.malignant for o in judged], bool), np.array([o.called_malignant == result for o in judged], bool)
+    ill, given = (
+        np.array([o.malignant for o in judged], bool),
+        np.array([o.called_malignant == result for o in judged], bool),
+    )
     cells = np.array([ill & given, ill, ~ill & given, ~ill], np.float64)
     a, m, b, n = cells.sum(1)
     if not m or not b:

@@ -34,7 +34,9 @@ _loading = threading.Lock()
 def _worker_scorer(folder: Path, key: str, engine: Engine) -> Scorer:
     model = load_model(folder)
     if model.key != key:
-        raise SoftMoEError(folder, "holds another model on a worker", "Put the model on a disk that all machines share.")
+        raise SoftMoEError(
+            folder, "holds another model on a worker", "Put the model on a disk that all machines share."
+        )
     return Scorer(model, engine)
 
 
@@ -54,7 +56,9 @@ def _score_bag(slide: Slide, model: tuple[Path, str, Engine], cells: list[Cell])
     with _loading:
         scorer = _worker_scorer(*model)
     waiting = iter(cells)
-    parts = list(scorer.score_cells(slide, lambda count: [cell for _, cell in zip(range(count), waiting, strict=False)]))
+    parts = list(
+        scorer.score_cells(slide, lambda count: [cell for _, cell in zip(range(count), waiting, strict=False)])
+    )
     return Scores(cells, np.concatenate([p.logit for p in parts]), np.concatenate([p.quality for p in parts]))
 
 
@@ -78,7 +82,9 @@ class ClusterScorer(Scorer):
         try:
             return future.result()
         except KilledWorker as error:
-            raise SlideError(slide.path, "several workers died on it", "Give them more memory, and run again.") from error
+            raise SlideError(
+                slide.path, "several workers died on it", "Give them more memory, and run again."
+            ) from error
 
     def begin(self, slide: Slide, info: HeatmapInfo) -> ScoringRun:
         return ScoringRun(info, self._result(self._submit(tissue_cells, slide, info), slide))
@@ -111,7 +117,10 @@ def _one_worker_per_gpu(count: int) -> Any:
     gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
     local = {"host": "127.0.0.1", "dashboard_address": None}
     workers = {
-        gpu: {"cls": Nanny, "options": {**local, "nthreads": 1, "memory_limit": 0, "env": {"CUDA_VISIBLE_DEVICES": gpu}}}
+        gpu: {
+            "cls": Nanny,
+            "options": {**local, "nthreads": 1, "memory_limit": 0, "env": {"CUDA_VISIBLE_DEVICES": gpu}},
+        }
         for gpu in gpus
     }
     return SpecCluster(workers, {"cls": Scheduler, "options": {**local, "port": 0, "dashboard": False}})

@@ -35,7 +35,9 @@ def _convert(model: Model, folder: Path) -> None:
     example = torch.zeros((1, model.spec.input_px, model.spec.input_px, 3), dtype=torch.uint8)
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # tracing warns that shapes become constants, as they should
-        graph = openvino.convert_model(torch.jit.trace(network, example, check_trace=False), input=[list(example.shape)], example_input=example)
+        graph = openvino.convert_model(
+            torch.jit.trace(network, example, check_trace=False), input=[list(example.shape)], example_input=example
+        )
     with replacing_folder(folder) as scratch:
         try:
             openvino.save_model(graph, scratch / _GRAPH, compress_to_fp16=False)

@@ -35,9 +35,7 @@ def _infer(runtime: Runtime, cells: list[Cell], decoding: Future[dict[Cell, Pixe
     return scores
 
 
-def score_batches(
-    reader: InstanceReader, runtime: Runtime, batches: Iterable[list[Cell]]
-) -> Generator[Scores]:
+def score_batches(reader: InstanceReader, runtime: Runtime, batches: Iterable[list[Cell]]) -> Generator[Scores]:
     """Score batches of cells in order. ``batches`` is asked for the next only a little ahead of the results."""
     decoders = min(_MAX_DECODERS, max(1, (os.cpu_count() or 1) // 2))
     decode, infer = ThreadPoolExecutor(decoders, "decode"), ThreadPoolExecutor(runtime.streams, "infer")

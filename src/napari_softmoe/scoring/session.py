@@ -77,8 +77,7 @@ class Session:
 
     def look_at(self, view: Box) -> None:
         """Score the cells in this box of level-0 pixels first."""
-        side = self.info.cell_px
-        self.run.focus = Box(*(int(edge // side) for edge in view[:2]), *(int(edge // side) + 1 for edge in view[2:]))
+        self.run.focus = self.info.grid.cells_in(view)
 
     def score(self) -> Generator[None]:
         """Carry out the plan, yielding after each batch, until it is done or `cancel` is called."""

@@ -26,7 +26,9 @@ _SAMPLE_PX = 64
 
 def physical_mpp(across: tuple[Any, Any], down: tuple[Any, Any]) -> float | None:
     """Return the resolution from a pixel's (size, unit) in each direction."""
-    sizes = [float(size) * _MICROMETRES[unit] if size and unit in _MICROMETRES else None for size, unit in (across, down)]
+    sizes = [
+        float(size) * _MICROMETRES[unit] if size and unit in _MICROMETRES else None for size, unit in (across, down)
+    ]
     return square_mpp(*sizes)
 
 
@@ -39,7 +41,9 @@ class Channels:
         if any(length > 1 for axis, length in lengths.items() if axis not in ("Y", "X", colour)):
             raise not_brightfield(path, "a z-stack or another stack of images")
         if arrays[0].dtype != np.uint8 or lengths.get(colour, 1) not in ((3, 4) if colour == "S" else (3,)):
-            raise not_brightfield(path, f"{lengths.get(colour, 1)} channels of {arrays[0].dtype}, probably fluorescence")
+            raise not_brightfield(
+                path, f"{lengths.get(colour, 1)} channels of {arrays[0].dtype}, probably fluorescence"
+            )
         names = [str(name).casefold() for name in names]
         if any(_DYE.search(name) for name in names):
             raise not_brightfield(path, "a fluorescence image")

@@ -24,7 +24,7 @@ class OmeTiffSource:
             index, series = max(enumerate(tiff.series), key=lambda found: found[1].size)
             check_series(path, tiff, series)
             page, names = series.keyframe, []
-            if page.photometric == PHOTOMETRIC.MINISBLACK and not (tiff.is_ome or tiff.is_imagej) or series.ndim < 3:
+            if (page.photometric == PHOTOMETRIC.MINISBLACK and not (tiff.is_ome or tiff.is_imagej)) or series.ndim < 3:
                 raise not_brightfield(path, "grey or made of separate channels, probably fluorescence")
             if tiff.is_ome:
                 pixels = ElementTree.fromstring(str(tiff.ome_metadata)).findall("{*}Image/{*}Pixels")[index]

@@ -158,7 +158,7 @@ class Slide:
     def _content_key(self) -> str:
         return f"{self.fingerprint}-{self.header.format}"
 
-    def read_what_can_be( self, level: int, box: Box) -> Pixels:
+    def read_what_can_be(self, level: int, box: Box) -> Pixels:
         """Read for display: parts that cannot be decoded are `UNREADABLE_RGB`, and the rest still shows."""
         try:
             return self.read_level(level, box)

@@ -76,7 +76,9 @@ def find_tissue(slide: Slide, mpp: float) -> Tissue:
     pixels, pixel_px = slide.overview(max(MASK_MPP / mpp, max(slide.width, slide.height) / MAX_MASK_PX * 1.5))
     check_brightfield(slide.path, pixels[::4, ::4])
     glass = glass_colour(pixels)
-    mask = np.concatenate([_stained(pixels[top : top + _BAND_ROWS], glass) for top in range(0, len(pixels), _BAND_ROWS)])
+    mask = np.concatenate(
+        [_stained(pixels[top : top + _BAND_ROWS], glass) for top in range(0, len(pixels), _BAND_ROWS)]
+    )
     pixel_um2 = (pixel_px * mpp) ** 2
     mask = _without_small(mask, max(3, _MIN_FRAGMENT_UM2 / pixel_um2))
     if mask.any():

@@ -35,7 +35,9 @@ def placed_on(regions: Regions, slide: Slide) -> Regions:
 
 def open_drawing(slide: Slide, path: Path) -> Drawing:
     """Continue the drawing in a file, or start one."""
-    return Drawing(placed_on(read_regions(path) if path.exists() else Regions(), slide), path, (slide.width, slide.height))
+    return Drawing(
+        placed_on(read_regions(path) if path.exists() else Regions(), slide), path, (slide.width, slide.height)
+    )
 
 
 def drawn_files(study: Study) -> Iterator[tuple[str, Entry, Path]]:
@@ -62,8 +64,6 @@ class Annotating:
                 if name.casefold() == self.rater.casefold():
                     self._graded |= {slides.get(record.case) for record in read_grades(path)}
         self.entries = sorted(study.entries(*splits), key=lambda entry: entry.slide not in in_rounds)
-        if not self.entries:
-            raise StudyError(study.folder, f"has no slides in {' or '.join(splits)}", "Choose another --split.")
         with ExitStack() as stack:
             stack.enter_context(locked(study.folder / "regions" / folder_name(self.rater)))
             self.statuses = [self._status(entry) for entry in self.entries]
@@ -114,7 +114,9 @@ class Annotating:
             placed = placed.after_seeing_heatmap()
         placed = with_status(placed, status)
         if drawing.regions.regions:
-            with writing(earlier := drawing.path.parent / "replaced" / f"{entry.slide} {now().replace(':', '')}.geojson"):
+            with writing(
+                earlier := drawing.path.parent / "replaced" / f"{entry.slide} {now().replace(':', '')}.geojson"
+            ):
                 earlier.write_bytes(drawing.path.read_bytes())
         write_regions(placed, drawing.path)
         return drawing.path

@@ -37,7 +37,9 @@ def export_benchmark(study: Study, folder: Path) -> int:
             if (regions := read_regions(path)).info.status != "draft":
                 file = f"regions/{numbers[rater]}/{path.name}"
                 write_regions(regions, scratch / file)
-                rows.append(entry.model_dump() | regions.info.model_dump() | {"annotator": numbers[rater], "file": file})
+                rows.append(
+                    entry.model_dump() | regions.info.model_dump() | {"annotator": numbers[rater], "file": file}
+                )
         if not rows:
             raise StudyError(study.folder, "has no finished drawing", "Mark slides 'Done' or 'No tumour' in annotate.")
         write_csv(scratch / MANIFEST, _COLUMNS, rows)

@@ -130,7 +130,9 @@ class _Matcher:
         try:
             with open_slide(path, mpp) as slide:
                 if (twin := self._contents.setdefault(slide.fingerprint, slide.id)) != slide.id:
-                    self._intake.notes.append(f"{slide.id}: duplicated content, the same as {twin}; exclude one of them")
+                    self._intake.notes.append(
+                        f"{slide.id}: duplicated content, the same as {twin}; exclude one of them"
+                    )
                 self._intake.notes += slide.warnings
                 mpp = slide.mpp or self._mpp
         except SlideError as error:
@@ -193,7 +195,9 @@ def init_study(
         settings, intake.cohort = study.settings, _merge(study, intake)
         intake.notes.append(f"Added to the existing study, whose splits and seed ({settings.seed}) are kept.")
     listed = {entry.slide.casefold() for entry in intake.cohort}
-    intake.notes += [f"{p.name}: not in the table" for key, ps in matcher.files.items() if key not in listed for p in ps]
+    intake.notes += [
+        f"{p.name}: not in the table" for key, ps in matcher.files.items() if key not in listed for p in ps
+    ]
     if "patient" not in table.columns:
         intake.notes.append("There is no patient column, so each slide counts as a patient of its own.")
     if all(entry.excluded for entry in intake.cohort):

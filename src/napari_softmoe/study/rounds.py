@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+from urllib.parse import unquote
 
 from pydantic import Field
 
@@ -11,11 +12,20 @@ from napari_softmoe.errors import HeatmapError, StudyError
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
 from napari_softmoe.heatmaps.picture import OPACITY, RAMP_RGBA, RAMP_STOPS
 from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap, save_heatmap
-from napari_softmoe.storage import FORMAT_VERSION, Record, digest, locked, now, read_record, replacing_folder, write_record
+from napari_softmoe.storage import (
+    FORMAT_VERSION,
+    Record,
+    digest,
+    locked,
+    now,
+    read_record,
+    replacing_folder,
+    write_record,
+)
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.grades import RUBRIC
 from napari_softmoe.study.launchers import write_launchers
-from napari_softmoe.study.study import Study, folder_name, names_in
+from napari_softmoe.study.study import Study, folder_name, names_in, open_study
 
 ROUND_FILE = "round.json"
 
@@ -114,6 +124,14 @@ def open_round(study: Study, name: str | None = None) -> Round:
     return Round(study, folder, read_record(RoundPlan, folder / ROUND_FILE))
 
 
+def locate_round(folder: Path, name: str | None = None) -> Round:
+    """Open the round in a folder, or one of the study in that folder."""
+    folder = folder.resolve()
+    if name is None and (folder / ROUND_FILE).is_file():
+        return open_round(open_study(folder.parent.parent), unquote(folder.name))
+    return open_round(open_study(folder), name)
+
+
 @dataclass(frozen=True)
 class RoundOptions:
     """What to draw. With several ``models``, each drawn slide is shown once with each."""
@@ -187,9 +205,17 @@ def draw_round(study: Study, name: str, options: RoundOptions) -> tuple[Round, l
                 seed=options.seed,
                 cases=tuple(sorted(_cases(study, options, scratch, notes), key=lambda case: case.alias)),
                 colours=options.colours,
-                hidden=("file name", "label photograph", "model", "verdict", *["diagnosis"] * (not options.show_diagnosis)),
+                hidden=(
+                    "file name",
+                    "label photograph",
+                    "model",
+                    "verdict",
+                    *["diagnosis"] * (not options.show_diagnosis),
+                ),
             )
-            orders = {rater.strip(): tuple(case.alias for case in plan.order(rater.strip())) for rater in options.raters}
+            orders = {
+                rater.strip(): tuple(case.alias for case in plan.order(rater.strip())) for rater in options.raters
+            }
             write_record(scratch / ROUND_FILE, plan.model_copy(update={"orders": orders}))
             write_launchers(scratch)
     return open_round(study, name.strip()), notes

@@ -1,8 +1,10 @@
 """A study folder, and where things are in it."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 from urllib.parse import unquote
 
 from napari_softmoe.errors import StudyError, UsageError
@@ -10,7 +12,7 @@ from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.models.folder import SPEC_FILE, STARTER, Model, load_model
 from napari_softmoe.slides.slide import Slide, open_slide
 from napari_softmoe.storage import FORMAT_VERSION, Record, file_name, read_record, write_record
-from napari_softmoe.study.cohort import Entry, read_cohort
+from napari_softmoe.study.cohort import Entry, Split, read_cohort
 
 SETTINGS_FILE, COHORT_FILE = "study.toml", "cohort.csv"
 MAX_NAME_BYTES = 100
@@ -58,6 +60,15 @@ class Study:
     def entries(self, *splits: str) -> list[Entry]:
         """Return the slides that take part: those of the given splits, or all."""
         return [entry for entry in self.cohort if not entry.excluded and (not splits or entry.split in splits)]
+
+    def chosen_splits(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Check the names that a user gave, among which may be ``all``."""
+        known = get_args(Split)
+        if unknown := set(names) - {*known, "all"}:
+            raise UsageError(f"--split {unknown.pop()}", "is not a split", f"Use {', '.join(known)} or all.")
+        if not self.entries(*(splits := known if "all" in names else tuple(names))):
+            raise StudyError(self.folder, f"has no slides in {' or '.join(names)}", "Choose another --split.")
+        return splits
 
     def slide_path(self, entry: Entry) -> Path:
         """Return where a slide's file is now."""

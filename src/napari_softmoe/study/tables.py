@@ -120,7 +120,11 @@ def _checked_lines(path: Path, reader: Any) -> Iterator[Line]:
     line = 1
     for cells in reader:
         # An unclosed quote swallows the rows after it into one cell.
-        if any(part.count(reader.dialect.delimiter) >= max(1, len(cells) - 1) for c in cells for part in c.split("\n")[1:-1]):
+        if any(
+            part.count(reader.dialect.delimiter) >= max(1, len(cells) - 1)
+            for c in cells
+            for part in c.split("\n")[1:-1]
+        ):
             raise StudyError(f"{path}, line {line}", "has a quotation mark that is never closed", "Remove or close it.")
         yield line, cells
         line = reader.line_num + 1
@@ -156,7 +160,12 @@ def _locate(
         titles = cells if options.header else [f"column {number}" for number in range(1, len(cells) + 1)]
         columns = _match(path, titles, roles, named)
         if all(role in columns and cells[columns[role]] for role in required) and set(named) <= set(columns):
-            body = (row for part in (start[at + options.header :], lines) for row in part if not options.header or row[1] != cells)
+            body = (
+                row
+                for part in (start[at + options.header :], lines)
+                for row in part
+                if not options.header or row[1] != cells
+            )
             rows = [(line, {r: row[c] if c < len(row) else "" for r, c in columns.items()}) for line, row in body]
             return Table(path, titles, columns, rows)
         closest = max(closest, (len(columns), sum(map(bool, cells)), cells), key=lambda found: found[:2])
@@ -164,12 +173,15 @@ def _locate(
 
 
 class NoHeaderError(StudyError):
-    """The columns could not be told apart. ``headers`` is the row that came closest."""
+    """The columns could not be told apart. ``headers`` is the row that came closest, with the ``columns`` found."""
 
-    headers: Sequence[str] = ()
+    headers: Sequence[str]
+    columns: dict[str, int]
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str], options: TableOptions | None = None) -> Table:
+def read_table(
+    path: Path, required: Sequence[str], optional: Sequence[str], options: TableOptions | None = None
+) -> Table:
     """Read CSV, TSV or xlsx, and find the column for each role."""
     options = options or TableOptions()
     attempts: list[list[str]] = []
@@ -199,5 +211,5 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str], opt
         f"has no header that names the {' and '.join(missing)} column; the closest row is: {', '.join(headers)[:200]}",
         f"Name it with --{missing[0]}-column, or add --no-header if the table has no header.",
     )
-    failure.headers = headers
+    failure.headers, failure.columns = headers, have
     raise failure

@@ -70,7 +70,9 @@ def initial_network(plan: Blueprint, recipe: Recipe) -> Network:
         return network
     shape, tail, input_px = plan.architecture.backbone, plan.architecture.tail, plan.preprocessing.input_px
     with torch.device("meta"):
-        dense = timm.create_model(shape.name, num_classes=0) if isinstance(shape, ResNet) else build_vit(shape, input_px)
+        dense = (
+            timm.create_model(shape.name, num_classes=0) if isinstance(shape, ResNet) else build_vit(shape, input_px)
+        )
     assign(dense, plan.pretrained.weights_for(shape, input_px), plan.trunk.source)
     weights = dense.state_dict()
     replaced = []
@@ -79,7 +81,10 @@ def initial_network(plan: Blueprint, recipe: Recipe) -> Network:
         replaced = [(index, dense.blocks[index].mlp) for index in range(max(0, count - tail.blocks), count)]
     own = tuple(f"blocks.{index}.mlp." for index, _ in replaced)
     network.backbone.load_state_dict(
-        {name: value if name.startswith(own) else weights[name] for name, value in network.backbone.state_dict().items()}
+        {
+            name: value if name.startswith(own) else weights[name]
+            for name, value in network.backbone.state_dict().items()
+        }
     )
     for index, mlp in replaced:
         block = network.backbone.blocks[index]

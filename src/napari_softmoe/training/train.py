@@ -116,7 +116,9 @@ def train(study: Study, recipe: Recipe, name: str, device: str = "auto", progres
         )
         with writing(work / WEIGHTS_FILE):
             shutil.copyfile(best, work / WEIGHTS_FILE)
-        spec = calibrated(study, Model(work, spec), choose_engine(device), recipe.verdict.rule, recipe.verdict.k, progress)
+        spec = calibrated(
+            study, Model(work, spec), choose_engine(device), recipe.verdict.rule, recipe.verdict.k, progress
+        )
         _publish(study, recipe, Model(work, spec), curve)
         shutil.rmtree(work.parent, ignore_errors=True)
     return load_model(folder)

@@ -1,0 +1,60 @@
+"""``export``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from napari_softmoe.cli.console import StudyArgument, progress_bars
+
+app = typer.Typer(help="Write results, models or regions for use elsewhere.", no_args_is_help=True)
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="'starter', or a model's folder.")]
+FolderOption = Annotated[Path, typer.Option(help="A new folder.")]
+
+
+@app.command()
+def qupath(
+    source: Annotated[Path, typer.Argument(metavar="HEATMAP_OR_STUDY", help="A heatmap, a study or a round.")],
+    out: Annotated[Path, typer.Option(help="A .geojson or .geojson.gz file; for a study, a folder.")],
+    model: Annotated[str | None, typer.Option(help="Which model's heatmaps, if a study has several.")] = None,
+) -> None:
+    """Write GeoJSON that QuPath imports: tiles with measurements, lesions and hotspots."""
+    from napari_softmoe.heatmaps.store import open_heatmap
+    from napari_softmoe.qupath.objects import export_heatmap
+    from napari_softmoe.qupath.studies import StudyExport
+
+    if source.is_dir() and not source.name.endswith(".zarr") and not (source / ".zattrs").exists():
+        with progress_bars() as progress:
+            StudyExport(source, model).write_all(out, progress)
+    else:
+        export_heatmap(open_heatmap(source), out)
+    print(f"Wrote {out}. In QuPath: File > Import objects from file.")
+
+
+@app.command()
+def standalone(model: ModelArgument, out: FolderOption) -> None:
+    """Write a model with its trunk folded in, for a machine with no network."""
+    from napari_softmoe.models.folder import load_model
+    from napari_softmoe.models.standalone import export_standalone
+
+    export_standalone(load_model(model), out)
+    print(f"Wrote {out}. It holds the trunk's weights too: check their licence before you pass it on.")
+
+
+@app.command()
+def wsinfer(model: ModelArgument, out: FolderOption) -> None:
+    """Write a model that WSInfer and its QuPath extension load."""
+    from napari_softmoe.models.folder import load_model
+    from napari_softmoe.qupath.wsinfer import export_wsinfer
+
+    export_wsinfer(load_model(model), out)
+    print(f"Wrote {out}. It gives probabilities only: the operating point does not travel with it.")
+
+
+@app.command()
+def benchmark(study: StudyArgument, out: FolderOption) -> None:
+    """Write a study's finished drawings as a folder that another lab can score against."""
+    from napari_softmoe.study.benchmark import export_benchmark
+    from napari_softmoe.study.study import open_study
+
+    print(f"Wrote {export_benchmark(open_study(study), out)} drawings to {out}.")

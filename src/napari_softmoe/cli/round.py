@@ -1,0 +1,37 @@
+"""``round``."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from napari_softmoe.cli.console import SeedOption, StudyArgument, warn
+
+
+def round_(
+    study: StudyArgument,
+    name: Annotated[str, typer.Option(help="What to call the round.")],
+    model: Annotated[list[str], typer.Option(help="Whose heatmaps. Give it twice to mix two models blind.")],
+    cases: Annotated[int, typer.Option(min=1, help="How many test slides to draw.")] = 98,
+    seed: SeedOption = 0,
+    organ: Annotated[list[str] | None, typer.Option(help="Only slides of this organ.")] = None,
+    label: Annotated[list[str] | None, typer.Option(help="Only benign, or only malignant, slides.")] = None,
+    repeats: Annotated[
+        int, typer.Option(min=0, help="Show this many cases twice, to measure raters' consistency.")
+    ] = 0,
+    rater: Annotated[list[str] | None, typer.Option(help="A name to offer. Others can join later.")] = None,
+    show_diagnosis: Annotated[bool, typer.Option("--show-diagnosis", help="Tell raters each slide's label.")] = False,
+    colours: Annotated[Literal["probability", "rank"], typer.Option(help="The paper showed rank.")] = "probability",
+) -> None:
+    """Draw a blinded grading round from the test slides."""
+    from napari_softmoe.study.rounds import ColourScale, RoundOptions, draw_round
+    from napari_softmoe.study.study import open_study
+
+    opened = open_study(study)
+    models = [one if one in opened.scored_models() else opened.load_model(one).name for one in model]
+    options = RoundOptions(
+        models, cases, seed, organ or (), label or (), repeats, rater or (), show_diagnosis, ColourScale(shows=colours)
+    )
+    drawn, notes = draw_round(opened, name, options)
+    for note in notes:
+        warn(note)
+    print(f"Drew {len(drawn.plan.cases)} cases. Raters double-click the launcher for their system in {drawn.folder}")

@@ -1,0 +1,28 @@
+"""``view``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from napari_softmoe.cli.console import MppOption, ReaderOption, SlideArgument, require_window
+
+
+def view(
+    path: SlideArgument,
+    heatmap: Annotated[Path | None, typer.Option(help="A heatmap of this slide, to show on it.")] = None,
+    mpp: MppOption = None,
+    reader: ReaderOption = None,
+) -> None:
+    """Open napari with a slide and the Score widget."""
+    from napari_softmoe.heatmaps.store import open_heatmap
+    from napari_softmoe.slides.slide import open_slide
+
+    slide, opened = open_slide(path, mpp, reader=reader), open_heatmap(heatmap) if heatmap else None
+    if opened:
+        opened.check_slide(slide.fingerprint, path)
+    require_window()
+
+    from napari_softmoe.plugin import windows
+
+    windows.run(windows.scoring_window(slide, opened))

@@ -1,0 +1,41 @@
+name: napari-softmoe
+display_name: Soft MoE pathology
+categories: [Annotation, Dataset, IO, Measurement, Segmentation, Visualization]
+icon: napari_softmoe:icon.svg
+contributions:
+  commands:
+    - {id: napari-softmoe.read, title: Open a slide or heatmap or regions, python_name: "napari_softmoe.plugin.reader:get_reader"}
+    - {id: napari-softmoe.write_heatmap, title: Save a heatmap, python_name: "napari_softmoe.plugin.writers:write_heatmap"}
+    - {id: napari-softmoe.write_shapes, title: Save regions, python_name: "napari_softmoe.plugin.writers:write_shapes"}
+    - {id: napari-softmoe.practice_slide, title: Draw a practice slide, python_name: "napari_softmoe.plugin.samples:practice_slide"}
+    - {id: napari-softmoe.cmu, title: Download a public slide, python_name: "napari_softmoe.plugin.samples:cmu_small_region"}
+    - {id: napari-softmoe.score, title: Score a slide, python_name: "napari_softmoe.plugin.score_widget:ScoreWidget"}
+    - {id: napari-softmoe.study, title: Run a study, python_name: "napari_softmoe.plugin.study_widget:StudyWidget"}
+    - {id: napari-softmoe.grade, title: Grade a heatmap, python_name: "napari_softmoe.plugin.grade_widget:GradeWidget"}
+    - {id: napari-softmoe.annotate, title: Draw lesions, python_name: "napari_softmoe.plugin.draw_widget:AnnotateWidget"}
+    - {id: napari-softmoe.overlap, title: Measure overlap, python_name: "napari_softmoe.plugin.overlap_widget:OverlapWidget"}
+    - {id: napari-softmoe.experts, title: Show experts, python_name: "napari_softmoe.plugin.experts_widget:ExpertsWidget"}
+  readers:
+    - command: napari-softmoe.read
+      accepts_directories: true
+      filename_patterns:
+        ["*.svs", "*.ndpi", "*.scn", "*.tif", "*.tiff", "*.sdpc", "*.mrxs", "*.bif", "*.dcm", "*.zarr", "*.png", "*.jpg",
+         "*.jpeg", "*.geojson", "*.geojson.gz", "*.json", "*.xml"]
+  writers:
+    - {command: napari-softmoe.write_heatmap, display_name: heatmap, layer_types: [image], filename_extensions: [.zarr, .geojson]}
+    - {command: napari-softmoe.write_shapes, display_name: QuPath regions, layer_types: [shapes], filename_extensions: [.geojson]}
+  sample_data:
+    - {command: napari-softmoe.practice_slide, key: practice, display_name: Practice slide (synthetic)}
+    - {command: napari-softmoe.cmu, key: cmu, display_name: CMU-1-Small-Region (downloads 2 MB from OpenSlide)}
+  widgets:
+    - {command: napari-softmoe.score, display_name: Score}
+    - {command: napari-softmoe.study, display_name: Study}
+    - {command: napari-softmoe.grade, display_name: Grade}
+    - {command: napari-softmoe.annotate, display_name: Annotate}
+    - {command: napari-softmoe.overlap, display_name: Overlap}
+    - {command: napari-softmoe.experts, display_name: Experts}
+  menus:
+    napari/layers/classify: [{command: napari-softmoe.score}]
+    napari/layers/annotate: [{command: napari-softmoe.annotate}, {command: napari-softmoe.grade}]
+    napari/layers/measure: [{command: napari-softmoe.overlap}]
+    napari/layers/visualize: [{command: napari-softmoe.experts}]

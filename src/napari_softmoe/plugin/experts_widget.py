@@ -1,0 +1,91 @@
+"""The Experts widget: the visible patches coloured by their leading expert, with each expert's load and patches."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from PIL import Image
+from qtpy.QtWidgets import QFileDialog, QLabel
+
+from napari_softmoe.errors import UsageError
+from napari_softmoe.models.folder import load_model
+from napari_softmoe.plugin import canvas
+from napari_softmoe.plugin.layers import Tag, find_layers, find_value, labels_layer
+from napari_softmoe.plugin.parts import Notice, Panel, Text, button, column, in_background, pixmap, row
+from napari_softmoe.slides.slide import Slide
+
+if TYPE_CHECKING:
+    from napari_softmoe.scoring.expert_map import ExpertMap, ExpertReader
+
+_PATCH_PX = 42
+_ABOUT = "Colours show where patches are routed, not what the tissue is. Load is an expert's mean share of a patch."
+
+
+class ExpertsWidget(Panel):
+    """A view of an `ExpertMap`."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__()
+        self.viewer, self.model = canvas.watch(napari_viewer), load_model()
+        self._reader: ExpertReader | None = None
+        self.name, self.notice, self.rows = Text(f"Model: {self.model.name}"), Notice(), column()
+        self.show_button = button("Colour the visible patches", self._compute, "Zoom in on some tissue first.")
+        self.fill(
+            row(self.name, button("Other model…", self._open_model)),
+            self.show_button,
+            self.notice,
+            self.rows,
+            Text(_ABOUT),
+        )
+
+    def _open_model(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
+            with self.notice.catching():
+                self.model = load_model(Path(folder))
+                self.name.setText(f"Model: {self.model.name}")
+
+    def _compute(self) -> None:
+        def route() -> "ExpertMap":
+            from napari_softmoe.scoring.expert_map import ExpertReader
+
+            if self._reader is None or self._reader.model is not self.model:
+                self._reader = ExpertReader(self.model)
+            return self._reader.map(slide, view)
+
+        with self.notice.catching():
+            if (slide := find_value(self.viewer, "slide")) is None:
+                raise UsageError("Experts", "are shown on a slide, and none is open", "Drop one on the window.")
+            view = canvas.visible_box(self.viewer, slide.mpp)
+            self.show_button.setEnabled(False)
+            in_background(
+                route,
+                returned=lambda found: self._show(slide, found),
+                errored=self.notice.report,
+                finished=lambda: self.show_button.setEnabled(True),
+            )
+
+    def _show(self, slide: Slide, found: "ExpertMap") -> None:
+        if not find_layers(self.viewer, "slide", slide.fingerprint):
+            return
+        count = len(found.load)
+        palette = colormaps["tab10"](range(count)) if count <= 10 else colormaps["turbo"](np.linspace(0, 1, count))
+        colours = dict(enumerate(map(to_hex, palette), 1))
+        for layer in find_layers(self.viewer, "experts"):
+            self.viewer.layers.remove(layer)
+        place = found.patch_px, slide.mpp, found.origin
+        canvas.put(
+            self.viewer,
+            labels_layer("experts", Tag("experts", slide.fingerprint), found.leading, colours, *place, opacity=0.45),
+        )
+        while old := self.rows.layout().takeAt(0):
+            old.widget().deleteLater()
+        for expert in np.argsort(-found.load).tolist():
+            strip, patches = QLabel(), Image.fromarray(np.hstack(found.typical[expert]))
+            strip.setPixmap(pixmap(patches.resize((_PATCH_PX * len(found.typical[expert]), _PATCH_PX))))
+            load = Text(
+                f"{expert + 1}: {found.load[expert]:.0%}",
+                f"border-left: 12px solid {colours[expert + 1]}; padding-left: 4px",
+            )
+            self.rows.layout().addWidget(row(load, strip))

@@ -1,0 +1,84 @@
+"""Regions as napari layers, and a Shapes layer as regions again."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from napari_softmoe.geometry import placement, slide_to_world
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.plugin.layers import KEY, LayerData, Tag, labels_layer, outline_layer
+from napari_softmoe.plugin.shapes import drawn_polygons, one_path
+from napari_softmoe.regions.classes import Shape, classify
+from napari_softmoe.regions.regions import CLASS_NAMES, COLOURS, Kind, Regions
+from napari_softmoe.slides.slide import Slide
+from napari_softmoe.study.annotating import placed_on
+
+OUTCOMES = {"true positive": "#00c060", "false positive": "#ffb000", "false negative": "#2060ff"}
+_MAX_OUTCOME_PX = 2048
+
+
+def hex_colour(kind: Kind) -> str:
+    return "#" + bytes(COLOURS[kind]).hex()
+
+
+def regions_layer(regions: Regions, slide: Slide | None, name: str) -> LayerData:
+    """Describe regions as Shapes, on a slide if one is open. The feature ``class`` has each shape's class."""
+    regions = placed_on(regions, slide) if slide else regions
+    parts = [(region, polygon) for region in regions.regions for polygon in region.geometry.geoms]
+    options = {
+        "name": name,
+        "metadata": {KEY: Tag("regions", regions.info.fingerprint, regions)},
+        "features": {"class": np.array([region.class_name for region, _ in parts], object)},
+        "feature_defaults": {"class": CLASS_NAMES["tumor"]},
+        "shape_type": "polygon",
+        "edge_color": [hex_colour(region.kind) for region, _ in parts] or hex_colour("tumor"),
+        "face_color": [hex_colour(region.kind) + "20" for region, _ in parts] or "transparent",
+        "opacity": 1.0,
+        "ndim": 2,
+        **placement(1, regions.info.mpp),
+    }
+    return [slide_to_world(one_path(polygon), None) for _, polygon in parts], options, "shapes"
+
+
+def layer_regions(layer: Any, slide: Slide | None) -> Regions:
+    """Return what a Shapes layer holds now. Shapes without a ``class`` feature are tumour."""
+    tag = layer.metadata.get(KEY)
+    read = tag.value if isinstance(tag, Tag) and isinstance(tag.value, Regions) else None
+    base = read if read is not None else placed_on(Regions(), slide) if slide else Regions()
+    names = layer.features.get("class", [CLASS_NAMES["tumor"]] * len(layer.data))
+    shapes = [Shape(area, str(name)) for area, name in zip(drawn_polygons(layer, base.info.mpp), names, strict=True)]
+    return Regions(classify(shapes, {}), base.info, from_qupath=base.from_qupath, source=f"Layer '{layer.name}'")
+
+
+def drawing_layers(regions: Regions) -> list[LayerData]:
+    """Describe a drawing as one layer of outlines per class, which no key can delete and no drag can move."""
+    info = regions.info
+    return [
+        outline_layer(name, Tag(f"drawn {kind}", info.fingerprint), regions.union(kind), info.mpp, hex_colour(kind))
+        for kind, name in CLASS_NAMES.items()
+    ]
+
+
+def _painted(areas: Sequence[shapely.MultiPolygon], size: tuple[int, int], pixel_px: float) -> NDArray[np.uint8]:
+    image = Image.new("L", size)
+    pen = ImageDraw.Draw(image)
+    polygons = [(label, polygon) for label, area in enumerate(areas, 1) for polygon in area.geoms]
+    # Largest first, so that what lies in a hole is painted after the hole.
+    for label, polygon in sorted(polygons, key=lambda found: -shapely.Polygon(found[1].exterior).area):
+        for ring, value in ((polygon.exterior, label), *((hole, 0) for hole in polygon.interiors)):
+            pen.polygon((shapely.get_coordinates(ring) / pixel_px).ravel().tolist(), value)
+    return np.array(image)
+
+
+def outcome_layer(heatmap: Heatmap, areas: Sequence[shapely.MultiPolygon]) -> LayerData:
+    """Describe the `OUTCOMES` as labels of a bounded size. The figures come from the exact polygons, not from these."""
+    info = heatmap.info
+    pixel_px = info.cell_px / min(64, max(1, _MAX_OUTCOME_PX // max(heatmap.grid.shape)))
+    values = _painted(areas, (int(info.width / pixel_px) + 1, int(info.height / pixel_px) + 1), pixel_px)
+    features = {"index": [1, 2, 3], "outcome": list(OUTCOMES)}
+    tag, colours = Tag("outcome", info.fingerprint), dict(enumerate(OUTCOMES.values(), 1))
+    return labels_layer("true and false", tag, values, colours, pixel_px, info.mpp, features=features, opacity=0.45)

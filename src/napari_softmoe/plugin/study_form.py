@@ -1,0 +1,125 @@
+"""The form for a new study, with a preview of what each column and each label will mean."""
+
+from pathlib import Path
+from typing import Any
+
+from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, FloatSpinBox, SpinBox
+from qtpy.QtWidgets import QComboBox, QFormLayout, QVBoxLayout, QWidget
+
+from napari_softmoe.errors import UsageError
+from napari_softmoe.geometry import PLAUSIBLE_MPP
+from napari_softmoe.plugin.parts import Notice, Text, narrow
+from napari_softmoe.study.intake import OPTIONAL, REQUIRED
+from napari_softmoe.study.labels import MEANINGS, guess_meanings
+from napari_softmoe.study.tables import NoHeaderError, Table, TableOptions, read_table
+
+_ENCODINGS = {"UTF-8": "utf-8-sig", "Chinese": "gb18030", "Western (Windows)": "cp1252", "UTF-16": "utf-16"}
+_MAX_LABELS = 12
+
+
+class StudyForm(QWidget):  # type: ignore[misc]
+    """Collects the arguments of ``init``."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = FileEdit(
+            label="Labels", filter="*.csv *.tsv *.txt *.xlsx", nullable=True, tooltip="One row per slide."
+        )
+        self.slides = FileEdit(label="Slides", mode="d", nullable=True, tooltip="The folder that holds the slides.")
+        self.folder = FileEdit(
+            label="Study", mode="d", nullable=True, tooltip="A new folder, or a study to add slides to."
+        )
+        self.encoding = ComboBox(label="Encoding", choices=list(_ENCODINGS.items()))
+        self.mpp = FloatSpinBox(
+            label="mpp", max=PLAUSIBLE_MPP[1], step=0.0001, tooltip="For slides that do not state theirs."
+        )
+        self.mpp.native.setSpecialValueText("from the slides")
+        self.seed = SpinBox(label="Seed", max=10**6, tooltip="The same seed gives the same split.")
+        self.header = CheckBox(text="The table has a header", value=True)
+        self._fields = Container(
+            widgets=[self.table, self.slides, self.folder, self.encoding, self.mpp, self.seed, self.header]
+        )
+        self._fields.margins = (0, 0, 0, 0)
+        for chooser in (self.table, self.slides, self.folder):
+            chooser.choose_btn.text = "Choose…"
+        self.columns: dict[str, Any] = {}
+        self.meanings: dict[str, Any] = {}
+        self._chosen: dict[str, str] = {}
+        self._preview, self.notice = QFormLayout(), Notice()
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self._fields.native)
+        layout.addLayout(self._preview)
+        layout.addWidget(self.notice)
+        for field in (self.table, self.encoding, self.header):
+            field.changed.connect(self._start_over)
+
+    def _start_over(self) -> None:
+        self._chosen = {}
+        self._read()
+
+    def _choose(self, role: str, number: int) -> None:
+        self._chosen.pop(role, None)
+        self._chosen |= {role: str(number)} if number else {}
+        self._read()
+
+    def _add(self, name: str, choices: list[str], index: int) -> Any:
+        box, label = narrow(QComboBox()), Text(name)
+        box.addItems(choices)
+        box.setCurrentIndex(index)
+        label.setMinimumWidth(110)
+        self._preview.addRow(label, box)
+        return box
+
+    def _read(self) -> None:
+        while self._preview.rowCount():
+            taken = self._preview.takeRow(0)
+            for item in (taken.labelItem, taken.fieldItem):
+                item.widget().deleteLater()
+        self.columns, self.meanings = {}, {}
+        with self.notice.catching():
+            if not self.table.value or not (path := Path(str(self.table.value))).is_file():
+                return
+            try:
+                self._show(
+                    read_table(
+                        path, REQUIRED, OPTIONAL, TableOptions(self._chosen, self.header.value, self.encoding.value)
+                    )
+                )
+            except NoHeaderError as error:
+                self._show(Table(path, list(error.headers), error.columns, []))
+                self.notice.tell("Choose the columns for slide and label. If the first row is data, untick the header.")
+
+    def _show(self, table: Table) -> None:
+        for role in (*REQUIRED, *OPTIONAL):
+            examples = ", ".join(dict.fromkeys(row.get(role, "") for _, row in table.rows[:3]))
+            choices = [
+                f"{name}  ({examples})" if at == table.columns.get(role) and examples else name
+                for at, name in enumerate(table.headers)
+            ]
+            self.columns[role] = box = self._add(f"{role} column", ["none", *choices], table.columns.get(role, -1) + 1)
+            box.activated.connect(lambda number, role=role: self._choose(role, number))
+        for text, meaning in list(guess_meanings(table, {}).items())[:_MAX_LABELS]:
+            self.meanings[text] = self._add(
+                f"'{text}' means", ["choose…", *MEANINGS], MEANINGS.index(meaning) + 1 if meaning else 0
+            )
+
+    def arguments(self) -> list[str]:
+        """Return the command that makes the study."""
+        for field in (self.table, self.slides, self.folder):
+            if not field.value:
+                raise UsageError(field.label, "is not filled in", "Choose it above.")
+        if open_ := [text for text, box in self.meanings.items() if not box.currentIndex()]:
+            raise UsageError(f"The label '{open_[0]}'", "has no meaning yet", "Choose one above.")
+        return [
+            "init",
+            str(self.folder.value),
+            f"--table={self.table.value}",
+            f"--slides={self.slides.value}",
+            f"--seed={self.seed.value}",
+            f"--encoding={self.encoding.value}",
+            *(f"--{role}-column={number}" for role, number in self._chosen.items()),
+            *(f"--labels={text}={box.currentText()}" for text, box in self.meanings.items()),
+            *([f"--mpp={self.mpp.value:g}"] if self.mpp.value else []),
+            *([] if self.header.value else ["--no-header"]),
+        ]

@@ -1,0 +1,91 @@
+"""The windows that commands open."""
+
+from collections.abc import Callable
+from typing import Any
+
+import napari
+from napari.components import ViewerModel
+from napari.qt import QtViewer, get_current_stylesheet, get_qapp
+from napari.settings import get_settings
+from qtpy.QtCore import QEvent, QSize
+from qtpy.QtWidgets import QHBoxLayout, QWidget
+
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.plugin import canvas
+from napari_softmoe.slides.slide import Slide, open_slide
+from napari_softmoe.study.rounds import Round
+from napari_softmoe.study.study import Study
+
+_KEYS = (QEvent.Type.KeyPress, QEvent.Type.KeyRelease)
+
+
+def _size() -> Any:
+    return get_qapp().primaryScreen().availableSize().boundedTo(QSize(1600, 1000))
+
+
+class FocusedWindow(QWidget):  # type: ignore[misc]
+    """napari's canvas beside one panel. There is no menu, layer list or status bar, and no key reaches napari."""
+
+    def __init__(self, title: str, panel: Callable[[Any, Any], Any]) -> None:
+        get_qapp()
+        super().__init__()
+        self.viewer = ViewerModel(theme=get_settings().appearance.theme)
+        self._view = QtViewer(self.viewer)
+        self.canvas = self._view.canvas.native
+        for widget in (self._view, *self._view.findChildren(QWidget)):
+            widget.installEventFilter(self)
+            widget.setAcceptDrops(False)
+        self.viewer.layers.selection.events.active.connect(self._deselect)
+        self.panel = panel(self.viewer, self.canvas.frameSwapped)
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self._view, stretch=1)
+        layout.addWidget(self.panel)
+        self.setWindowTitle(f"{title} – napari-softmoe")
+        self.setStyleSheet(get_current_stylesheet())
+        self.resize(_size())
+        self.show()
+
+    def _deselect(self) -> None:
+        """With no layer selected, no drag goes to one."""
+        self.viewer.layers.selection.clear()
+
+    def eventFilter(self, widget: Any, event: Any) -> bool:
+        return event.type() in _KEYS
+
+    def closeEvent(self, event: Any) -> None:
+        self.viewer.layers.clear()
+        self._view.close()
+
+
+def grading_window(round_: Round) -> FocusedWindow:
+    from napari_softmoe.plugin.round_widget import RoundWidget
+
+    return FocusedWindow("Grading", lambda viewer, drawn: RoundWidget(viewer, round_, drawn))
+
+
+def drawing_window(study: Study, splits: tuple[str, ...] = ("test",)) -> FocusedWindow:
+    from napari_softmoe.plugin.queue_widget import QueueWidget
+
+    return FocusedWindow("Drawing", lambda viewer, drawn: QueueWidget(viewer, study, splits))
+
+
+def scoring_window(slide: Slide, heatmap: Heatmap | None = None) -> Any:
+    """Open napari with a slide, its heatmap if there is one, and the Score widget."""
+    if heatmap:
+        heatmap.check_slide(slide.fingerprint, slide.path)
+        slide = open_slide(slide.path, heatmap.info.mpp, reader=slide.reader)
+    viewer = napari.Viewer(title="napari-softmoe", show=False)
+    viewer.window.add_plugin_dock_widget("napari-softmoe", "Score")
+    viewer.window.resize(_size().width(), _size().height())
+    viewer.show()
+    get_qapp().processEvents()  # the canvas has its size only now
+    canvas.show_slide(viewer, slide)
+    if heatmap:
+        canvas.show_heatmap(viewer, heatmap)
+    return viewer
+
+
+def run(window: object) -> None:
+    """Keep a window open until the user closes it."""
+    napari.run(force=True)

@@ -1,0 +1,86 @@
+"""The practice study: drawn slides, scored by the starter, with a round, synthetic grades and synthetic regions."""
+
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from napari_softmoe.errors import StudyError
+from napari_softmoe.models.folder import STARTER, load_model
+from napari_softmoe.practice.drawing import SHOWPIECE, draw_slide, save_slide
+from napari_softmoe.progress import Progress, silent
+from napari_softmoe.regions.files import read_regions
+from napari_softmoe.regions.regions import Region, Regions, areas_of
+from napari_softmoe.reports.overlap import measure_overlap
+from napari_softmoe.scoring.batch import Batch, Job
+from napari_softmoe.scoring.run import Scorer
+from napari_softmoe.scoring.runtime import choose_engine
+from napari_softmoe.storage import require_new_folder, write_csv
+from napari_softmoe.study.annotating import Annotating, regions_path
+from napari_softmoe.study.grading import Opinion, Sitting
+from napari_softmoe.study.intake import init_study
+from napari_softmoe.study.rounds import RoundOptions, draw_round, round_names
+from napari_softmoe.study.study import Study, is_study, open_study
+
+_SMALL = {"width": 1536, "height": 1280}  # within the tissue area for which the starter gives a verdict
+_SLIDES = [
+    SHOWPIECE,
+    *({**_SMALL, "seed": seed, "lesion_radius_px": radius} for seed, radius in enumerate((400, 0, 300, 0, 180, 0), 2)),
+]
+_RATERS = {"synthetic A": (0, 0.6, 0.4), "synthetic B": (25, 0.7, 0.5)}
+"""How many pixels wider than the lesion each made-up rater draws, and the IoU that they call high and moderate."""
+
+
+def _draw(folder: Path, progress: Progress) -> Study:
+    rows, lesions = [], {}
+    for number, settings in enumerate(_SLIDES, 1):
+        drawn, name = draw_slide(**settings), f"synthetic-{number}"
+        save_slide(drawn, folder / "slides" / f"{name}.tif")
+        label, lesions[name] = "benign" if drawn.lesion.is_empty else "malignant", drawn.lesion
+        rows.append({"slide": name, "patient": name, "organ": "synthetic tissue", "label": label, "split": "test"})
+        progress("Drawing slides", number, len(_SLIDES))
+    write_csv(folder / "labels.csv", list(rows[0]), rows)
+    init_study(folder, folder / "labels.csv", folder / "slides", synthetic=True)
+    study = open_study(folder)
+    for rater, (wider_px, _, _) in _RATERS.items():
+        queue = Annotating(study, rater)
+        for entry in queue.entries:
+            area = areas_of(shapely.buffer(lesions[entry.slide], wider_px))
+            regions = Regions((Region(area),) if entry.malignant else ())
+            queue.receive(entry, regions, "done" if entry.malignant else "no_tumor", heatmap_seen=False)
+        queue.close()
+    return study
+
+
+def _grade(study: Study) -> None:
+    round_, _ = draw_round(study, "practice", RoundOptions([STARTER], len(_SLIDES), repeats=1))
+    for rater, (_, high, moderate) in _RATERS.items():
+        sitting = Sitting(round_, rater)
+        for case in sitting.cases:
+            sitting.show(case.alias, heatmap := round_.heatmap(case))
+            iou = measure_overlap(heatmap, read_regions(regions_path(study, rater, case.slide))).figures()["iou"]
+            opinion = (
+                Opinion("limited", "no_visible_lesion")
+                if case.label == "benign"
+                else Opinion(("limited", "moderate", "high")[int(np.searchsorted([moderate, high], iou or 0))])
+            )
+            sitting.save(opinion, {"synthetic": True})
+        sitting.book.close()
+
+
+def build_practice_study(folder: Path, progress: Progress = silent) -> Study:
+    """Build the study, or finish one that was begun. What the user has added to it stays."""
+    if not is_study(folder):
+        if not (folder / "slides" / "synthetic-1.tif").exists():
+            require_new_folder(folder)
+        _draw(folder, progress)
+    if not (study := open_study(folder)).settings.synthetic:
+        raise StudyError(folder, "is a real study", "Give a new folder for the practice study.")
+    model = load_model()
+    batch = Batch(Scorer(model, choose_engine()), study.note_scoring(model), progress=progress)
+    for row in batch.score([Job(study.slide_path(entry), entry.mpp) for entry in study.entries()]):
+        if row["error"]:
+            raise StudyError(folder, f"could not be scored ({row['error']})", "Give a new folder.")
+    if "practice" not in round_names(study):
+        _grade(study)
+    return study

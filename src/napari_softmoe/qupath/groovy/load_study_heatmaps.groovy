@@ -1,0 +1,29 @@
+// Loads a study's heatmaps into every image of the open project that has one, and saves those images.
+SoftMoE.guarded { File scratch ->
+    def project = QP.getProject()
+    if (project == null) {
+        throw new IOException('No project is open. Open the one that holds the slides.')
+    }
+    File folder = FileChoosers.promptForDirectory('A study, one of its heatmap folders, or a round', null)
+    if (folder == null) {
+        return
+    }
+    def entries = project.getImageList().findAll { it.getURIs().size() == 1 && GeneralTools.toPath(it.getURIs().first()) }
+    File list = new File(scratch, 'slides.txt')
+    list.write(entries.collect { SoftMoE.slidePath(it.getURIs()) }.join('\n'), 'UTF-8')
+    def said = SoftMoE.run(['qupath', 'heatmaps', folder, "--slides=$list", "--out=$scratch"]) { println it }
+    entries.eachWithIndex { entry, int line ->
+        File result = new File(scratch, "${line}.geojson")
+        if (result.exists()) {
+            // The open image may hold changes that are not saved yet.
+            boolean open = entry.is(QP.getProjectEntry())
+            def image = open ? QP.getCurrentImageData() : entry.readImageData()
+            SoftMoE.load(image, result)
+            entry.saveImageData(image)
+            if (!open) {
+                image.getServer().close()
+            }
+        }
+    }
+    Dialogs.showMessageDialog(SoftMoE.TITLE, said.join('\n'))
+}
