@@ -21,7 +21,7 @@ def cancer_share(field: str) -> np.ndarray:
 
 
 def aucs(logits: dict[str, np.ndarray]) -> tuple[float, float]:
-    """Return field AUC (mean of the 3 highest) and instance AUC (no cancer against at least half), from 4 x 4 logits."""
+    """Return field AUC (mean of the 3 highest) and instance AUC (no cancer against at least half cancer)."""
     values, shares = np.stack(list(logits.values())), np.stack([cancer_share(field) for field in logits])
     fields = [np.sort(1 / (1 + np.exp(-one[np.isfinite(one)].astype(float))))[-3:].mean() for one in values]
     clear = np.isfinite(values) & ((shares == 0) | (shares >= 0.5))

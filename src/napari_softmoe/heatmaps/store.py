@@ -72,6 +72,8 @@ def _read_array(path: Path, name: str, shape: tuple[int, int], dtype: type) -> N
         array = zarr.open_array(path / name, mode="r", zarr_format=2)
         if array.shape != shape or np.prod(array.chunks) > MAX_CELLS:
             raise ValueError(f"its shape is {array.shape}, not {shape}")
+        if array.nchunks_initialized < array.nchunks:
+            raise ValueError("a file of it is missing")
         return np.asarray(array[:], dtype)
     except Exception as error:  # each codec has its own
         raise HeatmapError(path, f"has a damaged array '{name}' ({error})", _SCORE_AGAIN) from error

@@ -32,7 +32,10 @@ TOOLS: dict[Tool | None, tuple[str, str, str | None, str]] = {
     "erase": ("Erase", "E", "#000000", "Remove whatever is drawn inside the stroke."),
     None: ("Move", "M", None, "Drag to move the view. The right button does that with any tool."),
 }
-HOW = "Hold the left button and draw around an area; every stroke is saved. Drag with the right button to move, scroll to zoom."
+HOW = (
+    "Hold the left button and draw around an area; every stroke is saved. "
+    "Drag with the right button to move, and scroll to zoom."
+)
 
 
 class DrawForm(Panel):

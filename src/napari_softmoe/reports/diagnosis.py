@@ -28,7 +28,8 @@ def add_cohort(contents: Contents, study: Study) -> None:
         patients = len({entry.person for entry in part})
         contents.add("cohort", split=split, slides=len(part), patients=patients, **counts)
         boxes[split] = (
-            f"{split.capitalize()}\n{len(part)} slides, {patients} patients\n{counts['malignant']} malignant, {counts['benign']} benign"
+            f"{split.capitalize()}\n{len(part)} slides, {patients} patients\n"
+            f"{counts['malignant']} malignant, {counts['benign']} benign"
         )
     excluded = [entry for entry in study.cohort if entry.excluded]
     for entry in excluded:

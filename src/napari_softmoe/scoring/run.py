@@ -14,6 +14,7 @@ from scipy.special import expit
 from napari_softmoe.geometry import Box, Cell
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, Status
 from napari_softmoe.models.folder import STARTER, Model, load_model
+from napari_softmoe.scoring import quality
 from napari_softmoe.scoring.instances import InstanceReader, instance_grid, require_mpp
 from napari_softmoe.scoring.order import Order
 from napari_softmoe.scoring.pipeline import Scores, score_batches
@@ -62,7 +63,13 @@ class Scorer:
             exclude_flagged=exclude_flagged,
             runtime=str(self.engine),
             scoring_key=digest(
-                slide.fingerprint, slide.mpp, slide.reader, self.model.key, tissue.SETTINGS, str(self.engine)
+                slide.fingerprint,
+                slide.mpp,
+                slide.reader,
+                self.model.key,
+                tissue.SETTINGS,
+                quality.REVISION,
+                str(self.engine),
             )[:32],
         )
 

@@ -28,6 +28,8 @@ _HEADER = "<2s16xIq4xIIIIII18xdIq8xB"
 _PICTURE = "<2s8xIII8xqf8xII"
 _PICTURE_BYTES = 122
 _JPEG, _BMP, _HEVC = 0, 1, 4
+_RGB_FROM_BT601 = (1.1644, 0, 1.5960, -222.92, 1.1644, -0.3918, -0.8130, 135.58, 1.1644, 2.0172, 0, -276.84)
+"""Limited range: a row of factors for Y, Cb and Cr, and an offset, for each of red, green and blue."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,13 @@ class SdpcSource:
         decoder.options = {"max_pixels": str((width + 128) * (height + 128)), "err_detect": "explode"}
         (frame,) = [*decoder.decode(self._av.Packet(data)), *decoder.decode(None)]
         self._require((frame.width, frame.height) == self._tile_px, "has a tile of the wrong size")
-        return np.asarray(frame.to_ndarray(format="rgb24", src_colorspace="ITU601", src_color_range="MPEG"))
+        self._require(frame.format.name in ("yuv420p", "yuvj420p"), "has a tile that is not 8-bit 4:2:0")
+        # PyAV's own conversion keeps a pool of threads, for which a forked worker would wait for ever.
+        planes = [
+            Image.frombytes("L", (p.width, p.height), bytes(p), "raw", "L", p.line_size).resize(self._tile_px, 0)
+            for p in frame.planes
+        ]
+        return np.asarray(Image.merge("RGB", planes).convert("RGB", _RGB_FROM_BT601))
 
     def read(self, level: int, box: Box) -> Pixels:
         width, height = self._tile_px

@@ -23,7 +23,8 @@ def _slides(study: Study, split: str) -> str:
     organs = Counter(entry.organ for entry in entries if entry.organ)
     return (
         f"{len(entries)} {'synthetic ' * study.settings.synthetic}slides "
-        f"({sum(entry.malignant for entry in entries)} malignant) of {len({entry.person for entry in entries})} patients"
+        f"({sum(entry.malignant for entry in entries)} malignant) "
+        f"of {len({entry.person for entry in entries})} patients"
         + (f": {', '.join(f'{_text(organ)} {count}' for organ, count in organs.most_common())}" if organs else "")
     )
 

@@ -1,0 +1,45 @@
+# `make demo` and `make test` each install all that they need.
+PYTHON ?= python3
+BIN := .venv/bin
+DEBIAN := xvfb xauth xdotool libgl1 libegl1 libgl1-mesa-dri libglx-mesa0 libxkbcommon-x11-0 libxcb-cursor0 \
+	libxcb-icccm4 libxcb-keysyms1 libxcb-shape0 libxcb-image0 libxcb-render-util0 libxcb-xinerama0 libdbus-1-3 \
+	libfontconfig1 fonts-dejavu-core
+
+.PHONY: demo test lint docs benchmark system
+
+# The slide's path reaches the shell as a variable, so no file name is taken for a command.
+demo: export SOFTMOE_SLIDE := $(value SLIDE)
+demo: system .venv/.installed
+	$(BIN)/napari-softmoe demo demo/practice $${SOFTMOE_SLIDE:+"--slide=$$SOFTMOE_SLIDE"} $(if $(MPP),--mpp=$(MPP))
+unexport SLIDE
+
+test: DEBIAN += groovy
+test: system lint docs
+	$(BIN)/pytest
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/npe2 validate --imports src/napari_softmoe/napari.yaml | tee /dev/stderr | grep -q ' valid!'
+
+docs: .venv/.installed
+	$(BIN)/mkdocs build --strict --quiet
+
+benchmark: system .venv/.installed
+	$(BIN)/python benchmarks/speed.py demo/benchmark
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all,hevc,dev]'
+	touch $@
+
+system:
+	@command -v dpkg-query >/dev/null || exit 0; \
+	missing=$$(for name in $(DEBIAN); do \
+		dpkg-query -W -f='$${Status}' $$name 2>/dev/null | grep -q 'ok installed' || printf '%s ' $$name; done); \
+	if [ -z "$$missing" ]; then :; \
+	elif [ "$$(id -u)" = 0 ]; then \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing >/dev/null; \
+	else echo "Some system packages are missing. Install them with: sudo apt-get install $$missing"; fi

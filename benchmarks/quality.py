@@ -1,0 +1,48 @@
+"""Measure each quality flag: artefacts simulated on real instances, and false alarms on the clean ones.
+
+    python benchmarks/quality.py
+
+The flags' limits were set on every other OCELOT field; this uses the rest.
+"""
+
+import sys
+import time
+
+import numpy as np
+from artefacts import ARTEFACTS
+from ocelot import OCELOT
+from PIL import Image
+
+from napari_softmoe.heatmaps.heatmap import Flag
+from napari_softmoe.scoring.quality import quality_flags
+
+SIDE_UM = 256 * 0.778
+
+
+def as_scored(pixels: np.ndarray) -> np.ndarray:
+    return np.asarray(Image.fromarray(pixels).resize((224, 224), Image.Resampling.BILINEAR))
+
+
+def main(first: int = 1) -> None:
+    rng, instances = np.random.default_rng(0), []
+    for path in sorted((OCELOT / "images").glob("*.jpg"))[first::2]:
+        instances += list(
+            np.asarray(Image.open(path)).reshape(4, 256, 4, 256, 3).swapaxes(1, 2).reshape(16, 256, 256, 3)
+        )
+    resized = [as_scored(pixels) for pixels in instances]
+    began = time.process_time()
+    clean = np.array([quality_flags(pixels, SIDE_UM) for pixels in resized])
+    each_ms = (time.process_time() - began) / len(clean) * 1000
+    solid = [pixels for pixels in instances if (pixels[..., 1] < 210).mean() > 0.6][::6]
+    print(f"| Flag | Found, of {len(solid)} | Any flag raised | False alarms, of {len(clean)} |\n|---|---|---|---|")
+    for name, spoil in ARTEFACTS.items():
+        flag = Flag[name.upper()]
+        found = np.array([quality_flags(as_scored(spoil(pixels, rng)), SIDE_UM) for pixels in solid])
+        print(
+            f"| {name} | {(found & flag > 0).mean():.0%} | {(found > 0).mean():.0%} | {(clean & flag > 0).mean():.1%} |"
+        )
+    print(f"\nClean instances with any flag: {(clean > 0).mean():.1%}. CPU time: {each_ms:.2f} ms per instance.")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

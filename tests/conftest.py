@@ -1,0 +1,87 @@
+import json
+import os
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Before the product or napari is imported, and inherited by every process that a test starts.
+_HOME = Path(tempfile.mkdtemp(prefix="softmoe-tests-"))
+os.environ["NAPARI_SOFTMOE_CACHE"] = str(_HOME / "cache")
+os.environ["NAPARI_CONFIG"] = str(_HOME / "napari.yaml")
+if sys.platform == "linux":
+    os.environ["QT_QPA_PLATFORM"] = "xcb"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_HOME, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def _own_data_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("NAPARI_SOFTMOE_DATA", str(tmp_path / "user data"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The real slides, which are not in the repository."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("SOFTMOE_REQUIRE_DATA") else pytest.skip)("../shared/data is absent")
+    return folder
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command in this process, and check its exit status."""
+    from napari_softmoe.cli.app import main
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        ran = Ran(stopped.value.code, *capsys.readouterr())
+        assert ran.code == code, ran
+        return ran
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained_study(tmp_path_factory):
+    """Generated whole slides with small lesions, and the model ``toy`` that was trained on them. Do not change it."""
+    from made.studies import build_trained_study
+
+    return build_trained_study(tmp_path_factory.mktemp("trained"))
+
+
+@pytest.fixture(scope="session")
+def toy(trained_study):
+    return trained_study.load_model("toy")
+
+
+@pytest.fixture
+def study(trained_study, tmp_path):
+    """A copy of the trained study, with its test slides scored."""
+    from napari_softmoe import open_study
+
+    shutil.copytree(trained_study.folder, tmp_path / "study")
+    return open_study(tmp_path / "study")

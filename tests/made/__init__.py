@@ -1,0 +1,1 @@
+"""Synthetic slides, heatmaps and studies for the tests."""

@@ -1,0 +1,57 @@
+import numpy as np
+import tomli_w
+
+from made.slides import section, write_tiff
+from napari_softmoe import open_study
+from napari_softmoe.scoring.batch import Batch, Job
+from napari_softmoe.scoring.run import Scorer
+from napari_softmoe.scoring.runtime import choose_engine
+from napari_softmoe.study.intake import init_study
+from napari_softmoe.training.recipe import load_recipe
+
+CELL_PX = 32
+TOY = {
+    "extends": "paper",
+    "backbone": {"patch_px": 8, "width": 16, "depth": 2, "heads": 2},
+    "input": {"mpp": 2.0, "instance_px": CELL_PX, "input_px": CELL_PX},
+    "tail": {"blocks": 1, "experts": 4, "slots": 2},
+    "augment": {"stain": 0.0},
+    "training": {"steps": 120, "learning_rate": 3e-3, "validate_every": 60, "candidate_bags": 6},
+    "hardware": {"checkpointing": False},
+    "verdict": {"rule": "top_k"},
+}
+SPLITS = ["train"] * 8 + ["validation"] * 4 + ["test"] * 6
+
+
+def lesion_of(number):
+    """Odd slides have one lesion of 3 x 3 instances: a thirtieth of their tissue."""
+    x, y = np.random.default_rng(number).integers((1, 1), (19, 12)) * CELL_PX
+    return (x, y, x + 3 * CELL_PX, y + 3 * CELL_PX) if number % 2 else None
+
+
+def write_cohort(folder):
+    rows = ["slide,patient,organ,label,split"]
+    for number, split in enumerate([*SPLITS, ""]):
+        write_tiff(
+            folder / "slides" / f"s{number:02}.tif", section(768, 512, (32, 32, 736, 480), lesion_of(number), number)
+        )
+        label = ("benign", "malignant")[number % 2] if split else "borderline"
+        rows.append(f"s{number:02},patient {number},{('lung', 'breast')[number // 2 % 2]},{label},{split}")
+    (folder / "labels.csv").write_text("\n".join(rows))
+
+
+def write_recipe(path, **changes):
+    path.write_text(tomli_w.dumps(TOY | {name: TOY.get(name, {}) | table for name, table in changes.items()}))
+    return path
+
+
+def build_trained_study(folder):
+    from napari_softmoe.training.train import train
+
+    write_cohort(folder)
+    init_study(folder / "study", folder / "labels.csv", folder / "slides")
+    study = open_study(folder / "study")
+    model = train(study, load_recipe(str(write_recipe(folder / "toy.toml"))), "toy", "cpu")
+    jobs = [Job(study.slide_path(entry)) for entry in study.entries("test", "gray_zone")]
+    list(Batch(Scorer(model, choose_engine("cpu")), study.note_scoring(model)).score(jobs))
+    return study

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from made.slides import GLASS, PINK, PURPLE, write_tiff
+from PIL import Image
+
+from napari_softmoe import open_slide
+from napari_softmoe.geometry import Grid
+from napari_softmoe.slides.tissue import find_tissue
+
+
+def found_beside_dark_tissue(tmp_path, paint, glass=GLASS):
+    """Return which of three cells hold tissue: dark tissue, what ``paint`` puts in the second, and glass."""
+    light = np.ones((400, 1200, 3))
+    light[:, :390] = np.divide(PURPLE, 255)
+    paint(light[:, 400:800])
+    noise = np.random.default_rng(0).normal(0, 1.5, light.shape)
+    slide = open_slide(write_tiff(tmp_path / "a.tif", (light * glass + noise).clip(0, 255).astype(np.uint8)))
+    return find_tissue(slide, 2).cells(Grid(1200, 400, 400))[0].tolist()
+
+
+def patch(colour, rows=slice(50, 350), columns=slice(50, 350)):
+    return lambda cell: cell.__setitem__((rows, columns), np.divide(colour, 255))
+
+
+def fat(cell):
+    cell[::40] = cell[1::40] = cell[:, ::40] = cell[:, 1::40] = np.divide(PINK, 255)
+
+
+@pytest.mark.parametrize("glass", [GLASS, (200, 200, 200), (236, 222, 232), (225, 235, 215)])
+@pytest.mark.parametrize(
+    "paint",
+    [patch(255 - (255 - np.array(PINK)) / 5), patch(PINK, slice(100, 190), slice(100, 190)), fat],
+    ids=["pale", "fragment", "fat"],
+)
+def test_faint_tissue_is_kept_and_tinted_glass_is_not(paint, glass, tmp_path):
+    assert found_beside_dark_tissue(tmp_path, paint, glass) == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "paint",
+    [
+        patch((0, 0, 0)),
+        patch((40, 40, 45)),
+        patch((50, 150, 90)),
+        patch((40, 80, 190)),
+        patch((120, 120, 120), slice(None), slice(180, 220)),
+    ],
+    ids=["unscanned", "black marker", "green marker", "blue marker", "coverslip edge"],
+)
+def test_what_is_not_tissue_is_left_out(paint, tmp_path):
+    assert found_beside_dark_tissue(tmp_path, paint) == [True, False, False]
+
+
+def test_the_nearly_blank_slide_keeps_only_its_fragments(data):
+    slide = open_slide(data / "slides" / "nearly-blank-jpeg2000.svs")
+    assert 0.0005 < find_tissue(slide, slide.mpp).mask.mean() < 0.05
+
+
+def test_no_cancer_is_taken_for_glass(data):
+    for path in sorted((data / "ocelot" / "images").iterdir())[::6]:
+        cancer = np.asarray(Image.open(data / "ocelot" / "masks" / f"{path.stem}.png")) == 2
+        cells = find_tissue(open_slide(path), 0.778).cells(Grid(1024, 1024, 256))
+        assert cells[cancer.reshape(4, 256, 4, 256).mean((1, 3)) > 0.05].all(), path.name

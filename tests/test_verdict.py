@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from napari_softmoe.errors import StudyError
+from napari_softmoe.verdict import OperatingPoint, fit_operating_point, judge
+
+LOW, HIGH = np.float32([0.1, 0.2, 0.3]), np.float32([0.9, 0.8, 0.7])
+
+
+def point(rule="top_k", **changes):
+    return OperatingPoint(**{"rule": rule, "cutoff": 0.5, "threshold": 0.5, "max_area_mm2": 5} | changes)
+
+
+@pytest.mark.parametrize(("rule", "score"), [("top_k", 0.6), ("area", 4.0), ("selected_mean", 0.7)])
+def test_the_three_rules(rule, score):
+    assert point(rule).score([0.1, 0.4, 0.5, 0.9], cell_mm2=2) == pytest.approx(score)
+
+
+def test_a_score_at_the_threshold_is_malignant():
+    assert judge(np.float32([0.5] * 3), 1, point()).label == "malignant"
+
+
+@pytest.mark.parametrize("unseen", ["pending", "unreadable"])
+def test_unseen_tissue_forbids_benign_but_not_malignant(unseen):
+    assert judge(LOW, 1, point()).label == "benign"
+    assert judge(LOW, 1, point(), **{unseen: 1}).label == "none"
+    assert judge(HIGH, 1, point(), **{unseen: 1}).label == "malignant"
+    assert judge(HIGH, 1, point("selected_mean"), **{unseen: 1}).label == "none"
+
+
+@given(st.lists(st.floats(0, 1, width=32), min_size=2, max_size=9), st.sampled_from(["top_k", "area", "selected_mean"]))
+def test_an_early_verdict_is_the_final_one(values, rule):
+    values = np.float32(values)
+    early = {judge(values[:n], 1, point(rule), pending=len(values) - n).label for n in range(len(values))}
+    assert early <= {"none", judge(values, 1, point(rule)).label} - {"benign"}
+
+
+def test_no_verdict_beyond_twice_the_fitted_area():
+    assert judge(np.tile(HIGH, 4)[:10], 1, point()).label == "malignant"
+    verdict = judge(np.tile(HIGH, 4)[:11], 1, point())
+    assert (verdict.label, verdict.score) == ("none", pytest.approx(0.9))
+    assert "calibrate" in verdict.reason
+
+
+@pytest.mark.parametrize("rule", ["top_k", "area", "selected_mean"])
+def test_the_fit_separates_what_can_be_separated(rule):
+    slides = [LOW, LOW + 0.1, HIGH, HIGH - 0.1]
+    fitted = fit_operating_point(slides, [0, 0, 1, 1], 1, rule)
+    assert [judge(slide, 1, fitted).label for slide in slides] == ["benign"] * 2 + ["malignant"] * 2
+    low, high = fitted.probability([fitted.score(LOW, 1), fitted.score(HIGH, 1)])
+    assert low < 0.5 < high
+
+
+def test_tied_scores_give_a_finite_threshold_and_one_class_none():
+    assert fit_operating_point([LOW, LOW], [0, 1], 1).threshold == pytest.approx(0.2)
+    with pytest.raises(StudyError, match="not both"):
+        fit_operating_point([LOW, HIGH], [1, 1], 1)
