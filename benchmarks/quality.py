@@ -16,7 +16,7 @@ from PIL import Image
 from napari_softmoe.heatmaps.heatmap import Flag
 from napari_softmoe.scoring.quality import quality_flags
 
-SIDE_UM = 256 * 0.778
+MPP = 0.778
 
 
 def as_scored(pixels: np.ndarray) -> np.ndarray:
@@ -31,13 +31,13 @@ def main(first: int = 1) -> None:
         )
     resized = [as_scored(pixels) for pixels in instances]
     began = time.process_time()
-    clean = np.array([quality_flags(pixels, SIDE_UM) for pixels in resized])
+    clean = np.array([quality_flags(pixels, 256 * MPP, MPP) for pixels in resized])
     each_ms = (time.process_time() - began) / len(clean) * 1000
     solid = [pixels for pixels in instances if (pixels[..., 1] < 210).mean() > 0.6][::6]
     print(f"| Flag | Found, of {len(solid)} | Any flag raised | False alarms, of {len(clean)} |\n|---|---|---|---|")
     for name, spoil in ARTEFACTS.items():
         flag = Flag[name.upper()]
-        found = np.array([quality_flags(as_scored(spoil(pixels, rng)), SIDE_UM) for pixels in solid])
+        found = np.array([quality_flags(as_scored(spoil(pixels, rng)), 256 * MPP, MPP) for pixels in solid])
         print(
             f"| {name} | {(found & flag > 0).mean():.0%} | {(found > 0).mean():.0%} | {(clean & flag > 0).mean():.1%} |"
         )

@@ -53,7 +53,10 @@ def test_what_is_not_tissue_is_left_out(paint, tmp_path):
 
 def test_the_nearly_blank_slide_keeps_only_its_fragments(data):
     slide = open_slide(data / "slides" / "nearly-blank-jpeg2000.svs")
-    assert 0.0005 < find_tissue(slide, slide.mpp).mask.mean() < 0.05
+    tissue = find_tissue(slide, slide.mpp)
+    assert tissue.mask.mean() < 0.02
+    for x, y in ((2650, 2250), (4900, 6450), (7400, 7100), (8200, 7300)):
+        assert tissue.mask[int(y / tissue.pixel_px), int(x / tissue.pixel_px)]
 
 
 def test_no_cancer_is_taken_for_glass(data):

@@ -20,7 +20,7 @@ RAMP_RGBA = (
 )
 """From transparent through green to yellow: H&E has neither colour, so the tissue stays readable."""
 OPACITY = 0.6
-STATUS_RGBA = {Status.PENDING: (0.35, 0.42, 0.55, 0.75), Status.UNREADABLE: (0.9, 0.1, 0.1, 1.0)}
+STATUS_RGBA = {Status.PENDING: (0.5, 0.62, 0.75, 1.0), Status.UNREADABLE: (0.9, 0.1, 0.1, 1.0)}
 PICTURE_PX = 1200
 _MIN_WIDTH_PX = 640
 

@@ -1,6 +1,7 @@
 """What a viewer does for our layers: keep them aligned and on their scale, and move the camera over them."""
 
 import weakref
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -94,8 +95,13 @@ def put(viewer: Any, described: LayerData, *, create: bool = True, on_top: bool 
     layer = existing[-1]
     if on_top and any(not hasattr(other, "vector_style") for other in viewer.layers[viewer.layers.index(layer) :]):
         viewer.layers.move(viewer.layers.index(layer), len(viewer.layers))
-    editable, layer.metadata[KEY] = layer.editable, tag
-    if layer.data.shape != data.shape or not np.array_equal(layer.data, data, equal_nan=True):
+    return _update(layer, described)
+
+
+def _update(layer: Any, described: LayerData) -> Any:
+    data, options, _ = described
+    old, editable, layer.metadata[KEY] = layer.metadata[KEY], layer.editable, options["metadata"][KEY]
+    if old.role == "slide" or not np.array_equal(layer.data, data, equal_nan=True):
         layer.data = data
         if "features" in options:
             layer.features = options["features"]
@@ -105,6 +111,8 @@ def put(viewer: Any, described: LayerData, *, create: bool = True, on_top: bool 
     for name in ("scale", "translate"):
         if tuple(getattr(layer, name)) != options[name]:
             setattr(layer, name, options[name])
+    if old.fingerprint != layer.metadata[KEY].fingerprint:
+        layer.name, layer.units = options["name"], options["units"]
     return layer
 
 
@@ -127,13 +135,21 @@ def show_only(viewer: Any, fingerprint: str) -> None:
 
 def show_slide(viewer: Any, slide: Slide) -> None:
     """Show one slide in place of all our layers."""
-    swap(watch(viewer), [slide_layer(slide)])
+    remove(viewer := watch(viewer))
+    swap(viewer, [slide_layer(slide)])
 
 
 def swap(viewer: Any, described: list[LayerData]) -> None:
     """Show these layers, a slide's first, in place of all of ours."""
-    remove(viewer)
-    layers = [put(viewer, one) for one in described]
+    # Filling a layer anew takes a fraction of the time that removing it and adding another does.
+    old, roles = find_layers(viewer), [options["metadata"][KEY].role for _, options, _ in described]
+    kept = [layer for layer in old if layer.metadata[KEY].role in roles]
+    if [layer.metadata[KEY].role for layer in kept] != roles:
+        kept = []
+    for layer in old:
+        if layer not in kept:
+            viewer.layers.remove(layer)
+    layers = list(map(_update, kept, described)) or [put(viewer, one) for one in described]
     viewer.fit_to_view(layers=layers[:1])
 
 
@@ -151,12 +167,19 @@ def display_settings(viewer: Any, heatmap: Heatmap) -> dict[str, object]:
 
 def show_heatmap(viewer: Any, heatmap: Heatmap, style: str = "probability", *, create: bool = True) -> None:
     """Show a heatmap's layers, in one of `STYLES`. Without ``create``, those that the user deleted stay away."""
+    for _ in heatmap_steps(viewer, heatmap, style, create=create):
+        pass
+
+
+def heatmap_steps(viewer: Any, heatmap: Heatmap, style: str, *, create: bool = True) -> Iterator[None]:
+    """Do what `show_heatmap` does, yielding after each layer: a new one takes napari a tenth of a second."""
     fingerprint = heatmap.info.fingerprint
     for role, describe in HEATMAP_LAYERS.items():
         described = probability_layer(heatmap, rank=style == "rank") if role == "probability" else describe(heatmap)
         layer = put(watch(viewer), described, create=create)
         if role == "probability" and create:
             layer.name, layer.visible = described[1]["name"], style != "outline"
+        yield
     if style == "outline":
         put(viewer, cutoff_layer(heatmap), create=create)
     else:

@@ -81,6 +81,7 @@ class DrawForm(Panel):
         """Draw on a slide that is on the canvas."""
         self.lasso.slide, self.drawing, self.heatmap, self._unsaved = slide, drawing, None, None
         self.retry_button.hide()
+        self.lasso.trace()  # adding its layer in mid-stroke would lose the start of the line
         self.refresh()
 
     def refresh(self) -> None:
@@ -116,7 +117,7 @@ class DrawForm(Panel):
         self._unsaved = None if self.change(stroke) else stroke
         self.retry_button.setVisible(self._unsaved is not None)
         if self._unsaved is None:
-            self.lasso.trace(np.empty((0, 2)))
+            self.lasso.trace()
 
     def _stroke(self, outline: NDArray[np.float64]) -> None:
         if tool := self.tool:

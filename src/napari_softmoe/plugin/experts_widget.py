@@ -12,8 +12,9 @@ from qtpy.QtWidgets import QFileDialog, QLabel
 from napari_softmoe.errors import UsageError
 from napari_softmoe.models.folder import load_model
 from napari_softmoe.plugin import canvas
+from napari_softmoe.plugin.background import in_background
 from napari_softmoe.plugin.layers import Tag, find_layers, find_value, labels_layer
-from napari_softmoe.plugin.parts import Notice, Panel, Text, button, column, in_background, pixmap, row
+from napari_softmoe.plugin.parts import Notice, Panel, Text, button, column, pixmap, row
 from napari_softmoe.slides.slide import Slide
 
 if TYPE_CHECKING:
@@ -60,8 +61,9 @@ class ExpertsWidget(Panel):
             view = canvas.visible_box(self.viewer, slide.mpp)
             self.show_button.setEnabled(False)
             in_background(
+                self,
                 route,
-                returned=lambda found: self._show(slide, found),
+                result=lambda found: self._show(slide, found),
                 errored=self.notice.report,
                 finished=lambda: self.show_button.setEnabled(True),
             )

@@ -4,16 +4,20 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from napari.layers import Layer
 from numpy.typing import NDArray
 
 from napari_softmoe.geometry import world_to_slide
 from napari_softmoe.plugin import canvas
-from napari_softmoe.plugin.layers import Tag, line_layer
+from napari_softmoe.plugin.layers import LayerData, Tag, line_layer
 from napari_softmoe.slides.slide import Slide
 
 _LEFT = 1
 _MIN_SIZE_PX = 6  # on screen; anything smaller was a click
+_NO_STROKE = np.empty((0, 2))
+
+
+def stroke_layer(slide: Slide, xy: NDArray[np.float64] = _NO_STROKE, colour: str = "black") -> LayerData:
+    return line_layer("stroke", Tag("stroke", slide.fingerprint), xy, slide.mpp, colour)
 
 
 class Lasso:
@@ -30,12 +34,10 @@ class Lasso:
         if self._drag in self.viewer.mouse_drag_callbacks:
             self.viewer.mouse_drag_callbacks.remove(self._drag)
 
-    def trace(self, xy: NDArray[np.float64]) -> Layer | None:
-        """Show a stroke that is not saved yet."""
-        slide = self.slide
-        return slide and canvas.put(
-            self.viewer, line_layer("stroke", Tag("stroke", slide.fingerprint), xy, slide.mpp, self.colour or "black")
-        )
+    def trace(self, xy: NDArray[np.float64] = _NO_STROKE) -> None:
+        """Show a stroke that is not saved yet, or none."""
+        if self.slide:
+            canvas.put(self.viewer, stroke_layer(self.slide, xy, self.colour or "black"))
 
     def _drag(self, viewer: Any, event: Any) -> Iterator[None]:
         if not (slide := self.slide) or not self.colour:
@@ -56,4 +58,4 @@ class Lasso:
         if drawing and self.slide is slide and np.ptp(points, axis=0).max() * camera.zoom >= _MIN_SIZE_PX:
             self._finished(world_to_slide([*points, event.position[-2:]], slide.mpp))
         elif drawing:
-            self.trace(np.empty((0, 2)))
+            self.trace()

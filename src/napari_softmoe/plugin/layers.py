@@ -72,8 +72,7 @@ def slide_layer(slide: Slide, name: str | None = None) -> LayerData:
         name or slide.id, tag, 1, slide.mpp, rgb=True, contrast_limits=(0, 255), interpolation2d="linear"
     )
     # napari's cache would outlive the layer, and grow with every slide.
-    options |= {"multiscale": len(levels) > 1, "cache": False}
-    return levels if len(levels) > 1 else levels[0][:], options, "image"
+    return levels, options | {"multiscale": True, "cache": False}, "image"
 
 
 def labels_layer(

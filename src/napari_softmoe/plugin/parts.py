@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from napari.qt import create_worker
 from PIL import Image
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer
 from qtpy.QtGui import QImage, QKeySequence, QPixmap, QShortcut
@@ -147,8 +146,3 @@ class OnClose(QObject):  # type: ignore[misc]
             # After the window has had its say: napari may ask the user first.
             self._action()
         return False
-
-
-def in_background(job: Callable[[], Any], **signals: Callable[..., object]) -> Any:
-    """Run a function or generator off the window's thread. ``signals`` are those of napari's workers."""
-    return create_worker(job, _connect=signals, _start_thread=True)

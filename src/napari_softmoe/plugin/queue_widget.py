@@ -5,10 +5,13 @@ from typing import Any
 from PIL import Image
 
 from napari_softmoe.plugin import canvas
+from napari_softmoe.plugin.background import in_background
 from napari_softmoe.plugin.draw_widget import HOW, DrawForm
+from napari_softmoe.plugin.lasso import stroke_layer
 from napari_softmoe.plugin.layers import cutoff_layer, find_layers, slide_layer
 from napari_softmoe.plugin.minimap import Minimap, thumbnail
-from napari_softmoe.plugin.parts import Text, button, column, in_background, keyed_button, row
+from napari_softmoe.plugin.parts import Text, button, column, keyed_button, row
+from napari_softmoe.plugin.region_layers import drawing_layers
 from napari_softmoe.plugin.sign_in import SignIn
 from napari_softmoe.regions.editing import Drawing
 from napari_softmoe.slides.slide import Slide
@@ -57,10 +60,13 @@ class QueueWidget(DrawForm):
             return slide, drawing, thumbnail(slide)
 
         def show(loaded: tuple[Slide, Drawing, Image.Image]) -> None:
+            slide, drawing, picture = loaded
             if self._request is request:
-                canvas.swap(self.viewer, [slide_layer(loaded[0], "slide")])
-                self.minimap.show_slide(loaded[0], loaded[2])
-                self.present(*loaded[:2])
+                canvas.swap(
+                    self.viewer, [slide_layer(slide, "slide"), stroke_layer(slide), *drawing_layers(drawing.regions)]
+                )
+                self.minimap.show_slide(slide, picture)
+                self.present(slide, drawing)
 
         def fail(error: Exception) -> None:
             if self._request is request:
@@ -73,7 +79,7 @@ class QueueWidget(DrawForm):
         self.heatmap_button.setChecked(False)
         self.present(None, None)
         self.title.setText(f"Slide {index + 1} of {len(queue.entries)}")
-        in_background(load, returned=show, errored=fail)
+        in_background(self, load, result=show, errored=fail)
 
     def refresh(self) -> None:
         super().refresh()

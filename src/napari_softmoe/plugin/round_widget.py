@@ -10,7 +10,7 @@ from qtpy.QtCore import QTimer
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin import canvas
 from napari_softmoe.plugin.grade_widget import GradeForm
-from napari_softmoe.plugin.layers import probability_layer, slide_layer, status_layer
+from napari_softmoe.plugin.layers import cutoff_layer, find_layers, probability_layer, slide_layer, status_layer
 from napari_softmoe.plugin.minimap import Legend, Minimap, thumbnail
 from napari_softmoe.plugin.parts import Text, column, keyed_button, row
 from napari_softmoe.plugin.sign_in import SignIn
@@ -21,7 +21,7 @@ from napari_softmoe.study.grading import Sitting
 from napari_softmoe.study.rounds import Round
 
 Loaded = tuple[Slide, Heatmap, Image.Image]
-_SETTLE_MS = 150  # a key that was on its way while the case was being drawn arrives within this
+_SETTLE_MS = 120  # a key that was on its way while the case was being drawn arrives within this
 _HOW = (
     "Look at the coloured areas on each slide, and press a number key. It is saved at once, and the next case "
     "appears. Drag to move, scroll to zoom. You can go back, and you can close the window and continue later."
@@ -106,7 +106,9 @@ class RoundWidget(GradeForm):
             "colormap": Colormap(colours.rgba, name="round", controls=colours.stops),
             "opacity": colours.opacity,
         }
-        canvas.swap(self.viewer, [slide_layer(slide, "slide"), (data, options, kind), status_layer(heatmap)])
+        layers = [slide_layer(slide, "slide"), (data, options, kind), status_layer(heatmap), cutoff_layer(heatmap)]
+        canvas.swap(self.viewer, layers)
+        find_layers(self.viewer, "probability")[0].colorbar.visible = False  # the legend says more
         self.minimap.show_slide(slide, picture)
         self.present(sitting.cases[sitting.index].alias, heatmap)
         self.heatmap_button.setChecked(True)  # no case is graded with its heatmap never shown

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import shapely
-from magicgui.widgets import CheckBox, ComboBox, Container, FloatSpinBox, ProgressBar, PushButton
+from magicgui.widgets import CheckBox, ComboBox, Container, FloatSpinBox, PushButton
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QFileDialog
+from qtpy.QtWidgets import QFileDialog, QProgressBar
 
 from napari_softmoe.geometry import PLAUSIBLE_MPP, placement
 from napari_softmoe.models.folder import STARTER, Model, load_model
 from napari_softmoe.plugin import canvas
+from napari_softmoe.plugin.background import in_background, in_turns
 from napari_softmoe.plugin.layers import KEY, Tag, find_layers, find_value, slide_layer, tissue_layer
-from napari_softmoe.plugin.parts import Notice, OnClose, Panel, Text, in_background, narrow, row
+from napari_softmoe.plugin.parts import Notice, OnClose, Panel, Text, narrow, row
 from napari_softmoe.plugin.results_panel import ResultsPanel
 from napari_softmoe.plugin.shapes import drawn_polygons
 from napari_softmoe.scoring.run import Scorer
@@ -56,7 +57,7 @@ class ScoreWidget(Panel):
         )
         self.score_button = PushButton(text="Score", enabled=False, tooltip="What is on screen is scored first.")
         self.cancel_button = PushButton(text="Cancel", enabled=False, tooltip="Stop, and keep what is scored.")
-        self.progress = ProgressBar(visible=False)
+        self.progress = QProgressBar(visible=False)  # magicgui's own runs the event loop at every change
         self.status, self.notice, self.results = Text(_EMPTY), Notice(), ResultsPanel(self.viewer)
         self._form = Container(widgets=[self.slide, self.mpp, self.model])
         self._form.margins = (0, 0, 0, 0)
@@ -69,7 +70,7 @@ class ScoreWidget(Panel):
             self.exclude_flagged.native,
             self.status,
             row(self.score_button.native, self.cancel_button.native),
-            self.progress.native,
+            self.progress,
             self.notice,
             self.results,
             Text(RESEARCH_USE, "font-size: 11px"),
@@ -165,7 +166,7 @@ class ScoreWidget(Panel):
                 self.notice.report(error)
 
         in_background(
-            prepare, yielded=lambda session: self._request is request and self._ready(session), errored=failed
+            self, prepare, result=lambda session: self._request is request and self._ready(session), errored=failed
         )
 
     def _ready(self, session: Session) -> None:
@@ -184,13 +185,11 @@ class ScoreWidget(Panel):
         session, self.running = self.session, running
         self.score_button.enabled = session is not None and not running
         self.score_button.text = "Continue" if session and not running and session.can_continue else "Score"
-        self.cancel_button.enabled = self.progress.visible = running
+        self.cancel_button.enabled = running
+        self.progress.setVisible(running)
         if session:
             self.status.setText(session.summary())
-        if running:
-            self._refreshing.start()
-        else:
-            self._refreshing.stop()
+        self._refreshing.stop()
 
     def _set_mpp(self) -> None:
         if slide := self._slide:
@@ -263,16 +262,23 @@ class ScoreWidget(Panel):
             session.plan(mask, region, self.results.heatmap, exclude_flagged=self.exclude_flagged.value)
             for layer in tissue:
                 layer.visible = False
-            self.results.display(session.run.snapshot())
-            self.viewer.layers.selection.active = find_layers(self.viewer, "probability", info.fingerprint)[-1]
             self._set_running(True)
-            self._refresh()
-            in_background(session.score, finished=lambda: self._finished(session), errored=self.notice.report)
+            in_turns(self, self._start(session))
+
+    def _start(self, session: Session) -> Generator[None]:
+        for _ in canvas.heatmap_steps(self.viewer, session.run.snapshot(), self.results.style_box.currentText()):
+            yield
+            if session is not self.session:
+                return
+        self.viewer.layers.selection = find_layers(self.viewer, "probability", session.info.fingerprint)[-1:]
+        self._refresh()
+        self._refreshing.start()
+        in_background(self, session.score, finished=lambda: self._finished(session), errored=self.notice.report)
 
     def _refresh(self) -> None:
         if session := self.session:
             session.look_at(canvas.visible_box(self.viewer, session.info.mpp))
-            self.progress.max, self.progress.value = max(1, session.wanted), session.done
+            self.progress.setValue(100 * session.done // max(1, session.wanted))
             self.status.setText(session.summary())
             self.results.display(session.run.snapshot(), create=False)
 

@@ -1,12 +1,12 @@
 """The windows that commands open."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
 import napari
 from napari.components import ViewerModel
 from napari.qt import QtViewer, get_current_stylesheet, get_qapp
-from napari.settings import get_settings
 from qtpy.QtCore import QEvent, QSize
 from qtpy.QtWidgets import QHBoxLayout, QWidget
 
@@ -20,7 +20,8 @@ _KEYS = (QEvent.Type.KeyPress, QEvent.Type.KeyRelease)
 
 
 def _size() -> Any:
-    return get_qapp().primaryScreen().availableSize().boundedTo(QSize(1600, 1000))
+    title_bar = QSize(4, 32)
+    return (get_qapp().primaryScreen().availableSize() - title_bar).boundedTo(QSize(1600, 1000))
 
 
 class FocusedWindow(QWidget):  # type: ignore[misc]
@@ -29,7 +30,7 @@ class FocusedWindow(QWidget):  # type: ignore[misc]
     def __init__(self, title: str, panel: Callable[[Any, Any], Any]) -> None:
         get_qapp()
         super().__init__()
-        self.viewer = ViewerModel(theme=get_settings().appearance.theme)
+        self.viewer = ViewerModel()
         self._view = QtViewer(self.viewer)
         self.canvas = self._view.canvas.native
         for widget in (self._view, *self._view.findChildren(QWidget)):
@@ -88,4 +89,6 @@ def scoring_window(slide: Slide, heatmap: Heatmap | None = None) -> Any:
 
 def run(window: object) -> None:
     """Keep a window open until the user closes it."""
+    # Otherwise every full collection walks all of napari and Qt, which stalls the window for a fifth of a second.
+    gc.freeze()
     napari.run(force=True)

@@ -56,7 +56,7 @@ class _Painter:
 
     def scatter(self, spacing_px: float, chance: Field) -> NDArray[np.float64]:
         """Return (x, y) points on a jittered lattice, each kept with the chance at its place."""
-        lattice = np.stack(np.meshgrid(*(np.arange(0, side, spacing_px) for side in self.size)), -1)
+        lattice = np.stack(np.meshgrid(*(np.arange(0.0, side, spacing_px) for side in self.size)), -1)
         lattice[::2, :, 0] += spacing_px / 2
         points = lattice.reshape(-1, 2) + self.rng.normal(0, spacing_px / 4.5, (lattice.size // 2, 2))
         points = points.clip(0, np.subtract(self.size, 1))

@@ -48,6 +48,7 @@ class InstanceReader:
     def __init__(self, slide: Slide, preprocessing: Preprocessing) -> None:
         self.slide, self.grid = slide, instance_grid(slide, preprocessing)
         self.input_px, self.side_um = preprocessing.input_px, preprocessing.cell_um
+        self.mpp = require_mpp(slide)
         self._resampling = Image.Resampling[preprocessing.interpolation.upper()]
         self._level = slide.level_for(self.grid.cell_px / self.input_px, stored=True)
         self._downsample = slide.downsamples[self._level]

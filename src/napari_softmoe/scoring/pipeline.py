@@ -27,13 +27,13 @@ class Scores:
     quality: NDArray[np.uint8]
 
 
-def _infer(runtime: Runtime, side_um: float, cells: list[Cell], decoding: Future[dict[Cell, Pixels]]) -> Scores:
+def _infer(runtime: Runtime, reader: InstanceReader, cells: list[Cell], decoding: Future[dict[Cell, Pixels]]) -> Scores:
     instances = decoding.result()
     scores = Scores(cells, np.full(len(cells), np.nan, np.float32), np.zeros(len(cells), np.uint8))
     if read := [index for index, cell in enumerate(cells) if cell in instances]:
         pixels = np.stack([instances[cells[index]] for index in read])
         scores.logit[read] = runtime.logits(pixels)
-        scores.quality[read] = [quality_flags(instance, side_um) for instance in pixels]
+        scores.quality[read] = [quality_flags(instance, reader.side_um, reader.mpp) for instance in pixels]
     return scores
 
 
@@ -44,7 +44,7 @@ def score_batches(reader: InstanceReader, runtime: Runtime, batches: Iterable[li
     in_flight: deque[Future[Scores]] = deque()
     try:
         for cells in batches:
-            in_flight.append(infer.submit(_infer, runtime, reader.side_um, cells, decode.submit(reader.read, cells)))
+            in_flight.append(infer.submit(_infer, runtime, reader, cells, decode.submit(reader.read, cells)))
             if len(in_flight) > runtime.streams + decoders:
                 yield in_flight.popleft().result()
         while in_flight:

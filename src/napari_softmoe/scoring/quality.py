@@ -60,11 +60,12 @@ def _oddly_stained(red: Plane, green: Plane, blue: Plane) -> bool:
     return not in_range or bool(np.quantile(green, 0.98) < 0.4)
 
 
-def quality_flags(instance: Pixels, side_um: float) -> Flag:
-    """Return the artefacts in an instance that is ``side_um`` wide."""
+def quality_flags(instance: Pixels, side_um: float, slide_mpp: float) -> Flag:
+    """Return the artefacts in an instance that is ``side_um`` wide, from a slide of that resolution."""
     fine, flags = Image.fromarray(instance), Flag(0)
-    if (factor := round(_FINE_UM * len(instance) / side_um)) > 1:
-        fine = fine.reduce(factor)
+    # A coarse scan that was enlarged for the model is not out of focus.
+    if (side_px := round(side_um / max(_FINE_UM, 1.14 * slide_mpp))) < 0.9 * len(instance):
+        fine = fine.resize((side_px, side_px), Image.Resampling.BOX)
     if fine.width < _MIN_SIDE_PX:
         return flags
     coarse = np.asarray(fine.reduce(_COARSE))

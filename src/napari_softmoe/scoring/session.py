@@ -21,7 +21,7 @@ from napari_softmoe.storage import digest
 def duration(seconds: float) -> str:
     """Say roughly how long something takes."""
     if seconds < 90:
-        return f"{max(1, round(seconds))} s"
+        return f"{max(1, round(seconds))}\N{NO-BREAK SPACE}s"
     return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 

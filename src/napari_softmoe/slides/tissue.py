@@ -3,6 +3,7 @@
 Tissue is told by its colour against this slide's own glass, not by how dark it is. Haematoxylin and eosin both
 absorb green most. Coverslip edges, dust, black marker and unscanned areas absorb all colours alike, and green and
 blue marker absorb red most. No threshold adapts to the tissue, so a pale fragment is kept beside a dark one.
+What is faint and of no clear colour counts only close to stained tissue.
 """
 
 from dataclasses import dataclass
@@ -21,7 +22,8 @@ MIN_CELL_FRACTION = 0.03
 _MIN_STAIN = 0.012
 _MAX_HOLE_UM2 = 250.0**2
 _MIN_FRAGMENT_UM2 = 30.0**2
-SETTINGS = (MASK_MPP, MAX_MASK_PX, MIN_CELL_FRACTION, _MIN_STAIN, _MAX_HOLE_UM2, _MIN_FRAGMENT_UM2)
+_REACH_UM = 100.0
+SETTINGS = (MASK_MPP, MAX_MASK_PX, MIN_CELL_FRACTION, _MIN_STAIN, _MAX_HOLE_UM2, _MIN_FRAGMENT_UM2, _REACH_UM)
 _BAND_ROWS = 256
 
 
@@ -57,10 +59,11 @@ def absorbance(pixels: Pixels, glass: NDArray[np.float32]) -> NDArray[np.float32
     return np.stack([table[pixels[..., colour]] for colour, table in enumerate(tables)])
 
 
-def _stained(pixels: Pixels, glass: NDArray[np.float32]) -> NDArray[np.bool_]:
+def _stained_and_faint(pixels: Pixels, glass: NDArray[np.float32]) -> NDArray[np.bool_]:
     red, green, blue = absorbance(pixels, glass)
     stain = green - (red + blue) / 2
-    return np.asarray((stain > _MIN_STAIN + 0.06 * green) & (green > 0.02) & (green > 0.92 * red) & (green > blue))
+    stained = (stain > _MIN_STAIN + 0.06 * green) & (green > 0.02) & (green > 0.92 * red) & (green > blue)
+    return np.stack([stained, (green > 0.06) & (green < 0.6) & (green > 0.75 * red)])
 
 
 def _without_small(mask: NDArray[np.bool_], pixels: float) -> NDArray[np.bool_]:
@@ -76,10 +79,12 @@ def find_tissue(slide: Slide, mpp: float) -> Tissue:
     pixels, pixel_px = slide.overview(max(MASK_MPP / mpp, max(slide.width, slide.height) / MAX_MASK_PX * 1.5))
     check_brightfield(slide.path, pixels[::4, ::4])
     glass = glass_colour(pixels)
-    mask = np.concatenate(
-        [_stained(pixels[top : top + _BAND_ROWS], glass) for top in range(0, len(pixels), _BAND_ROWS)]
-    )
+    bands = [_stained_and_faint(pixels[top : top + _BAND_ROWS], glass) for top in range(0, len(pixels), _BAND_ROWS)]
+    stained, faint = np.concatenate(bands, axis=1)
+    del pixels, bands
     pixel_um2 = (pixel_px * mpp) ** 2
+    reach = max(1, round(_REACH_UM / (pixel_px * mpp)))
+    mask = ndimage.binary_dilation(_without_small(stained, 3), np.ones((3, 3)), reach, mask=faint)
     mask = _without_small(mask, max(3, _MIN_FRAGMENT_UM2 / pixel_um2))
     if mask.any():
         # Fat is glass inside thin walls.

@@ -1,0 +1,72 @@
+"""Work off the window's thread.
+
+napari's workers run on Qt's pooled threads, whose Python state is made anew for every job. OpenVINO and torch keep a
+pointer to the state of the thread that imported them, so a later job there crashes the process. These are plain
+Python threads instead.
+"""
+
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
+from itertools import islice
+from typing import Any
+
+from qtpy.QtCore import QObject, Qt, QTimer, Signal
+
+
+class _Messenger(QObject):  # type: ignore[misc]
+    """Makes calls on the window's thread, for as long as its parent lives."""
+
+    call = Signal(object)
+
+    def __init__(self, owner: Any) -> None:
+        super().__init__(owner)
+        self.call.connect(self._make, Qt.ConnectionType.QueuedConnection)
+
+    def _make(self, call: Callable[[], object]) -> None:
+        call()
+
+
+def in_turns(owner: Any, steps: Iterator[None]) -> None:
+    """Take steps on the window's thread, letting it repaint and hear the user between them."""
+
+    def step() -> None:
+        for _ in islice(steps, 1):
+            timer.start()
+            return
+        timer.deleteLater()
+
+    timer = QTimer(owner, interval=10, singleShot=True, timeout=step)
+    timer.start()
+
+
+def in_background(
+    owner: Any,
+    job: Callable[[], Any],
+    *,
+    errored: Callable[[Exception], object],
+    result: Callable[[Any], object] | None = None,
+    finished: Callable[[], object] = lambda: None,
+) -> None:
+    """Run a function or generator for a widget. ``result`` gets what it returns, or each thing that it yields."""
+    messenger = _Messenger(owner)
+
+    def send(action: Callable[..., object] | None, *values: object) -> None:
+        if action:
+            with suppress(RuntimeError):  # the widget is gone
+                messenger.call.emit(lambda: action(*values))
+
+    def work() -> None:
+        try:
+            if isinstance(outcome := job(), Generator):
+                with closing(outcome):
+                    for value in outcome:
+                        send(result, value)
+            else:
+                send(result, outcome)
+        except Exception as error:
+            send(errored, error)
+        send(finished)
+        send(lambda: messenger.deleteLater())
+
+    threading.Thread(target=work, name="softmoe job").start()
