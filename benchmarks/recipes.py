@@ -1,7 +1,8 @@
 """Cross-validate recipes on OCELOT: five folds by patient, the same for every recipe.
 
-    python benchmarks/recipes.py WORK [RECIPE ...]
+    python benchmarks/recipes.py WORK FOLD_SEED [RECIPE ...]
 
+Each recipe trains on four folds, and its last weights are measured on the fifth.
 Results are kept in WORK, so a stopped run continues. All five recipes take about an hour on two cores.
 """
 
@@ -23,18 +24,11 @@ from napari_softmoe.training.start import blueprint
 from napari_softmoe.training.train import gather_bags, make_accelerator, make_trainer
 
 
-def folds(study: Study) -> list[Study]:
-    """Of the patients outside a fold, an eighth choose the checkpoint."""
-    cohort = np.array(study.cohort, object)
-
-    def split(entries, count):
-        splitter = StratifiedGroupKFold(count, shuffle=True, random_state=1)
-        return splitter.split(entries, [e.malignant for e in entries], [e.patient for e in entries])
-
+def folds(study: Study, seed: int) -> list[Study]:
+    cohort, splitter = np.array(study.cohort, object), StratifiedGroupKFold(5, shuffle=True, random_state=seed)
     studies = []
-    for rest, test in split(cohort, 5):
-        train, validation = next(split(cohort[rest], 8))
-        parts = {"train": rest[train], "validation": rest[validation], "test": test}
+    for train, test in splitter.split(cohort, [e.malignant for e in cohort], [e.patient for e in cohort]):
+        parts = {"train": train, "test": test}
         entries = [entry.model_copy(update={"split": name}) for name, part in parts.items() for entry in cohort[part]]
         studies.append(replace(study, cohort=tuple(entries)))
     return studies
@@ -42,9 +36,11 @@ def folds(study: Study) -> list[Study]:
 
 def test_logits(study: Study, name: str, work: Path) -> dict[str, np.ndarray]:
     if not (work / "logits.npz").exists():
-        recipe = load_recipe(name)
+        recipe = load_recipe(name, {"training": {"validate_every": 10**9}})
         plan = blueprint(recipe)
-        train, validation, test = (gather_bags(study, part, plan, silent) for part in ("train", "validation", "test"))
+        train, test = (gather_bags(study, part, plan, silent) for part in ("train", "test"))
+        # With one checkpoint there is nothing to choose, so one training slide of each label stands in.
+        validation = list({slide.entry.label: slide for slide in train}.values())
         trainer = make_trainer(study, recipe, plan, make_accelerator(recipe, "cpu"), work)
         trainer.network.load_state_dict(load_file(trainer.run(train, validation, lambda step: None)), strict=False)
         logits = {slide.entry.slide: np.full((4, 4), np.nan) for slide in test}
@@ -54,16 +50,17 @@ def test_logits(study: Study, name: str, work: Path) -> dict[str, np.ndarray]:
     return dict(np.load(work / "logits.npz"))
 
 
-def main(work: Path, names: list[str]) -> None:
+def main(work: Path, seed: int, names: list[str]) -> None:
     if not is_study(work):
         init_study(work, OCELOT / "labels.csv", OCELOT / "images")
-    studies = folds(open_study(work))
+    studies = folds(open_study(work), seed)
     print("| Recipe | Field AUC | Instance AUC |\n|---|---|---|")
     for name in names or ["linear", "starter", "dense-vit", "sparse-moe", "resnet50"]:
-        found = np.array([aucs(test_logits(s, name, work / Path(name).stem / str(i))) for i, s in enumerate(studies)])
+        kept = work / f"{Path(name).stem}-{seed}"
+        found = np.array([aucs(test_logits(study, name, kept / str(i))) for i, study in enumerate(studies)])
         cells = (f"{column.mean():.3f} ({column.min():.2f} to {column.max():.2f})" for column in found.T)
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])

@@ -13,6 +13,7 @@ from hypothesis import settings
 _HOME = Path(tempfile.mkdtemp(prefix="softmoe-tests-"))
 os.environ["NAPARI_SOFTMOE_CACHE"] = str(_HOME / "cache")
 os.environ["NAPARI_CONFIG"] = str(_HOME / "napari.yaml")
+os.environ["OMP_NUM_THREADS"] = "1"  # at toy size, more threads only wait for each other
 if sys.platform == "linux":
     os.environ["QT_QPA_PLATFORM"] = "xcb"
 

@@ -19,7 +19,7 @@ class Vit(Record):
     kind: Literal["vit"] = "vit"
     patch_px: PositiveInt = 16
     width: PositiveInt = 1024
-    depth: int = Field(24, ge=1, le=256)
+    depth: int = Field(default=24, ge=1, le=256)
     heads: PositiveInt = 16
     mlp_ratio: PositiveFloat = 4.0
     activation: Activation = "gelu"
@@ -44,7 +44,7 @@ class ResNet(Record):
     """A residual network, by its name in timm."""
 
     kind: Literal["resnet"] = "resnet"
-    name: str = Field("resnet50", pattern=r"^resne\w+$")
+    name: str = Field(default="resnet50", pattern=r"^resne\w+$")
 
 
 Backbone = Annotated[Vit | ResNet, Field(discriminator="kind")]
@@ -104,8 +104,8 @@ class Preprocessing(Record):
     """How a slide's pixels become the network's input. ICC profiles are never applied."""
 
     mpp: float = Field(ge=0.05, le=20)
-    instance_px: int = Field(256, ge=8, le=2048)
-    input_px: int = Field(256, ge=8, le=2048)
+    instance_px: int = Field(default=256, ge=8, le=2048)
+    input_px: int = Field(default=256, ge=8, le=2048)
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     mean: Rgb = IMAGENET_MEAN
     std: Rgb = IMAGENET_STD

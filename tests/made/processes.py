@@ -5,9 +5,19 @@ import time
 COMMAND = [sys.executable, "-m", "napari_softmoe"]
 
 
-def start(*arguments, **options):
+SLOW_DOWN = """
+import time
+from napari_softmoe.scoring import batch, pipeline
+infer, batch.CHECKPOINT_S = pipeline._infer, 0.1
+pipeline._infer = lambda *arguments: print("<batch>", flush=True) or time.sleep(0.1) or infer(*arguments)
+"""
+SLOWED = [sys.executable, "-c", SLOW_DOWN + "from napari_softmoe.cli.app import main; main()"]
+"""The command with a pause in every batch, so that a test can stop it mid-slide."""
+
+
+def start(*arguments, program=COMMAND, **options):
     return subprocess.Popen(
-        [*COMMAND, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+        [*program, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
     )
 
 

@@ -93,6 +93,7 @@ def test_a_missing_weight_is_never_passed_over(tmp_path):
 
 
 def test_a_trunk_that_cannot_be_fetched_says_how_to_work_offline(tmp_path):
-    code = "from napari_softmoe.models.hub import *\ntry: find_trunk('facebook/dinov2-small')\nexcept ModelError as e: print(e)"
+    code = "from napari_softmoe.models.hub import *\n"
+    code += "try: find_trunk('facebook/dinov2-small')\nexcept ModelError as e: print(e)"
     said = python(code, env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)})
     assert "To work offline" in said and "facebook--dinov2-small" in said

@@ -36,7 +36,8 @@ def find_lesions(heatmap: Heatmap) -> Lesions:
     labels, count = ndimage.label(positive, np.ones((3, 3)))
     peak = np.zeros(count, np.float32)
     np.maximum.at(peak, labels[positive] - 1, heatmap.probability[positive])
-    return Lesions(labels, np.bincount(labels[positive] - 1, minlength=count) * heatmap.info.cell_mm2, peak)
+    cells = np.bincount(labels[positive] - 1, minlength=count).astype(np.float64)
+    return Lesions(labels, cells * heatmap.info.cell_mm2, peak)
 
 
 def find_hotspots(heatmap: Heatmap, count: int = 10, gap_cells: int = 2) -> list[Hotspot]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import timm
 import torch
-from timm.layers import GluMlp, Mlp
+from timm.layers.mlp import GluMlp, Mlp
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint

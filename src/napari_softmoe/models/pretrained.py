@@ -8,7 +8,7 @@ from typing import Any
 import timm
 import torch
 from safetensors.torch import load_file
-from timm.layers import resample_abs_pos_embed
+from timm.layers.pos_embed import resample_abs_pos_embed
 from torch import Tensor
 
 from napari_softmoe.errors import ModelError, SoftMoEError
@@ -103,10 +103,11 @@ def _from_timm(config: dict[str, Any], weights: Weights) -> Pretrained:
     if config["architecture"].startswith("resne"):
         return Pretrained(ResNet(name=config["architecture"]), weights, **colours)  # type: ignore[arg-type]
     with torch.device("meta"):
-        block = timm.create_model(config["architecture"], **config.get("model_args", {})).blocks[0]  # type: ignore[index]
+        published: Any = timm.create_model(config["architecture"], **config.get("model_args", {}))
+    block = published.blocks[0]
     # A ViT that pools by the mean keeps its last norm under another name.
     weights = {re.sub(r"^fc_norm\.", "norm.", name): value for name, value in weights.items()}
-    shape = _vit_shape(weights, block.attn.num_heads, type(block.mlp.act).__name__, block.norm1.eps)  # type: ignore[union-attr, arg-type]
+    shape = _vit_shape(weights, block.attn.num_heads, type(block.mlp.act).__name__, block.norm1.eps)
     return Pretrained(shape, weights, **colours)  # type: ignore[arg-type]
 
 

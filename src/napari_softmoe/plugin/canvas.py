@@ -102,12 +102,14 @@ def _update(layer: Any, described: LayerData) -> Any:
     data, options, _ = described
     old, editable, layer.metadata[KEY] = layer.metadata[KEY], layer.editable, options["metadata"][KEY]
     if old.role == "slide" or not np.array_equal(layer.data, data, equal_nan=True):
+        # Hidden vectors keep the indices of their old data, and fail on fewer.
+        visible, layer.visible = layer.visible, layer.visible or hasattr(layer, "vector_style")
         layer.data = data
         if "features" in options:
             layer.features = options["features"]
         if "edge_color" in options and len(data):
             layer.edge_color = options["edge_color"]
-        layer.editable = editable  # assigning data resets it
+        layer.editable, layer.visible = editable, visible  # assigning data resets the first
     for name in ("scale", "translate"):
         if tuple(getattr(layer, name)) != options[name]:
             setattr(layer, name, options[name])

@@ -56,7 +56,9 @@ class DrawForm(Panel):
         self.tools["tumor"].click()
         self.undo_button = keyed_button("Undo", "Ctrl+Z", lambda: self.change(Drawing.undo), "Ctrl+Z")
         self.redo_button = keyed_button("Redo", "Ctrl+Shift+Z", lambda: self.change(Drawing.redo), "Ctrl+Shift+Z")
-        self.retry_button = button("Save the stroke again", lambda: self._unsaved and self._keep(self._unsaved))
+        self.retry_button = button(
+            "Save the stroke again", lambda: self._keep(self._unsaved) if self._unsaved else None
+        )
         self.retry_button.hide()
         tools = list(self.tools.values())
         self.controls = column(
@@ -134,9 +136,8 @@ class DrawForm(Panel):
                     return
             drawing.add(read_regions(path, classes))
 
-        if path := QFileDialog.getOpenFileName(self, "Import regions", filter="Regions (*.geojson *.json *.gz *.xml)")[
-            0
-        ]:
+        path, _ = QFileDialog.getOpenFileName(self, "Import regions", filter="Regions (*.geojson *.json *.gz *.xml)")
+        if path:
             self.change(add)
 
     def _finish(self, status: DrawingStatus) -> None:
@@ -181,7 +182,7 @@ class AnnotateWidget(DrawForm):
         heatmap = find_value(self.viewer, "probability", slide.fingerprint) if slide else None
         if self.drawing and heatmap is not self.heatmap:
             self.heatmap = heatmap
-            self.change(lambda drawing: heatmap and drawing.saw_heatmap())
+            self.change(lambda drawing: drawing.saw_heatmap() if heatmap else None)
 
     def _export(self) -> None:
         if self.drawing:

@@ -79,7 +79,7 @@ def labels_layer(
     name: str, tag: Tag, values: NDArray[Any], colours: dict[int, Any], *place: Any, **others: Any
 ) -> LayerData:
     """Describe labels of fixed colours. ``place`` is what `placement` takes."""
-    colormap = DirectLabelColormap(color_dict={None: "transparent", **{int(key): c for key, c in colours.items()}})
+    colormap = DirectLabelColormap(color_dict={None: "transparent"} | {int(key): c for key, c in colours.items()})
     return values, _options(name, tag, *place, colormap=colormap, **others), "labels"
 
 

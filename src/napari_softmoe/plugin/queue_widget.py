@@ -91,7 +91,8 @@ class QueueWidget(DrawForm):
                 if queue.finished == len(queue.entries)
                 else f"{queue.finished} finished"
             )
-            self.caption.setText(". ".join(filter(None, [queue.entries[queue.index].organ, done])))
+            organ = queue.entries[queue.index].organ
+            self.caption.setText(". ".join(filter(None, [organ[:1].upper() + organ[1:], done])))
 
     def _step(self, by: int) -> None:
         if self.queue and 0 <= self.queue.index + by < len(self.queue.entries):

@@ -60,7 +60,7 @@ class RoundWidget(GradeForm):
             self.notice,
         )
         self.work.hide()
-        self.fill(self.sign_in, self.work, Text(RESEARCH_USE, "font-size: 11px"), width=340)
+        self.fill(self.sign_in, self.work, Text(RESEARCH_USE, "font-size: 11px"), width=360)
 
     def _start(self, name: str) -> None:
         self.desk = self.sitting = Sitting(self.round, name)
@@ -79,6 +79,7 @@ class RoundWidget(GradeForm):
     def _go(self, index: int) -> None:
         if sitting := self.sitting:
             sitting.index, sitting.shown, self.ready, self._undrawn = index, None, False, False
+            self._show_saved_grade()
             self._settling.stop()
             self.title.setText(f"Case {index + 1} of {len(sitting.cases)}")
             self.caption.setText("Loading…")
@@ -124,7 +125,7 @@ class RoundWidget(GradeForm):
         if sitting := self.sitting:
             self.ready = True
             if (index := sitting.next_ungraded(sitting.index)) not in (None, sitting.index):
-                self._loading = {index: self._load(sitting, index)}  # type: ignore[dict-item, arg-type]
+                self._loading = {index: self._load(sitting, index)}
 
     def _step(self, by: int) -> None:
         if self.sitting and 0 <= self.sitting.index + by < len(self.sitting.cases) and self._remark():

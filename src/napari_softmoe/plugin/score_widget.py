@@ -165,9 +165,11 @@ class ScoreWidget(Panel):
                 self.status.setText("")
                 self.notice.report(error)
 
-        in_background(
-            self, prepare, result=lambda session: self._request is request and self._ready(session), errored=failed
-        )
+        def prepared(session: Session) -> None:
+            if self._request is request:
+                self._ready(session)
+
+        in_background(self, prepare, result=prepared, errored=failed)
 
     def _ready(self, session: Session) -> None:
         if self.session is not session:

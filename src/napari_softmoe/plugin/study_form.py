@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, FloatSpinBox, SpinBox
 from qtpy.QtWidgets import QComboBox, QFormLayout, QVBoxLayout, QWidget
 
@@ -15,6 +16,7 @@ from napari_softmoe.study.tables import NoHeaderError, Table, TableOptions, read
 
 _ENCODINGS = {"UTF-8": "utf-8-sig", "Chinese": "gb18030", "Western (Windows)": "cp1252", "UTF-16": "utf-16"}
 _MAX_LABELS = 12
+_FOLDER = FileDialogMode.EXISTING_DIRECTORY
 
 
 class StudyForm(QWidget):  # type: ignore[misc]
@@ -25,9 +27,9 @@ class StudyForm(QWidget):  # type: ignore[misc]
         self.table = FileEdit(
             label="Labels", filter="*.csv *.tsv *.txt *.xlsx", nullable=True, tooltip="One row per slide."
         )
-        self.slides = FileEdit(label="Slides", mode="d", nullable=True, tooltip="The folder that holds the slides.")
+        self.slides = FileEdit(label="Slides", mode=_FOLDER, nullable=True, tooltip="The folder that holds the slides.")
         self.folder = FileEdit(
-            label="Study", mode="d", nullable=True, tooltip="A new folder, or a study to add slides to."
+            label="Study", mode=_FOLDER, nullable=True, tooltip="A new folder, or a study to add slides to."
         )
         self.encoding = ComboBox(label="Encoding", choices=list(_ENCODINGS.items()))
         self.mpp = FloatSpinBox(

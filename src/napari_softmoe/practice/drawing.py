@@ -52,7 +52,7 @@ class _Painter:
 
     @staticmethod
     def field(image: Image.Image, blur_px: float) -> Field:
-        return np.asarray(image.filter(ImageFilter.GaussianBlur(blur_px)), np.float32) / 255
+        return np.asarray(image.filter(ImageFilter.GaussianBlur(blur_px)), np.float32) / np.float32(255)
 
     def scatter(self, spacing_px: float, chance: Field) -> NDArray[np.float64]:
         """Return (x, y) points on a jittered lattice, each kept with the chance at its place."""
@@ -60,7 +60,8 @@ class _Painter:
         lattice[::2, :, 0] += spacing_px / 2
         points = lattice.reshape(-1, 2) + self.rng.normal(0, spacing_px / 4.5, (lattice.size // 2, 2))
         points = points.clip(0, np.subtract(self.size, 1))
-        return points[self.rng.random(len(points)) < chance[points[:, 1].astype(int), points[:, 0].astype(int)]]
+        kept = self.rng.random(len(points)) < chance[points[:, 1].astype(int), points[:, 0].astype(int)]
+        return np.asarray(points[kept])
 
     def outline(self, xy: NDArray[np.float64], long_px: float, short_px: float, turn: float) -> list[float]:
         angle = np.linspace(0, 2 * np.pi, 12, endpoint=False)

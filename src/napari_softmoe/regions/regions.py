@@ -143,4 +143,4 @@ def repaired(outline: ArrayLike, holes: Iterable[ArrayLike] = ()) -> shapely.Mul
 def ellipse(centre: ArrayLike, first_axis: ArrayLike, second_axis: ArrayLike) -> shapely.MultiPolygon:
     """Return the ellipse with those two half-axes, as vectors."""
     angle = np.linspace(0, 2 * np.pi, 256, endpoint=False)
-    return repaired(np.asarray(centre) + np.outer(np.cos(angle), first_axis) + np.outer(np.sin(angle), second_axis))
+    return repaired(np.asarray(centre) + np.c_[np.cos(angle), np.sin(angle)] @ np.array([first_axis, second_axis]))

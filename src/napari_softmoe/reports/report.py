@@ -54,7 +54,7 @@ def _cell(row: dict[str, Any], column: str) -> str:
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
     """Give each end of an interval a column."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in row.items():
         ends = (f"{name}_low", f"{name}_high")
         flat |= dict(zip(ends, value or (None, None), strict=True)) if name.endswith("_ci") else {name: value}

@@ -18,7 +18,7 @@ from napari_softmoe.slides.source import (
     square_mpp,
 )
 
-_MICROMETRES = {"µm": 1, "μm": 1, "um": 1, "micrometer": 1, "micron": 1}
+_MICROMETRES = {"µm": 1.0, "μm": 1, "um": 1, "micrometer": 1, "micron": 1}
 _MICROMETRES |= {"nm": 1e-3, "nanometer": 1e-3, "mm": 1e3, "millimeter": 1e3, "m": 1e6, "meter": 1e6}
 _DYE = re.compile(r"dapi|hoechst|fitc|tritc|[gry]fp|\bcy\d|alexa|opal|texas|fluor", re.IGNORECASE)
 _SAMPLE_PX = 64

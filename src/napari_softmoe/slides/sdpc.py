@@ -125,7 +125,7 @@ class SdpcSource:
         decoder = self._av.CodecContext.create("hevc", "r")
         decoder.thread_count = 1
         decoder.options = {"max_pixels": str((width + 128) * (height + 128)), "err_detect": "explode"}
-        (frame,) = [*decoder.decode(self._av.Packet(data)), *decoder.decode(None)]
+        (frame,) = decoder.decode(self._av.Packet(data)) + decoder.decode(None)
         self._require((frame.width, frame.height) == self._tile_px, "has a tile of the wrong size")
         self._require(frame.format.name in ("yuv420p", "yuvj420p"), "has a tile that is not 8-bit 4:2:0")
         # PyAV's own conversion keeps a pool of threads, for which a forked worker would wait for ever.

@@ -152,7 +152,8 @@ class Slide:
         with self._building:
             if level not in self._built:
                 read_finer = partial(self.read_what_can_be, level - 1)
-                self._built[level] = coarse_level(read_finer, *self.pyramid[level - 1 : level + 1], self._content_key)
+                finer, own = self.pyramid[level - 1 : level + 1]
+                self._built[level] = coarse_level(read_finer, finer, own, self._content_key)
         return np.asarray(self._built[level][box.slices()])
 
     def _content_key(self) -> str:

@@ -4,6 +4,7 @@ import math
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tifffile import PHOTOMETRIC, TiffFile, TiffPageSeries
@@ -76,4 +77,5 @@ class TiffSource:
         # tiffslide wants level-0 coordinates, and rounds down when it divides them by its own downsample.
         scale = self._slide.level_downsamples[level]
         x, y = (math.ceil(edge * scale + (1e-6 if level else 0)) for edge in box[:2])
-        return on_white(self._slide.read_region((x, y), level, (box.width, box.height), as_array=True))
+        pixels: Any = self._slide.read_region((x, y), level, (box.width, box.height), as_array=True)
+        return on_white(pixels)

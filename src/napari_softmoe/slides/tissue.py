@@ -71,7 +71,7 @@ def _without_small(mask: NDArray[np.bool_], pixels: float) -> NDArray[np.bool_]:
     bands = [slice(top, top + _BAND_ROWS) for top in range(0, len(mask), _BAND_ROWS)]
     count = parts.max() + 1
     large = np.sum([np.bincount(parts[band].ravel(), minlength=count) for band in bands], axis=0) >= pixels
-    return mask & np.concatenate([large[parts[band]] for band in bands])
+    return np.asarray(mask & np.concatenate([large[parts[band]] for band in bands]))
 
 
 def find_tissue(slide: Slide, mpp: float) -> Tissue:

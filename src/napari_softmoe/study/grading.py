@@ -105,7 +105,10 @@ class Sitting(Desk):
     def caption(self, index: int) -> str:
         """Say what the round lets a rater know of a case."""
         case = self.cases[index]
-        known = [case.organ, "" if "diagnosis" in self.round.plan.hidden else f"Diagnosis: {case.label}"]
+        known = [
+            case.organ[:1].upper() + case.organ[1:],
+            "" if "diagnosis" in self.round.plan.hidden else f"Diagnosis: {case.label}",
+        ]
         return ". ".join(filter(None, known))
 
     def load(self, index: int) -> tuple[Slide, Heatmap]:

@@ -166,7 +166,8 @@ def _finished_heatmaps(study: Study, entry: Entry, models: Sequence[str]) -> lis
 
 
 def _cases(study: Study, options: RoundOptions, folder: Path, notes: list[str]) -> list[Case]:
-    models, cases, unscored = list(dict.fromkeys(options.models)), [], []
+    models, unscored = list(dict.fromkeys(options.models)), []
+    cases: list[Case] = []
     for entry in _candidates(study, options):
         if len(cases) == options.cases * len(models):
             break

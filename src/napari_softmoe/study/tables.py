@@ -131,7 +131,8 @@ def _checked_lines(path: Path, reader: Any) -> Iterator[Line]:
 
 
 def _match(path: Path, cells: list[str], roles: Sequence[str], named: Mapping[str, str]) -> dict[str, int]:
-    plain, columns = [_plain(cell) for cell in cells], {}
+    plain = [_plain(cell) for cell in cells]
+    columns: dict[str, int] = {}
     for role in sorted(roles, key=lambda role: role not in named):
         names = [_plain(named[role])] if role in named else HEADERS.get(role, _plain(role)).split()
         free = [text if role in named or at not in columns.values() else "" for at, text in enumerate(plain)]

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,13 +72,13 @@ class Trainer:
         network.checkpointing, network.dropout.p = recipe.hardware.checkpointing, recipe.training.dropout
         device, precision = accelerator.device.type, recipe.hardware.precision
         mixed = precision == "bfloat16" or (precision == "auto" and device == "cuda" and torch.cuda.is_bf16_supported())
-        self._autocast = lambda: torch.autocast(device, torch.bfloat16, enabled=mixed)
+        self._autocast = partial(torch.autocast, device, torch.bfloat16, enabled=mixed)
         self._fading = [module for module in network.modules() if isinstance(module, Fading)]
         self._sparse = [module for module in network.modules() if isinstance(module, SparseMoE)]
         self._saved = {f"network.{name}" for name in network.tail_state()}
         trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         matrices = {name for name, weight in trained.items() if weight.squeeze().ndim > 1}
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [w for name, w in trained.items() if name in matrices]},
             {"params": [w for name, w in trained.items() if name not in matrices], "weight_decay": 0.0},
         ]

@@ -26,8 +26,8 @@ class Input(Record):
     """What an instance is."""
 
     mpp: float = Field(ge=0.05, le=20)
-    instance_px: int = Field(256, ge=8, le=2048)
-    input_px: int = Field(224, ge=8, le=2048)
+    instance_px: int = Field(default=256, ge=8, le=2048)
+    input_px: int = Field(default=224, ge=8, le=2048)
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
 
 
@@ -36,13 +36,13 @@ class Augment(Record):
 
     flips: bool = True
     """Mirror images and quarter turns."""
-    stain: float = Field(0.15, ge=0, le=0.9)
+    stain: float = Field(default=0.15, ge=0, le=0.9)
     """The most by which the strength of each stain changes, as a fraction."""
-    zoom: float = Field(0.0, ge=0, le=0.5)
+    zoom: float = Field(default=0.0, ge=0, le=0.5)
     """The largest fraction of an instance's side that is cropped away before it is enlarged again."""
     views: PositiveInt = 2
     """With a frozen trunk: how many fixed versions of each bag there are. The first is not augmented."""
-    keep_tokens: float = Field(1.0, gt=0, le=1)
+    keep_tokens: float = Field(default=1.0, gt=0, le=1)
     """With a frozen ViT trunk: the share of patch tokens that the tail sees in a training step."""
 
 
@@ -52,9 +52,9 @@ class Schedule(Record):
     steps: PositiveInt = 2000
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.05
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
     """On the head's input."""
-    positive_fraction: float = Field(0.1, gt=0, le=1)
+    positive_fraction: float = Field(default=0.1, gt=0, le=1)
     candidate_bags: PositiveInt = 1
     """How many bags of the malignant slide are ranked in a step. The highest-scoring one is used."""
     fade_steps: NonNegativeInt = 0

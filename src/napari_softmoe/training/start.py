@@ -1,6 +1,7 @@
 """The network that a recipe starts from."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import timm
 import torch
@@ -70,7 +71,7 @@ def initial_network(plan: Blueprint, recipe: Recipe) -> Network:
         return network
     shape, tail, input_px = plan.architecture.backbone, plan.architecture.tail, plan.preprocessing.input_px
     with torch.device("meta"):
-        dense = (
+        dense: Any = (
             timm.create_model(shape.name, num_classes=0) if isinstance(shape, ResNet) else build_vit(shape, input_px)
         )
     assign(dense, plan.pretrained.weights_for(shape, input_px), plan.trunk.source)

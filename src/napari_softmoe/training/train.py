@@ -100,7 +100,7 @@ def train(study: Study, recipe: Recipe, name: str, device: str = "auto", progres
         key = digest(recipe.model_dump(exclude={"hardware"}), plan.trunk, data)[:16]
         work = folder.with_name(f".{folder.name}.training") / key
         trainer, steps = make_trainer(study, recipe, plan, accelerator, work), recipe.training.steps
-        best = trainer.run(*slides, on_step=lambda step: progress("Training", step, steps))
+        best = trainer.run(slides[0], slides[1], lambda step: progress("Training", step, steps))
         curve, has_trunk = trainer.curve, trainer.network.has_trunk
         del trainer
         accelerator.free_memory()

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+
+from napari_softmoe.training.augment import augment
+from napari_softmoe.training.camel2 import camel2_loss, choose_positives, positive_count
+from napari_softmoe.training.recipe import Augment
+from napari_softmoe.training.trunk_cache import TrunkCache
+
+
+@pytest.mark.parametrize(("instances", "fraction", "count"), [(64, 0.1, 6), (5, 0.1, 1), (16, 0.125, 2), (30, 0.1, 3)])
+def test_positives_are_rounded_down_but_at_least_one(instances, fraction, count):
+    assert positive_count(instances, fraction) == count
+
+
+def test_passing_only_the_chosen_instances_gives_the_gradient_of_the_masked_loss():
+    torch.manual_seed(0)
+    weight, malignant, benign = torch.randn(5, requires_grad=True), torch.randn(64, 5), torch.randn(40, 5)
+    logits = malignant @ weight
+    terms = torch.cat([-logits.sort().values[-6:].sigmoid().log(), -(-benign @ weight).sigmoid().log()])
+    loss = camel2_loss(lambda x: x @ weight, choose_positives(lambda x: x @ weight, [malignant], 0.1), benign)
+    torch.testing.assert_close(torch.autograd.grad(loss, weight), torch.autograd.grad(terms.mean(), weight))
+
+
+def test_the_highest_candidate_bag_is_used():
+    bags = [torch.tensor([3.0, 3.0]), torch.tensor([-9.0, 4.0]), torch.tensor([1.0])]
+    assert choose_positives(lambda x: x, bags, 0.1).tolist() == [4.0]
+
+
+def test_stain_jitter_changes_tissue_and_leaves_glass_white():
+    bag = np.stack([np.full((8, 8, 3), colour, np.uint8) for colour in (255, (180, 90, 170))])
+    glass, tissue = augment(bag, Augment(stain=0.3), np.random.default_rng(0))
+    assert glass.min() == 255 and abs(tissue.astype(int) - bag[1]).max() > 3
+
+
+def test_the_trunk_cache_keeps_to_its_limit_and_evicts_other_trunks(tmp_path, monkeypatch):
+    monkeypatch.setenv("NAPARI_SOFTMOE_CACHE", str(tmp_path))
+    for trunk in ("old", "new"):
+        cache = TrunkCache(trunk, 7000 / 1e9)
+        for key in "abcde":
+            cache.put(key, np.ones(1000, np.float16))
+        assert [cache.get(key) is not None for key in "abcde"] == [True] * 3 + [False] * 2
+        assert sum(path.stat().st_size for path in tmp_path.rglob("*.npy")) <= 7000
