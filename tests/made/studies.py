@@ -1,4 +1,5 @@
 import numpy as np
+import shapely
 import tomli_w
 
 from made.slides import section, write_tiff
@@ -6,7 +7,10 @@ from napari_softmoe import open_study
 from napari_softmoe.scoring.batch import Batch, Job
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import choose_engine
+from napari_softmoe.study.annotating import Annotating
+from napari_softmoe.study.grading import Opinion, Sitting
 from napari_softmoe.study.intake import init_study
+from napari_softmoe.study.rounds import RoundOptions, draw_round
 from napari_softmoe.training.recipe import load_recipe
 
 CELL_PX = 32
@@ -55,3 +59,23 @@ def build_trained_study(folder):
     jobs = [Job(study.slide_path(entry)) for entry in study.entries("test", "gray_zone")]
     list(Batch(Scorer(model, choose_engine("cpu")), study.note_scoring(model)).score(jobs))
     return study
+
+
+def add_grades_and_regions(study, raters):
+    """Each synthetic rater draws the true lesions, calls their heatmaps high, and sees no lesion on the others."""
+    round_, _ = draw_round(study, "r1", RoundOptions(["toy"], repeats=2))
+    for rater in raters:
+        queue = Annotating(study, rater)
+        for entry in queue.entries:
+            drawing = queue.load(entry)[1]
+            if box := lesion_of(int(entry.slide[1:])):
+                drawing.stroke("tumor", shapely.box(*box).exterior.coords)
+            drawing.finish("done" if box else "no_tumor")
+        queue.close()
+        sitting = Sitting(round_, rater)
+        for case in sitting.cases:
+            sitting.show(case.alias, round_.heatmap(case))
+            opinion = ("high", "") if lesion_of(int(case.slide[1:])) else ("limited", "no_visible_lesion")
+            sitting.save(Opinion(*opinion, comment=rater), {})
+        sitting.book.close()
+    return round_

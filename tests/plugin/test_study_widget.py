@@ -1,0 +1,45 @@
+from made.studies import write_cohort
+from qtpy.QtGui import QDesktopServices
+from qtpy.QtWidgets import QApplication
+
+from napari_softmoe.study.rounds import open_round
+
+
+def finish(user, widget, button):
+    user.click(button)
+    user.wait(lambda: not widget.command.busy, 180)
+    assert widget.command.stage.text() == "Done.", widget.command.log.toPlainText()
+
+
+def test_a_study_is_created_after_an_ambiguous_label_is_explained(dock, user, tmp_path):
+    write_cohort(tmp_path)
+    (tmp_path / "t.csv").write_text("Title\nSlide ID;Dx\ns00;0\ns01;1\n")
+    form = (widget := dock("Study")).form
+    form.table.value, form.slides.value, form.folder.value = tmp_path / "t.csv", tmp_path / "slides", tmp_path / "new"
+    assert "Choose the columns" in form.notice.text()
+    form.columns["label"].activated.emit(2)
+    user.click(widget.create_button)
+    assert "has no meaning yet" in widget.notice.text()
+    form.meanings["1"].setCurrentText("malignant")
+    finish(user, widget, widget.create_button)
+    assert [entry.label for entry in widget.study.cohort] == ["benign", "malignant"]
+
+
+def test_errors_come_first_and_each_step_runs_or_is_copied(viewer, dock, study, user, monkeypatch):
+    cohort, opened = study.folder / "cohort.csv", []
+    cohort.write_text(cohort.read_text().replace("patient 14,breast,benign", "patient 14,breast,malignant"))
+    monkeypatch.setattr(QDesktopServices, "openUrl", opened.append)
+    (widget := dock("Study")).open(study.folder)
+    assert widget.slides.item(0, 0).text() == "s14"
+    widget.slides.cellDoubleClicked.emit(0, 0)
+    assert "s14" in viewer.layers and "probability" in viewer.layers
+    finish(user, widget, widget.round_button)
+    assert len(open_round(study).plan.cases) == 6
+    finish(user, widget, widget.report_button)
+    assert opened[0].toLocalFile().endswith("report.html")
+    user.click(widget.train_button)
+    user.click(widget.command.cancel_button)
+    user.wait(lambda: "Stopped" in widget.command.stage.text())
+    widget.command.copy_only.setChecked(True)
+    user.click(widget.train_button)
+    assert QApplication.clipboard().text().startswith("napari-softmoe train ") and not widget.command.busy
