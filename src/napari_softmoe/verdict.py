@@ -109,6 +109,12 @@ def _youden(scores: NDArray[np.float64], malignant: NDArray[np.bool_]) -> tuple[
     return float(true_rate[best] - false_rate[best]), float(thresholds[best : best + 2].mean())
 
 
+def _separation(scores: NDArray[np.float64], malignant: NDArray[np.bool_]) -> float:
+    """Return the distance between the labels' mean scores, in units of their spread."""
+    high, low = scores[malignant], scores[~malignant]
+    return float((high.mean() - low.mean()) / (high.std() + low.std() + 0.1))
+
+
 def fit_operating_point(
     slides: Sequence[NDArray[np.float32]], malignant: ArrayLike, cell_mm2: float, rule: Rule = "top_k", k: int = 3
 ) -> OperatingPoint:
@@ -133,7 +139,8 @@ def fit_operating_point(
         point = OperatingPoint(rule=rule, k=k, cutoff=cutoff, threshold=0, max_area_mm2=largest_mm2)
         scores = np.array([point.score(slide, cell_mm2) for slide in slides])
         fits.append((*_youden(scores, labels), point, scores))
-    _, threshold, point, scores = max(fits, key=lambda fit: (fit[0], fit[2].cutoff))
+    # Many cutoffs can be equally right on a few slides. The one that parts them most widely is likeliest to hold.
+    _, threshold, point, scores = max(fits, key=lambda fit: (fit[0], _separation(fit[2].spread(fit[3]), labels)))
     logistic = LogisticRegression().fit(point.spread(scores)[:, None], labels)
     return point.model_copy(
         update={"threshold": threshold, "slope": logistic.coef_.item(), "intercept": logistic.intercept_.item()}

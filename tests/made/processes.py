@@ -8,8 +8,12 @@ COMMAND = [sys.executable, "-m", "napari_softmoe"]
 SLOW_DOWN = """
 import time
 from napari_softmoe.scoring import batch, pipeline
-infer, batch.CHECKPOINT_S = pipeline._infer, 0.1
-pipeline._infer = lambda *arguments: print("<batch>", flush=True) or time.sleep(0.1) or infer(*arguments)
+batch.CHECKPOINT_S = 0.1
+def slowed(*arguments, infer=pipeline._infer):
+    print("<batch>", flush=True)
+    time.sleep(0.1)
+    return infer(*arguments)
+pipeline._infer = slowed
 """
 SLOWED = [sys.executable, "-c", SLOW_DOWN + "from napari_softmoe.cli.app import main; main()"]
 """The command with a pause in every batch, so that a test can stop it mid-slide."""

@@ -149,5 +149,7 @@ def test_the_public_tables(init, data, tmp_path):
     assert init(camelyon, code=1) is None and "--no-header" in init.said
     cohort = init(camelyon, "--no-header")
     assert (len(cohort), sum(entry.malignant for entry in cohort)) == (129, 49)
-    assert init((data / "tables" / "slideflow_lung_mini.csv").read_bytes(), code=1, study="lung") is None
+    lung = (data / "tables" / "slideflow_lung_mini.csv").read_bytes()
+    assert init(lung, code=1, study="lung") is None and "--label-column" in init.said
+    assert init(lung, "--label-column", "subtype", code=1, study="lung") is None
     assert "not benign, borderline or malignant" in init.said

@@ -1,6 +1,6 @@
 """Finding a pretrained trunk's files: in a folder, in a cache, or on the Hugging Face hub."""
 
-import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,17 +23,23 @@ def _in_folder(folder: Path) -> TrunkFiles | None:
     return next((files for files in found if files.config.is_file() and files.weights.is_file()), None)
 
 
-def _from_hub(name: str, *, download: bool) -> TrunkFiles | None:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download
+def _in_hub_cache(name: str) -> TrunkFiles | None:
+    # hf_hub_download can make a connection even with local_files_only; this only looks at the disk.
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(name, "config.json")
+    return _in_folder(Path(config).parent) if isinstance(config, str) else None
+
+
+def _download(name: str) -> TrunkFiles | None:
+    from huggingface_hub import constants, hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # its variable is read on import, which timm may have done already
+    config = hf_hub_download(name, "config.json")
     for weights in _WEIGHT_FILES:
-        try:
-            config = hf_hub_download(name, "config.json", local_files_only=not download)
-            return TrunkFiles(Path(config), Path(hf_hub_download(name, weights, local_files_only=not download)))
-        except EntryNotFoundError:
-            continue
+        with suppress(EntryNotFoundError):
+            return TrunkFiles(Path(config), Path(hf_hub_download(name, weights)))
     return None
 
 
@@ -46,7 +52,7 @@ def find_trunk(source: str) -> TrunkFiles:
     by_hand = cache_folder("trunks") / source.replace("/", "--")
     cause = "no connection, or no such model"
     try:
-        if files := _in_folder(by_hand) or _from_hub(source, download=False) or _from_hub(source, download=True):
+        if files := _in_folder(by_hand) or _in_hub_cache(source) or _download(source):
             return files
     except Exception as error:  # the hub client raises its transport's classes as well as its own
         cause = type(error).__name__
