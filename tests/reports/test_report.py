@@ -35,7 +35,8 @@ def test_a_whole_study_gives_every_part(study, run):
     assert (shares["grades"], shares["high"], shares["limited"], shares["no_visible_lesion"]) == (12, 6, 6, 6)
     assert [row["kappa"] for row in found["agreement"] if row["cases"] == 6] == [1]
     assert found["fleiss"][0]["fleiss_kappa"] == found["annotator_agreement"][0]["iou"] == 1
-    assert {(row["recall"], row["lesions_found"]) for row in found["overlap"] if row["summary"] == "pooled"} == {(1, 3)}
+    pooled = [row for row in found["overlap"] if (row["summary"], row["model"]) == ("pooled", "toy")]
+    assert [(row["recall"], row["lesions_found"]) for row in pooled] == [(1, 3)] * 2
     assert found["iou_by_grade"][0]["grade"] == "high"
     assert "<script" not in page and "&lt;script&gt;" in page and "data:image/jpeg" in page
     assert not re.search(r'(src|href)="(?!data:|#)', page) and str(study.folder) not in page

@@ -11,6 +11,8 @@ from qtpy.QtWidgets import QHBoxLayout, QLabel, QPushButton, QScrollArea, QSizeP
 
 from napari_softmoe.errors import SoftMoEError
 
+_REPEAT_GAP_MS = 10
+
 
 class Text(QLabel):  # type: ignore[misc]
     """A label that wraps, and never takes a user's text for HTML."""
@@ -70,6 +72,30 @@ def button(text: str, action: Callable[[], object], tip: str = "", *, checkable:
     return made
 
 
+class _Key(QObject):  # type: ignore[misc]
+    """Clicks a button, unless its key is only being held.
+
+    X11 and remote desktops repeat a key as a release and a press at the same moment, which Qt does not always notice.
+    """
+
+    def __init__(self, made: Any) -> None:
+        super().__init__(made)
+        self._released, self._repeating = (0, 0), False
+
+    def pressed(self) -> None:
+        self.parent().window().windowHandle().installEventFilter(self)
+        if not self._repeating:
+            self.parent().click()
+
+    def eventFilter(self, window: Any, event: Any) -> bool:
+        if event.type() == QEvent.Type.KeyRelease:
+            self._released = event.key(), event.timestamp()
+        elif event.type() == QEvent.Type.ShortcutOverride:
+            key, moment = self._released
+            self._repeating = event.key() == key and moment > 0 and 0 <= event.timestamp() - moment < _REPEAT_GAP_MS
+        return False
+
+
 def keyed_button(text: str, keys: str, action: Callable[[], object], tip: str = "", *, checkable: bool = False) -> Any:
     """Return a button that a key presses while it is visible. A held key counts once.
 
@@ -80,7 +106,7 @@ def keyed_button(text: str, keys: str, action: Callable[[], object], tip: str = 
     for sequence in (keys, f"Num+{keys}") if keys.isdigit() else (keys,):
         shortcut = QShortcut(QKeySequence(sequence), made)
         shortcut.setAutoRepeat(False)
-        shortcut.activated.connect(made.click)
+        shortcut.activated.connect(_Key(made).pressed)
     return made
 
 

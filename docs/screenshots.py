@@ -1,0 +1,74 @@
+"""Take the manual's screenshots, of the synthetic practice study.
+
+xvfb-run -s "-screen 0 1366x768x24" python docs/screenshots.py [STUDY]
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import shapely
+from PIL import Image
+from qtpy.QtTest import QTest
+
+from napari_softmoe import open_heatmap, read_regions
+from napari_softmoe.plugin import windows
+from napari_softmoe.practice.study import build_practice_study
+from napari_softmoe.study.annotating import regions_path
+from napari_softmoe.study.rounds import open_round
+
+
+def wait(condition=lambda: True):
+    while not condition():
+        QTest.qWait(50)
+    QTest.qWait(1000)
+
+
+def shoot(window, name):
+    window.grab().save(str(path := Path(__file__).with_name("images") / f"{name}.png"))
+    Image.open(path).convert("RGB").quantize(256).save(path, optimize=True)
+
+
+def signed_in(window):
+    window.panel.sign_in.name.setCurrentText("screenshots")
+    window.panel.sign_in.submit()
+    return window.panel
+
+
+def main(folder):
+    study = build_practice_study(folder)
+    first = study.entries()[0]
+    viewer = windows.scoring_window(study.open_slide(first), open_heatmap(study.heatmap_path("starter", first.slide)))
+    score = next(iter(viewer.window.dock_widgets.values()))
+    wait(lambda: score.session and score.session.per_second)
+    shoot(viewer.window._qt_window, "score")
+    viewer.window.remove_dock_widget(score)
+    widget = viewer.window.add_plugin_dock_widget("napari-softmoe", "Study")[1]
+    widget.open(study.folder)
+    wait()
+    widget.slides.cellDoubleClicked.emit(1, 0)
+    wait()
+    shoot(viewer.window._qt_window, "study")
+    viewer.close()
+
+    panel = signed_in(window := windows.grading_window(open_round(study)))
+    while wait(lambda: panel.ready) or panel.heatmap.info.slide != first.slide:
+        panel.grades["0"].click()
+    shoot(window, "grade")
+    window.close()
+
+    panel = signed_in(window := windows.drawing_window(study))
+    wait(lambda: panel.drawing)
+    lesion = read_regions(regions_path(study, "synthetic B", first.slide)).union()
+    panel.change(lambda drawing: drawing.stroke("tumor", shapely.get_coordinates(lesion)))
+    wait()
+    shoot(window, "annotate")
+    window.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        if sys.argv[1:]:  # a practice study that is already built saves time
+            shutil.copytree(sys.argv[1], Path(scratch, "practice"))
+        main(Path(scratch, "practice"))
