@@ -25,7 +25,7 @@ lint: .venv/.installed
 	$(BIN)/npe2 validate --imports src/napari_softmoe/napari.yaml | tee /dev/stderr | grep -q ' valid!'
 
 docs: .venv/.installed
-	$(BIN)/mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict --quiet
 
 benchmark: system .venv/.installed
 	$(BIN)/python benchmarks/speed.py demo/benchmark

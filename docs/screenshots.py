@@ -9,7 +9,6 @@ import tempfile
 from pathlib import Path
 
 import shapely
-from PIL import Image
 from qtpy.QtTest import QTest
 
 from napari_softmoe import open_heatmap, read_regions
@@ -26,8 +25,7 @@ def wait(condition=lambda: True):
 
 
 def shoot(window, name):
-    window.grab().save(str(path := Path(__file__).with_name("images") / f"{name}.png"))
-    Image.open(path).convert("RGB").quantize(256).save(path, optimize=True)
+    window.grab().save(str(Path(__file__).with_name("images") / f"{name}.jpg"), quality=88)
 
 
 def signed_in(window):
@@ -47,7 +45,7 @@ def main(folder):
     widget = viewer.window.add_plugin_dock_widget("napari-softmoe", "Study")[1]
     widget.open(study.folder)
     wait()
-    widget.slides.cellDoubleClicked.emit(1, 0)
+    widget.slides.cellDoubleClicked.emit(4, 0)
     wait()
     shoot(viewer.window._qt_window, "study")
     viewer.close()

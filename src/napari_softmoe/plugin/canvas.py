@@ -173,6 +173,12 @@ def show_heatmap(viewer: Any, heatmap: Heatmap, style: str = "probability", *, c
         pass
 
 
+def select_heatmap(viewer: Any, fingerprint: str) -> None:
+    """Give napari's layer controls to the heatmap, whose opacity is what people reach for."""
+    for layer in find_layers(viewer, "probability", fingerprint):
+        viewer.layers.selection.active = layer
+
+
 def heatmap_steps(viewer: Any, heatmap: Heatmap, style: str, *, create: bool = True) -> Iterator[None]:
     """Do what `show_heatmap` does, yielding after each layer: a new one takes napari a tenth of a second."""
     fingerprint = heatmap.info.fingerprint
@@ -187,6 +193,8 @@ def heatmap_steps(viewer: Any, heatmap: Heatmap, style: str, *, create: bool = T
     else:
         for layer in find_layers(viewer, "outline", fingerprint):
             viewer.layers.remove(layer)
+    if create:
+        select_heatmap(viewer, fingerprint)
 
 
 def visible_box(viewer: Any, mpp: float | None) -> Box:

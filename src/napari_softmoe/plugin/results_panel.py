@@ -27,7 +27,7 @@ class ResultsPanel(QWidget):  # type: ignore[misc]
         self.style_box, self.hotspots = QComboBox(), QListWidget()
         self.style_box.addItems(canvas.STYLES)
         self.style_box.setToolTip("Rank makes every slide hot somewhere. Outline shows the cells above the cutoff.")
-        self.hotspots.setMinimumHeight(70)
+        self.hotspots.setFixedHeight(100)
         self.save_button = button("Save heatmap…", lambda: self._save(SUFFIX, "Heatmap"))
         self.export_button = button("For QuPath…", lambda: self._save(".geojson", "QuPath objects"), "Export GeoJSON.")
         layout = QVBoxLayout(self)

@@ -74,7 +74,6 @@ class ScoreWidget(Panel):
             self.notice,
             self.results,
             Text(RESEARCH_USE, "font-size: 11px"),
-            stretch=False,
         )
 
         self._refreshing = QTimer(self, interval=_REFRESH_MS, timeout=self._refresh)
@@ -178,6 +177,9 @@ class ScoreWidget(Panel):
                 self.viewer.layers.remove(old)
             layer = canvas.put(self.viewer, tissue_layer(session.tissue, session.slide))
             layer.visible = self.results.heatmap is None
+            if self.results.heatmap:
+                session.plan(None, None, self.results.heatmap, exclude_flagged=self.exclude_flagged.value)
+                canvas.select_heatmap(self.viewer, session.info.fingerprint)
         if not self.running:
             self._set_running(False)
             if session.per_second is None:
@@ -272,7 +274,6 @@ class ScoreWidget(Panel):
             yield
             if session is not self.session:
                 return
-        self.viewer.layers.selection = find_layers(self.viewer, "probability", session.info.fingerprint)[-1:]
         self._refresh()
         self._refreshing.start()
         in_background(self, session.score, finished=lambda: self._finished(session), errored=self.notice.report)

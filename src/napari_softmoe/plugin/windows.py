@@ -78,8 +78,8 @@ def scoring_window(slide: Slide, heatmap: Heatmap | None = None) -> Any:
         slide = open_slide(slide.path, heatmap.info.mpp, reader=slide.reader)
     viewer = napari.Viewer(title="napari-softmoe", show=False)
     viewer.window.add_plugin_dock_widget("napari-softmoe", "Score")
-    viewer.window.resize(_size().width(), _size().height())
     viewer.show()
+    viewer.window.resize(_size().width(), _size().height())  # showing restores napari's last size
     get_qapp().processEvents()  # the canvas has its size only now
     canvas.show_slide(viewer, slide)
     if heatmap:
