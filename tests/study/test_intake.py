@@ -46,6 +46,7 @@ SAVED = {
     "extensions and words": text(
         [HEADER, *([f"{a}.TIF", b, "Normal" if c[0] == "b" else "Tumour"] for a, b, c in ROWS)]
     ),
+    "full-width digits": text([HEADER, *([a, b, "\uff10" if c[0] == "b" else "\uff12"] for a, b, c in ROWS)]),
     "numbers": text([HEADER, *([a, b, "0" if c[0] == "b" else "2.0"] for a, b, c in ROWS)]),
     "quoted and reordered": text([f'"{cell}"' for cell in row[::-1]] for row in [HEADER, *ROWS]),
 }

@@ -6,9 +6,7 @@ from pathlib import Path
 from napari_softmoe.errors import StudyError
 from napari_softmoe.reports.statistics import Outcome
 from napari_softmoe.study.labels import BINARY_NUMBERS, label_key, label_meanings
-from napari_softmoe.study.tables import TableOptions, read_table
-
-_NO_SCORE = ("", "na", "n/a", "nan", "none")
+from napari_softmoe.study.tables import NO_NUMBER, TableOptions, read_table
 
 
 def read_outcomes(
@@ -24,7 +22,7 @@ def read_outcomes(
     meanings = label_meanings(table, {**(BINARY_NUMBERS if binary else {}), **labels})
     rows = [(line, row) for line, row in table.rows if meanings.get(label_key(row["label"])) in ("benign", "malignant")]
     scores = [
-        None if r["score"].casefold() in _NO_SCORE else table.number(line, "score", r["score"]) for line, r in rows
+        None if r["score"].casefold() in NO_NUMBER else table.number(line, "score", r["score"]) for line, r in rows
     ]
     probabilities = all(score is None or 0 <= score <= 1 for score in scores)
     outcomes = [

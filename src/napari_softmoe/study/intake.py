@@ -16,7 +16,7 @@ from napari_softmoe.storage import locked, write_text
 from napari_softmoe.study.cohort import SHARES, Entry, assign_splits, check_split, write_cohort
 from napari_softmoe.study.labels import EXCLUDE, label_key, label_meanings
 from napari_softmoe.study.study import COHORT_FILE, SETTINGS_FILE, Study, StudySettings, is_study, open_study
-from napari_softmoe.study.tables import Table, TableOptions, read_table
+from napari_softmoe.study.tables import NO_NUMBER, Table, TableOptions, read_table
 
 REQUIRED = ("slide", "label")
 OPTIONAL = ("patient", "organ", "split", "mpp", "excluded")
@@ -59,7 +59,7 @@ def _entry_of_row(table: Table, line: int, row: dict[str, str], meanings: Mappin
     split = re.sub(r"[\W_]", "", row.get("split", "").casefold())
     if split not in _SPLITS:
         raise StudyError(where, f"the split '{row['split']}' is not known", "Use train, validation or test.")
-    mpp = table.number(line, "mpp", row["mpp"]) if row.get("mpp", "").casefold() not in ("", "na", "n/a") else None
+    mpp = table.number(line, "mpp", row["mpp"]) if row.get("mpp", "").casefold() not in NO_NUMBER else None
     if mpp is not None and not plausible_mpp(mpp):
         raise StudyError(where, f"{mpp:g} is not a plausible mpp", "A 40x scan has about 0.25. Correct that cell.")
     meaning = meanings.get(label_key(row["label"]))

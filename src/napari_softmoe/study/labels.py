@@ -1,6 +1,7 @@
 """What the words and numbers in a label column mean."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Literal
 
@@ -20,8 +21,8 @@ BINARY_NUMBERS = {"0": "benign", "1": "malignant"}
 
 
 def label_key(text: str) -> str:
-    """Return a label without its letter case, or the decimals that a spreadsheet gave it."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", text.strip().casefold())
+    """Return a label without its letter case, full-width forms, or the decimals that a spreadsheet gave it."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", text).strip().casefold())
 
 
 def guess_meanings(table: Table, given: Mapping[str, str]) -> dict[str, str | None]:

@@ -17,6 +17,7 @@ from napari_softmoe.storage import reading, unescape_cell
 MAX_TABLE_BYTES = 100 * 2**20
 MAX_ROWS = 500_000
 MAX_COLUMNS = 1000
+NO_NUMBER = ("", "na", "n/a", "nan", "none")
 _HEADER_SEARCH_ROWS = 50
 _SEPARATORS = ",;\t|"
 
@@ -58,8 +59,9 @@ class Table:
 
     def number(self, line: int, role: str, text: str) -> float:
         """Read a cell as a finite number, with a decimal point or comma."""
-        if re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?", text):
-            return float(text.replace(",", "."))
+        plain = unicodedata.normalize("NFKC", text).replace(",", ".")
+        if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", plain):
+            return float(plain)
         raise StudyError(f"{self.path}, line {line}", f"the {role} '{text}' is not a number", "Correct that cell.")
 
 
