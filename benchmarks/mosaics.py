@@ -36,8 +36,8 @@ def _tiles(field: str, side_px: int) -> list[list[bytes]]:
     return [[imagecodecs.jpeg_encode(pixels[y : y + TILE_PX, x : x + TILE_PX], 80) for x in starts] for y in starts]
 
 
-def write_mosaic(path: Path, names: np.ndarray, mpp: float = MPP_40X) -> Path:
-    """Write a JPEG pyramid with the downsamples of an Aperio scan, 1 and 4, and where it fits 16 or 12."""
+def write_mosaic(path: Path, names: np.ndarray, mpp: float = MPP_40X, stated_mpp: float | None = None) -> Path:
+    """Write a JPEG pyramid with the downsamples of an Aperio scan, 1 and 4, and a level of one tile per field."""
     if path.exists():
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -53,7 +53,7 @@ def write_mosaic(path: Path, names: np.ndarray, mpp: float = MPP_40X) -> Path:
                 compression="jpeg",
                 photometric="rgb",
                 subfiletype=int(side_px < full_px),
-                resolution=(1e4 / mpp * side_px / full_px,) * 2,
+                resolution=(1e4 / (stated_mpp or mpp) * side_px / full_px,) * 2,
                 resolutionunit="CENTIMETER",
                 metadata=None,
             )
@@ -65,6 +65,11 @@ def tissue(rows: int, columns: int, seed: int = 0) -> np.ndarray:
     """Return a block of fields in a border of glass."""
     names = np.random.default_rng(seed).permutation([row["slide"] for row in fields()])
     return np.pad(np.resize(names, (rows, columns)).astype(object), 1, constant_values="")
+
+
+def scan_at_40x(work: Path, rows: int, columns: int) -> Path:
+    """Write a slide that states 0.25 mpp, so that instances straddle its tiles as they do in a real scan."""
+    return write_mosaic(work / "slides" / f"{rows}x{columns}.tif", tissue(rows, columns), stated_mpp=0.25)
 
 
 def with_foci(side: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
     python benchmarks/recipes.py WORK FOLD_SEED [RECIPE ...]
 
 Each recipe trains on four folds, and its last weights are measured on the fifth.
-Results are kept in WORK, so a stopped run continues. All five recipes take about an hour on two cores.
+Results are kept in WORK, so a stopped run continues. Each recipe takes up to an hour on one core.
 """
 
 import sys
@@ -55,11 +55,17 @@ def main(work: Path, seed: int, names: list[str]) -> None:
         init_study(work, OCELOT / "labels.csv", OCELOT / "images")
     studies = folds(open_study(work), seed)
     print("| Recipe | Field AUC | Instance AUC |\n|---|---|---|")
-    for name in names or ["linear", "starter", "dense-vit", "sparse-moe", "resnet50"]:
+    for name in names or [
+        "linear",
+        "starter",
+        "dense-vit",
+        "sparse-moe",
+        str(Path(__file__).with_name("resnet50.toml")),
+    ]:
         kept = work / f"{Path(name).stem}-{seed}"
         found = np.array([aucs(test_logits(study, name, kept / str(i))) for i, study in enumerate(studies)])
         cells = (f"{column.mean():.3f} ({column.min():.2f} to {column.max():.2f})" for column in found.T)
-        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+        print(f"| `{Path(name).stem}` | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from measuring import OURS, machine, timed
-from mosaics import FIELD_MPP, tissue, with_foci, write_mosaic
+from mosaics import FIELD_MPP, scan_at_40x, tissue, with_foci, write_mosaic
 
 from napari_softmoe import Heatmap, load_model, open_heatmap, open_slide
 from napari_softmoe.scoring.run import Scorer
@@ -87,7 +87,7 @@ def against_wsinfer(program: str, slide: Path, seconds: float, count: int) -> No
 
 
 def command(work: Path, scorer: Scorer, program: str | None) -> None:
-    slide = write_mosaic(work / "slides" / "40x.tif", tissue(14, 14))
+    slide = scan_at_40x(work, 15, 14)
     alone = model_only(scorer)
     fast, seconds, megabytes = score(slide)
     alone, count = (alone + model_only(scorer)) / 2, int(fast.scored.sum())
@@ -103,8 +103,8 @@ def command(work: Path, scorer: Scorer, program: str | None) -> None:
 
 
 def area(work: Path) -> None:
-    for rows, columns in ((7, 14), (35, 28)):
-        heatmap, seconds, megabytes = score(write_mosaic(work / "slides" / f"{rows}.tif", tissue(rows, columns)))
+    for rows, columns in ((6, 8), (20, 24)):
+        heatmap, seconds, megabytes = score(scan_at_40x(work, rows, columns))
         count = heatmap.scored.sum()
         print(f"{count} instances: {seconds:.1f} s ({1000 * seconds / count:.1f} ms each), {megabytes:.0f} MB")
 

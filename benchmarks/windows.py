@@ -14,7 +14,7 @@ import napari
 import numpy as np
 import psutil
 from measuring import machine, peak_mb
-from mosaics import gigapixel, tissue, write_mosaic
+from mosaics import gigapixel, scan_at_40x
 from qtpy.QtCore import QEventLoop, QTimer
 from scipy import ndimage, special
 
@@ -57,7 +57,7 @@ def opening(work: Path) -> None:
 
 
 def scoring(work: Path) -> None:
-    viewer = windows.scoring_window(open_slide(write_mosaic(work / "slides" / "40x.tif", tissue(14, 14))))
+    viewer = windows.scoring_window(open_slide(scan_at_40x(work, 15, 14)))
     widget, ticks = next(iter(viewer.window.dock_widgets.values())), []
     gc.freeze()  # as `windows.run` does
     until(lambda: "to go" in widget.status.text())

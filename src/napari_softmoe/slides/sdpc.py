@@ -9,7 +9,7 @@ import struct
 import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from PIL import Image
 
 from napari_softmoe.errors import SlideError
 from napari_softmoe.geometry import Box, plausible_mpp
-from napari_softmoe.slides.source import RESCAN, Header, Level, Pixels
+from napari_softmoe.slides.source import RESCAN, Header, Level, Pixels, join_tiles
 
 MAX_TILE_PX = 4096
 MAX_TILES = 2**24
@@ -136,14 +136,7 @@ class SdpcSource:
         return np.asarray(Image.merge("RGB", planes).convert("RGB", _RGB_FROM_BT601))
 
     def read(self, level: int, box: Box) -> Pixels:
-        width, height = self._tile_px
-        pixels = np.empty((box.height, box.width, 3), np.uint8)
-        for row in range(box.top // height, (box.bottom - 1) // height + 1):
-            for column in range(box.left // width, (box.right - 1) // width + 1):
-                tile = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
-                part = tile.clip(box)
-                pixels[part.slices(box)] = self._tile(level, row, column)[part.slices(tile)]
-        return pixels
+        return join_tiles(box, *self._tile_px, partial(self._tile, level))
 
 
 def _import_av(path: Path) -> Any:

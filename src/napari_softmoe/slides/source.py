@@ -1,5 +1,6 @@
 """What every format's reader provides."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -73,6 +74,17 @@ def square_mpp(across: object, down: object) -> float | None:
     """Return the resolution if the file states a plausible one, the same in both directions."""
     x, y = plausible_mpp(across), plausible_mpp(down if down is not None else across)
     return x if x and y and abs(x / y - 1) < 0.02 else None
+
+
+def join_tiles(box: Box, width: int, height: int, decode: Callable[[int, int], Pixels]) -> Pixels:
+    """Piece a box together from tiles of that size, which ``decode`` gives by row and column."""
+    pixels = np.empty((box.height, box.width, 3), np.uint8)
+    for row in range(box.top // height, (box.bottom - 1) // height + 1):
+        for column in range(box.left // width, (box.right - 1) // width + 1):
+            tile = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
+            part = tile.clip(box)
+            pixels[part.slices(box)] = decode(row, column)[part.slices(tile)]
+    return pixels
 
 
 def on_white(pixels: Pixels) -> Pixels:

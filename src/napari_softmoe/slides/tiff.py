@@ -3,11 +3,12 @@
 import math
 import warnings
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tifffile import PHOTOMETRIC, TiffFile, TiffPageSeries
+from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 from tiffslide import TiffSlide
 
 from napari_softmoe.errors import SlideError
@@ -17,11 +18,14 @@ from napari_softmoe.slides.source import (
     Header,
     Pixels,
     check_tile,
+    join_tiles,
     levels_of,
     not_brightfield,
     on_white,
     square_mpp,
 )
+
+_PLAIN_FORMATS = ("aperio", "generic-tiff", "tiff")
 
 
 def check_series(path: Path, tiff: TiffFile, series: TiffPageSeries) -> None:
@@ -44,6 +48,17 @@ def check_series(path: Path, tiff: TiffFile, series: TiffPageSeries) -> None:
     pointer = tiff.filehandle.read(tiff.tiff.offsetsize)
     if len(pointer) < tiff.tiff.offsetsize or int.from_bytes(pointer, "little" if tiff.byteorder == "<" else "big"):
         raise SlideError(path, "is truncated: its last images are missing", RESCAN)
+
+
+def _decode_tile(page: TiffPage, row: int, column: int) -> Pixels:
+    index, file = row * -(-page.imagewidth // page.tilewidth) + column, page.parent.filehandle
+    if not page.dataoffsets[index] or not page.databytecounts[index]:  # never scanned
+        return np.full((page.tilelength, page.tilewidth, 3), 255, np.uint8)
+    with file.lock:
+        file.seek(page.dataoffsets[index])
+        data = file.read(page.databytecounts[index])
+    tile: Any = page.decode(data, index, jpegtables=page.jpegtables)[0]
+    return on_white(tile[0])
 
 
 class TiffSource:
@@ -71,9 +86,20 @@ class TiffSource:
             )
             # Threads race on a fresh slide until this has been touched.
             _ = self._slide.zarr_group
+            # Where a level is just one page of tiles, decoding them directly takes a third of the time.
+            pages = [level.keyframe for level in series.levels]
+            plain = self.header.format in _PLAIN_FORMATS and all(page.is_tiled for page in pages)
+            same = [(page.imagewidth, page.imagelength) for page in pages] == list(self._slide.level_dimensions)
+            self._pages = pages if plain and same else []
+            tiff.filehandle.set_lock(True)
+            for page in self._pages:
+                _ = page.decode  # its first use moves the file's position
             self.close = stack.pop_all().close
 
     def read(self, level: int, box: Box) -> Pixels:
+        if self._pages:
+            page = self._pages[level]
+            return join_tiles(box, page.tilewidth, page.tilelength, partial(_decode_tile, page))
         # tiffslide wants level-0 coordinates, and rounds down when it divides them by its own downsample.
         scale = self._slide.level_downsamples[level]
         x, y = (math.ceil(edge * scale + (1e-6 if level else 0)) for edge in box[:2])

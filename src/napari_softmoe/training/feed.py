@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -30,13 +31,19 @@ class Fetched:
 class Feed:
     """`fetch` reads and decodes, and may run ahead in another thread. `tensor` runs the trunk where it must."""
 
-    def __init__(self, network: Network, recipe: Recipe, trunk_sha256: str, read: Callable[[Bag], Pixels]) -> None:
-        self._network, self._settings, self._read = network, recipe.augment, read
+    def __init__(
+        self, network: Network, recipe: Recipe, trunk_sha256: str, read: Callable[[Bag], Pixels], device: torch.device
+    ) -> None:
+        self._network, self._settings, self._read, self._device = network, recipe.augment, read, device
+        precision, cuda = recipe.hardware.precision, device.type == "cuda"
+        mixed = precision == "bfloat16" or (precision == "auto" and cuda and torch.cuda.is_bf16_supported())
+        self.autocast = partial(torch.autocast, device.type, torch.bfloat16, enabled=mixed)
         frozen = sorted(name for name in network.state_dict() if network.in_trunk(name))
         tail = network.architecture.tail
         pool = tail.trained == "head" and tail.pool
         key = digest(trunk_sha256, frozen, network.preprocessing.model_dump(), pool, tail.look_back)
-        self._cache = TrunkCache(key[:32], recipe.hardware.cache_gb) if network.has_trunk else None
+        key = key[:32] + "-bfloat16" * mixed
+        self._cache = TrunkCache(key, recipe.hardware.cache_gb) if network.has_trunk else None
 
     def fetch(self, bag: Bag, rng: np.random.Generator | None = None) -> Fetched:
         """Return the plain bag, or with ``rng`` one of its training views."""
@@ -49,17 +56,19 @@ class Feed:
         return Fetched(key, augment(pixels, self._settings, np.random.default_rng(int(key, 16))) if view else pixels)
 
     @torch.no_grad()
-    def tensor(self, fetched: Fetched, device: torch.device, rng: np.random.Generator | None = None) -> Tensor:
+    def tensor(self, fetched: Fetched, rng: np.random.Generator | None = None) -> Tensor:
         """Return the trunk's output for a bag, with ``rng`` less the tokens that a training step drops."""
-        values, network = fetched.values, self._network
+        values, network, device = fetched.values, self._network, self._device
         if values.dtype == np.uint8:
             images = network.normalise(torch.from_numpy(values).to(device))
             if not self._cache:
                 return images
             if (cached := self._cache.get(fetched.key)) is None:
                 parts = images.split(_CPU_CHUNK if device.type == "cpu" else len(images))
+                with self.autocast():
+                    output = torch.cat([network.trunk(part) for part in parts]).float()
                 # Rounded even when it is not stored, so that the cache's size never changes the result.
-                cached = torch.cat([network.trunk(part) for part in parts]).clamp(-65504, 65504).half().cpu().numpy()
+                cached = output.clamp(-65504, 65504).half().cpu().numpy()
                 self._cache.put(fetched.key, cached)
             values = cached
         shape = network.architecture.backbone

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +69,6 @@ class Trainer:
         self.schedule, self.accelerator, self.folder = recipe.training, accelerator, folder
         self.curve: list[CurvePoint] = []
         network.checkpointing, network.dropout.p = recipe.hardware.checkpointing, recipe.training.dropout
-        device, precision = accelerator.device.type, recipe.hardware.precision
-        mixed = precision == "bfloat16" or (precision == "auto" and device == "cuda" and torch.cuda.is_bf16_supported())
-        self._autocast = partial(torch.autocast, device, torch.bfloat16, enabled=mixed)
         self._fading = [module for module in network.modules() if isinstance(module, Fading)]
         self._sparse = [module for module in network.modules() if isinstance(module, SparseMoE)]
         self._saved = {f"network.{name}" for name in network.tail_state()}
@@ -82,7 +78,8 @@ class Trainer:
             {"params": [w for name, w in trained.items() if name in matrices]},
             {"params": [w for name, w in trained.items() if name not in matrices], "weight_decay": 0.0},
         ]
-        optimiser = torch.optim.AdamW(groups, weight_decay=self.schedule.weight_decay, fused=device != "mps")
+        fused = accelerator.device.type != "mps"
+        optimiser = torch.optim.AdamW(groups, weight_decay=self.schedule.weight_decay, fused=fused)
         self.model, self.optimiser = accelerator.prepare(_Tail(network), optimiser)
         self._trained = [weight for weight in self.model.parameters() if weight.requires_grad]
         self._average = [weight.detach().clone() for weight in self._trained] if self.schedule.average_steps else []
@@ -96,7 +93,7 @@ class Trainer:
         return [self.feed.fetch(bag, rng) for bag in (*candidates, benign)], rng
 
     def _plain(self, bag: Bag) -> Tensor:
-        return self.feed.tensor(self.feed.fetch(bag), self.accelerator.device)
+        return self.feed.tensor(self.feed.fetch(bag))
 
     @torch.no_grad()
     def _standardise(self, slides: Sequence[SlideBags]) -> None:
@@ -114,8 +111,8 @@ class Trainer:
             group["lr"] = schedule.learning_rate * (1 + math.cos(math.pi * step / schedule.steps)) / 2
         for module in self._fading:
             module.share = min(1.0, (step + 1) / schedule.fade_steps)
-        *candidates, benign = (self.feed.tensor(bag, self.accelerator.device, rng) for bag in fetched)
-        with self._autocast():
+        *candidates, benign = (self.feed.tensor(bag, rng) for bag in fetched)
+        with self.feed.autocast():
             positives = choose_positives(self.model.eval(), candidates, schedule.positive_fraction)
             loss = camel2_loss(self.model.train(), positives, benign)
         if not loss.isfinite():
@@ -131,7 +128,7 @@ class Trainer:
     def logits(self, bag: Bag) -> Tensor:
         """Score a plain bag with the present weights."""
         hidden = self._plain(bag)
-        with self._autocast():
+        with self.feed.autocast():
             return self.model.eval()(hidden).cpu()  # type: ignore[no-any-return]
 
     def _validate(self, slides: Sequence[SlideBags]) -> tuple[float, float]:

@@ -60,7 +60,8 @@ def gather_bags(study: Study, split: str, plan: Blueprint, progress: Progress) -
 def make_trainer(study: Study, recipe: Recipe, plan: Blueprint, accelerator: Accelerator, folder: Path) -> Trainer:
     """Put a recipe's starting network together with the study's slides."""
     network = initial_network(plan, recipe)
-    feed = Feed(network, recipe, plan.trunk.sha256 if plan.trunk else "", BagReader(study, plan.preprocessing))
+    reader = BagReader(study, plan.preprocessing)
+    feed = Feed(network, recipe, plan.trunk.sha256 if plan.trunk else "", reader, accelerator.device)
     return Trainer(network, feed, recipe, accelerator, folder)
 
 
