@@ -15,7 +15,7 @@ unexport SLIDE
 
 test: DEBIAN += groovy
 test: system lint docs
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
