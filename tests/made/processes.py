@@ -1,13 +1,17 @@
 import subprocess
 import sys
+import threading
 import time
+from contextlib import contextmanager
 
 COMMAND = [sys.executable, "-m", "napari_softmoe"]
+PATIENCE_S = 180
 
 
 SLOW_DOWN = """
-import time
+import signal, time
 from napari_softmoe.scoring import batch, pipeline
+signal.signal(signal.SIGINT, signal.default_int_handler)  # children of a background job ignore it
 batch.CHECKPOINT_S = 0.1
 def slowed(*arguments, infer=pipeline._infer):
     print("<batch>", flush=True)
@@ -19,20 +23,28 @@ SLOWED = [sys.executable, "-c", SLOW_DOWN + "from napari_softmoe.cli.app import 
 """The command with a pause in every batch, so that a test can stop it mid-slide."""
 
 
-def start(*arguments, program=COMMAND, **options):
-    return subprocess.Popen(
-        [*program, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
-    )
+@contextmanager
+def start(*arguments, program=COMMAND):
+    """Run a command beside the test. If it hangs, it is killed, and the test fails."""
+    command = [*program, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        (watchdog := threading.Timer(PATIENCE_S, process.kill)).start()
+        try:
+            yield process
+        finally:
+            watchdog.cancel()
+            process.kill()
 
 
 def python(code, *arguments, **options):
     """Run code in a new interpreter, and return what it printed."""
-    ran = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, **options)
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, **options)
     assert ran.returncode == 0, ran.stderr
     return ran.stdout
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=PATIENCE_S):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"

@@ -143,9 +143,9 @@ def test_two_runs_on_one_folder_share_the_work(toy, tmp_path):
     for number in range(4):
         write_tiff(tmp_path / "in" / f"{number}.tif", section(256, 256, seed=number))
     arguments = ("score", tmp_path / "in", "--out", tmp_path / "out", "--model", toy.folder)
-    runs = [start(*arguments, program=SLOWED) for _ in range(2)]
-    said = [process.communicate()[0] for process in runs]
-    assert [process.returncode for process in runs] == [0, 0]
+    with start(*arguments, program=SLOWED) as one, start(*arguments, program=SLOWED) as other:
+        said = [process.communicate()[0] for process in (one, other)]
+    assert one.returncode == other.returncode == 0
     assert "".join(said).count("<batch>") == 4 * 64 // 4
     assert [row["instances"] for row in rows(tmp_path / "out").values()] == ["64"] * 4
 

@@ -68,6 +68,10 @@ class OpenVinoRuntime:
         self._compiled = core.compile_model(graph, "CPU", settings)
         self.streams = int(self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
         self._thread = threading.local()
+        # On a process's first inference, OpenVINO's bindings give up the GIL while they hold a C++ initialisation lock.
+        # Two threads that get there together deadlock, so one goes ahead.
+        self.logits(np.zeros((1, model.spec.input_px, model.spec.input_px, 3), np.uint8))
+        del self._thread.request
 
     def logits(self, instances: Pixels) -> NDArray[np.float32]:
         if not hasattr(self._thread, "request"):
