@@ -1,8 +1,10 @@
 import csv
+import os
 import time
 
 import numpy as np
 import pytest
+from made.processes import python
 from made.slides import section, write_tiff
 from PIL import Image
 
@@ -68,6 +70,18 @@ def test_interfering_mid_run_stops_the_run(action, running, viewer, user, tmp_pa
     user.pause(600)
     assert session.done == done < session.wanted
     assert ("probability" in viewer.layers) == (action != "delete the heatmap")
+
+
+def test_a_first_run_works_when_the_window_was_there_before_torch(toy, tmp_path):
+    code = """
+import sys, napari, napari_softmoe
+viewer = napari.Viewer()
+assert "torch" not in sys.modules
+print(napari_softmoe.score_slide(*sys.argv[1:]).scored.sum())
+viewer.close()
+"""
+    slide, empty = write_tiff(tmp_path / "s.tif", section(128, 128)), {"NAPARI_SOFTMOE_CACHE": str(tmp_path / "cache")}
+    assert python(code, slide, toy.folder, env=os.environ | empty).strip() == "16"
 
 
 def test_only_a_dragged_region_is_scored(widget, viewer, user):

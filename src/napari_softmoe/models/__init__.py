@@ -1,1 +1,1 @@
-"""Networks, their pretrained backbones, and model folders. Only `folder` and `hub` can be imported without torch."""
+"""Networks, their pretrained backbones, and model folders. `folder` and `hub` can be imported without torch."""

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import napari_softmoe.models.triton_clash  # noqa: F401
+
+# isort: split
 import timm
 import torch
 from timm.layers.mlp import GluMlp, Mlp

@@ -5,6 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import napari_softmoe.models.triton_clash  # noqa: F401
+
+# isort: split
 import timm
 import torch
 from safetensors.torch import load_file

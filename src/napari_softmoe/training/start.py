@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+import napari_softmoe.models.triton_clash  # noqa: F401
+
+# isort: split
 import timm
 import torch
 from torch import Tensor, nn
