@@ -5,6 +5,8 @@ pointer to the state of the thread that imported them, so a later job there cras
 Python threads instead.
 """
 
+import os
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
@@ -57,6 +59,8 @@ def in_background(
                 messenger.call.emit(lambda: action(*values))
 
     def work() -> None:
+        if sys.platform == "linux":  # where this affects only the thread, and those that it starts
+            os.nice(10)
         try:
             if isinstance(outcome := job(), Generator):
                 with closing(outcome):

@@ -103,13 +103,17 @@ def _update(layer: Any, described: LayerData) -> Any:
     old, editable, layer.metadata[KEY] = layer.metadata[KEY], layer.editable, options["metadata"][KEY]
     if old.role == "slide" or not np.array_equal(layer.data, data, equal_nan=True):
         # Hidden vectors keep the indices of their old data, and fail on fewer.
-        visible, layer.visible = layer.visible, layer.visible or hasattr(layer, "vector_style")
+        # Others are left alone: setting `visible`, even to what it is, rebuilds napari's whole scene.
+        if unhidden := hasattr(layer, "vector_style") and not layer.visible:
+            layer.visible = True
         layer.data = data
         if "features" in options:
             layer.features = options["features"]
         if "edge_color" in options and len(data):
             layer.edge_color = options["edge_color"]
-        layer.editable, layer.visible = editable, visible  # assigning data resets the first
+        layer.editable = editable  # assigning data resets it
+        if unhidden:
+            layer.visible = False
     for name in ("scale", "translate"):
         if tuple(getattr(layer, name)) != options[name]:
             setattr(layer, name, options[name])
@@ -186,7 +190,9 @@ def heatmap_steps(viewer: Any, heatmap: Heatmap, style: str, *, create: bool = T
         described = probability_layer(heatmap, rank=style == "rank") if role == "probability" else describe(heatmap)
         layer = put(watch(viewer), described, create=create)
         if role == "probability" and create:
-            layer.name, layer.visible = described[1]["name"], style != "outline"
+            layer.name = described[1]["name"]
+            if layer.visible == (style == "outline"):
+                layer.visible = not layer.visible
         yield
     if style == "outline":
         put(viewer, cutoff_layer(heatmap), create=create)
