@@ -74,7 +74,8 @@ def wsinfer(program: str, slide: Path, *options: str) -> tuple[float, dict[tuple
 
 def against_wsinfer(program: str, slide: Path, seconds: float, count: int) -> None:
     small = write_mosaic(slide.with_name("small.tif"), tissue(3, 4))
-    trials = {o: wsinfer(program, small, *o.split())[0] for o in ("-n 0 -b 4", "-n 1 -b 1", "-n 1 -b 4", "-n 1 -b 32")}
+    # With no workers (-n 0), WSInfer fails as it writes its results.
+    trials = {o: wsinfer(program, small, *o.split())[0] for o in ("-n 2 -b 4", "-n 1 -b 1", "-n 1 -b 4", "-n 1 -b 32")}
     best = min(trials, key=trials.get)
     theirs, tiles = wsinfer(program, slide, *best.split())
     print(f"WSInfer, {best}: {len(tiles)} tiles in {theirs:.1f} s. Ours is {theirs / seconds:.2f}x as fast; ", end="")
