@@ -27,13 +27,13 @@ contributions:
   sample_data:
     - {command: napari-softmoe.practice_slide, key: practice, display_name: Practice slide (synthetic)}
     - {command: napari-softmoe.cmu, key: cmu, display_name: CMU-1-Small-Region (downloads 2 MB from OpenSlide)}
-  widgets:
-    - {command: napari-softmoe.score, display_name: Score}
-    - {command: napari-softmoe.study, display_name: Study}
-    - {command: napari-softmoe.grade, display_name: Grade}
-    - {command: napari-softmoe.annotate, display_name: Annotate}
-    - {command: napari-softmoe.overlap, display_name: Overlap}
-    - {command: napari-softmoe.experts, display_name: Experts}
+  widgets:  # As tabs, since a small screen has room for one.
+    - {command: napari-softmoe.score, display_name: Score, tabify: true}
+    - {command: napari-softmoe.study, display_name: Study, tabify: true}
+    - {command: napari-softmoe.grade, display_name: Grade, tabify: true}
+    - {command: napari-softmoe.annotate, display_name: Annotate, tabify: true}
+    - {command: napari-softmoe.overlap, display_name: Overlap, tabify: true}
+    - {command: napari-softmoe.experts, display_name: Experts, tabify: true}
   menus:
     napari/layers/classify: [{command: napari-softmoe.score}]
     napari/layers/annotate: [{command: napari-softmoe.annotate}, {command: napari-softmoe.grade}]

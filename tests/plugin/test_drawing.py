@@ -68,6 +68,21 @@ def test_a_stroke_on_a_full_disk_can_be_saved_again(window, study, user, monkeyp
     assert len(read_regions(regions_path(study, "synthetic", "s12"))) == 1
 
 
+def test_behind_another_tab_neither_drags_nor_keys_draw(viewer, dock, study, user):
+    canvas.show_slide(viewer, study.open_slide(study.entry("s13")))
+    widget = dock("Annotate")
+    user.wait(lambda: widget.drawing)
+    dock("Experts")
+    viewer.fit_to_view()
+    draw_box(user, viewer, viewer.window._qt_viewer.canvas.native, 100, 100, 400, 300)
+    user.press("n")
+    assert not widget.drawing.path.exists()
+    widget.parent().raise_()
+    user.pause()
+    user.press("n")
+    assert read_regions(widget.drawing.path).info.status == "no_tumor"
+
+
 def test_the_widget_draws_on_the_open_slide(viewer, dock, study, user):
     canvas.show_slide(viewer, study.open_slide(study.entry("s13")))
     widget = dock("Annotate")

@@ -46,7 +46,7 @@ class DrawForm(Panel):
         self.viewer = canvas.watch(viewer)
         self.drawing: Drawing | None = None
         self.heatmap: Heatmap | None = None
-        self.lasso = Lasso(self.viewer, self._stroke)
+        self.lasso = Lasso(self.viewer, self.in_view, self._stroke)
         self._unsaved: Callable[[Drawing], None] | None = None
         self.title, self.state, self.notice, self.overlap = heading(""), Text(), Notice(), OverlapPanel(self.viewer)
         self.tools, group = {}, QButtonGroup(self)

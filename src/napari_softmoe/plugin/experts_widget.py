@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from napari_softmoe.scoring.expert_map import ExpertMap, ExpertReader
 
 _PATCH_PX = 42
-_ABOUT = "Colours show where patches are routed, not what the tissue is. Load is an expert's mean share of a patch."
+_ABOUT = (
+    "Colours show where patches are routed, not what the tissue is. Load is an expert's mean share of a patch. "
+    "Colouring hides the probability layer; its eye in the layer list brings it back."
+)
 
 
 class ExpertsWidget(Panel):
@@ -76,6 +79,8 @@ class ExpertsWidget(Panel):
         colours = dict(enumerate(map(to_hex, palette), 1))
         for layer in find_layers(self.viewer, "experts"):
             self.viewer.layers.remove(layer)
+        for layer in find_layers(self.viewer, "probability", slide.fingerprint):
+            layer.visible = False  # it would tint the experts' colours
         place = found.patch_px, slide.mpp, found.origin
         canvas.put(
             self.viewer,

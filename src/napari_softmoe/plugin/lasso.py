@@ -21,10 +21,12 @@ def stroke_layer(slide: Slide, xy: NDArray[np.float64] = _NO_STROKE, colour: str
 
 
 class Lasso:
-    """While `colour` is set, dragging with the left button draws, and dragging with another moves the view."""
+    """While it is ``wanted`` and has a `colour`, the left button draws, and any other moves the view."""
 
-    def __init__(self, viewer: Any, finished: Callable[[NDArray[np.float64]], None]) -> None:
-        self.viewer, self._finished = viewer, finished
+    def __init__(
+        self, viewer: Any, wanted: Callable[[], bool], finished: Callable[[NDArray[np.float64]], None]
+    ) -> None:
+        self.viewer, self._wanted, self._finished = viewer, wanted, finished
         self.slide: Slide | None = None
         self.colour: str | None = None
         viewer.mouse_drag_callbacks.append(self._drag)
@@ -40,7 +42,7 @@ class Lasso:
             canvas.put(self.viewer, stroke_layer(self.slide, xy, self.colour or "black"))
 
     def _drag(self, viewer: Any, event: Any) -> Iterator[None]:
-        if not (slide := self.slide) or not self.colour:
+        if not (slide := self.slide) or not self.colour or not self._wanted():
             return
         camera, drawing = viewer.scene.camera, event.button == _LEFT
         viewer.layers.selection.clear()  # or the selected layer's own tool would act too

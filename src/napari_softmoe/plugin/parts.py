@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer
 from qtpy.QtGui import QImage, QKeySequence, QPixmap, QShortcut
-from qtpy.QtWidgets import QHBoxLayout, QLabel, QPushButton, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QDockWidget, QHBoxLayout, QLabel, QPushButton, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
 from napari_softmoe.errors import SoftMoEError
 
@@ -151,9 +151,18 @@ class Panel(QScrollArea):  # type: ignore[misc]
         self.setMinimumWidth(width)
         self.setFrameShape(QScrollArea.Shape.NoFrame)
 
+    def event(self, event: Any) -> bool:
+        # To Qt, a dock behind another tab is still visible, and its keys would go on grading and drawing.
+        if event.type() == QEvent.Type.ParentChange and isinstance(dock := self.parent(), QDockWidget):
+            dock.visibilityChanged.connect(self.widget().setVisible)
+        return bool(super().event(event))
+
+    def in_view(self) -> bool:
+        return bool(self.widget().isVisible())
+
     def every(self, interval_ms: int, action: Callable[[], object]) -> None:
         """Look at the viewer now and then, while this panel is in view: layers change in too many ways to listen to."""
-        QTimer(self, interval=interval_ms, timeout=lambda: self.isVisible() and action()).start()
+        QTimer(self, interval=interval_ms, timeout=lambda: self.in_view() and action()).start()
 
 
 class OnClose(QObject):  # type: ignore[misc]

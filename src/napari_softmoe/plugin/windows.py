@@ -73,11 +73,14 @@ def drawing_window(study: Study, splits: tuple[str, ...] = ("test",)) -> Focused
 
 def scoring_window(slide: Slide, heatmap: Heatmap | None = None) -> Any:
     """Open napari with a slide, its heatmap if there is one, and the Score widget."""
+    from napari_softmoe.plugin.score_widget import ScoreWidget
+
     if heatmap:
         heatmap.check_slide(slide.fingerprint, slide.path)
         slide = open_slide(slide.path, heatmap.info.mpp, reader=slide.reader)
     viewer = napari.Viewer(title="napari-softmoe", show=False)
-    viewer.window.add_plugin_dock_widget("napari-softmoe", "Score")
+    # Under the name that the Plugins menu gives it, so that the menu does not open a second.
+    viewer.window.add_dock_widget(ScoreWidget(viewer), name="Score (Soft MoE pathology)")
     viewer.show()
     viewer.window.resize(_size().width(), _size().height())  # showing restores napari's last size
     get_qapp().processEvents()  # the canvas has its size only now
