@@ -57,7 +57,7 @@ for life in range(25):
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_50_kills_lose_nothing_that_was_confirmed(study):
     round_, _ = draw_round(study, "r", RoundOptions(["toy"]))
-    confirmed = {tuple(line.split()) for line in python(KILLER, study.folder, timeout=240).splitlines()}
+    confirmed = {tuple(line.split()) for line in python(KILLER, study.folder).splitlines()}
     kept = set()
     for rater in "ab":
         kept |= {("grade", rater, *r.comment.split()) for r in read_grades(round_.grades_folder / f"{rater}.sqlite")}

@@ -80,7 +80,7 @@ class _Key(QObject):  # type: ignore[misc]
 
     def __init__(self, made: Any) -> None:
         super().__init__(made)
-        self._released, self._repeating = (0, 0), False
+        self._released, self._repeating = 0, False
 
     def pressed(self) -> None:
         self.parent().window().windowHandle().installEventFilter(self)
@@ -88,11 +88,11 @@ class _Key(QObject):  # type: ignore[misc]
             self.parent().click()
 
     def eventFilter(self, window: Any, event: Any) -> bool:
+        # vispy keeps old mouse events, and PyQt may hand one over for a key event at its address: there is no `key()`.
         if event.type() == QEvent.Type.KeyRelease:
-            self._released = event.key(), event.timestamp()
+            self._released = event.timestamp()
         elif event.type() == QEvent.Type.ShortcutOverride:
-            key, moment = self._released
-            self._repeating = event.key() == key and moment > 0 and 0 <= event.timestamp() - moment < _REPEAT_GAP_MS
+            self._repeating = self._released > 0 and 0 <= event.timestamp() - self._released < _REPEAT_GAP_MS
         return False
 
 
