@@ -17,7 +17,7 @@ class QP {
     }
 
     static def object(Map feature) {
-        Map about = feature['properties']
+        Map about = feature.get('properties')
         new Expando(feature: feature, getMetadata: { -> about.metadata ?: [:] }, isAnnotation: { -> about.objectType == 'annotation' })
     }
 
