@@ -57,3 +57,11 @@ def test_tied_scores_give_a_finite_threshold_and_one_class_none():
     assert fit_operating_point([LOW, LOW], [0, 1], 1).threshold == pytest.approx(0.2)
     with pytest.raises(StudyError, match="not both"):
         fit_operating_point([LOW, HIGH], [1, 1], 1)
+
+
+@pytest.mark.parametrize("rule", ["area", "selected_mean"])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_sure_model_gets_a_cutoff_between_its_benign_and_its_tumour_cells(rule, seed):
+    rng = np.random.default_rng(seed)
+    slides = [np.float32(np.where(np.arange(300) < n, 0.95, 0.01) + rng.normal(0, 1e-6, 300)) for n in (0, 0, 9, 16)]
+    assert 0.1 < fit_operating_point(slides, [0, 0, 1, 1], 0.004, rule).cutoff < 0.9

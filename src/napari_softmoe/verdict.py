@@ -42,8 +42,7 @@ class OperatingPoint(Record):
 
     def spread(self, scores: ArrayLike) -> NDArray[np.float64]:
         """Put slide scores on the unbounded scale on which the logistic map is fitted."""
-        values = np.asarray(scores, dtype=np.float64)
-        return np.asarray(np.log(values + 1e-3) if self.rule == "area" else logit(values.clip(1e-7, 1 - 1e-7)))
+        return np.log(np.asarray(scores, dtype=np.float64) + 1e-3) if self.rule == "area" else _log_odds(scores)
 
     def probability(self, scores: ArrayLike) -> NDArray[np.float64]:
         """Turn slide scores into calibrated probabilities of malignancy."""
@@ -109,10 +108,15 @@ def _youden(scores: NDArray[np.float64], malignant: NDArray[np.bool_]) -> tuple[
     return float(true_rate[best] - false_rate[best]), float(thresholds[best : best + 2].mean())
 
 
-def _separation(scores: NDArray[np.float64], malignant: NDArray[np.bool_]) -> float:
-    """Return the distance between the labels' mean scores, in units of their spread."""
-    high, low = scores[malignant], scores[~malignant]
-    return float((high.mean() - low.mean()) / (high.std() + low.std() + 0.1))
+def _log_odds(probabilities: ArrayLike) -> NDArray[np.float64]:
+    return np.asarray(logit(np.asarray(probabilities, dtype=np.float64).clip(1e-7, 1 - 1e-7)))
+
+
+def _candidate_cutoffs(probabilities: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Return cutoffs among the instances and, since a sure model has none near the middle, in the gaps between them."""
+    among = np.quantile(probabilities, np.r_[np.linspace(0.05, 0.95, 19), 1 - np.logspace(-1.5, -4, 11)])
+    low, high = _log_odds([probabilities.min(), probabilities.max()])
+    return np.union1d(among, expit(np.linspace(low, high, 21)[1:-1]))
 
 
 def fit_operating_point(
@@ -131,16 +135,18 @@ def fit_operating_point(
         benign = np.concatenate([slide for slide, label in zip(slides, labels, strict=True) if not label])
         cutoffs = np.quantile(benign, [_BENIGN_QUANTILE])
     else:
-        pooled = np.concatenate(slides)
-        cutoffs = np.unique(np.quantile(pooled, np.r_[np.linspace(0.05, 0.95, 19), 1 - np.logspace(-1.5, -4, 11)]))
+        cutoffs = _candidate_cutoffs(np.concatenate(slides))
     largest_mm2 = max(map(len, slides)) * cell_mm2
     fits = []
     for cutoff in cutoffs.tolist():
         point = OperatingPoint(rule=rule, k=k, cutoff=cutoff, threshold=0, max_area_mm2=largest_mm2)
         scores = np.array([point.score(slide, cell_mm2) for slide in slides])
         fits.append((*_youden(scores, labels), point, scores))
-    # Many cutoffs can be equally right on a few slides. The one that parts them most widely is likeliest to hold.
-    _, threshold, point, scores = max(fits, key=lambda fit: (fit[0], _separation(fit[2].spread(fit[3]), labels)))
+    # Many cutoffs can be equally right on a few slides. The one in the middle of them is likeliest to hold.
+    indices = np.array([fit[0] for fit in fits])
+    best = np.flatnonzero(np.isclose(indices, indices.max()))
+    odds = _log_odds(cutoffs[best])
+    _, threshold, point, scores = fits[int(best[np.argmin(abs(odds - (odds[0] + odds[-1]) / 2))])]
     logistic = LogisticRegression().fit(point.spread(scores)[:, None], labels)
     return point.model_copy(
         update={"threshold": threshold, "slope": logistic.coef_.item(), "intercept": logistic.intercept_.item()}
