@@ -16,6 +16,7 @@ from napari_softmoe import Model, load_model
 from napari_softmoe.model_spec import PRESETS, Architecture, ModelSpec, Preprocessing
 from napari_softmoe.models.network import Network
 from napari_softmoe.models.weights import save_weights
+from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import choose_engine
 from napari_softmoe.storage import write_record
 
@@ -45,12 +46,14 @@ def main(work: Path, *options: str) -> None:
         save_weights(Network(SPEC.architecture, SPEC.preprocessing).state_dict(), work / "weights.safetensors")
         write_record(work / "model.json", SPEC)
         return
-    model, engine = random_model(work), choose_engine("cpu", exact="exact" in options)
+    model = random_model(work)
+    scorer = Scorer(model, choose_engine("cpu"))
     began = time.monotonic()
-    runtime = engine.load(model)
+    runtime = scorer.runtime
     loaded = time.monotonic()
     logits = np.concatenate([runtime.logits(part) for part in np.split(BAG, len(BAG) // runtime.batch)])
-    print(f"{machine()}; {engine}\n{model.name}: {(model.folder / 'weights.safetensors').stat().st_size / 1e9:.2f} GB")
+    print(f"{machine()}; {scorer.engine}")
+    print(f"{model.name}: {(model.folder / 'weights.safetensors').stat().st_size / 1e9:.2f} GB")
     print(f"Loaded in {loaded - began:.0f} s; one bag in {time.monotonic() - loaded:.0f} s; peak {peak_mb():.0f} MB")
     print(f"{64 * multiply_adds(SPEC.architecture, SPEC.preprocessing) / 1e12:.2f} T multiply-adds per bag")
     print(f"{np.isfinite(logits).sum()} finite logits")

@@ -109,4 +109,5 @@ def test_a_standalone_model_scores_with_no_cache_and_no_network(reference, run, 
     empty = dict.fromkeys(("HF_HOME", "HF_HUB_CACHE", "NAPARI_SOFTMOE_CACHE"), tmp_path / "empty")
     said = watched("score", data / "slides" / f"{CMU}.svs", "--out", tmp_path, "--model", tmp_path / "model", **empty)
     assert "CONNECTION" not in said and (tmp_path / "model" / "LICENSE").exists()
+    assert len({file.stat().st_mode for file in (tmp_path / "model").iterdir()}) == 1
     assert error(reference, open_heatmap(tmp_path / f"{CMU}.ome.zarr")).max() < 1e-4

@@ -1,5 +1,6 @@
 """Putting weights into a network, strictly, and writing them out."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -60,7 +61,12 @@ def load_network(model: Model) -> Network:
 
 def save_weights(weights: Weights, path: Path) -> None:
     """Write a safetensors file, which unlike a pickle cannot carry code."""
+    path.touch()
+    usual = path.stat().st_mode
     try:
         save_file({name: value.detach().cpu().contiguous() for name, value in weights.items()}, path)
     except SafetensorError as error:
         raise OSError(str(error)) from error
+    # safetensors leaves a file that only its owner can read. Some drives, such as USB sticks, have no permissions.
+    with suppress(OSError):
+        path.chmod(usual)

@@ -36,7 +36,7 @@ class Scorer:
     slides_at_once = 1
 
     def __init__(self, model: Model, engine: Engine) -> None:
-        self.model, self.engine = model, engine
+        self.model, self.engine = model, engine.suited_to(model)
         self._runtime: Runtime | None = None
         self._loading = threading.Lock()
 

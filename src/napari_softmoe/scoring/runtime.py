@@ -11,8 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.errors import UsageError
-from napari_softmoe.models.folder import Model
+from napari_softmoe.models.folder import WEIGHTS_FILE, Model
 from napari_softmoe.slides.source import Pixels
+from napari_softmoe.storage import reading
+
+MAX_OPENVINO_BYTES = 4 * 10**9
 
 
 class Runtime(Protocol):
@@ -35,6 +38,12 @@ class Engine:
 
     def __str__(self) -> str:
         return f"{self.library} {self.device.partition(':')[0]} {self.precision}"
+
+    def suited_to(self, model: Model) -> "Engine":
+        """Return this engine, or torch for a very large model: OpenVINO would hold its weights twice."""
+        with reading(weights := model.folder / WEIGHTS_FILE):
+            large = weights.stat().st_size > MAX_OPENVINO_BYTES
+        return Engine("torch", self.device, "float32") if large and self.library == "openvino" else self
 
     def load(self, model: Model) -> Runtime:
         """Make a model ready to score."""

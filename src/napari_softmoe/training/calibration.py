@@ -58,7 +58,7 @@ def calibrated(study: Study, model: Model, engine: Engine, rule: Rule, k: int, p
     require_both_labels(study, "validation", slides)
     cell_mm2 = (model.spec.cell_um / 1000) ** 2
     point = fit_operating_point(list(slides.values()), [entry.malignant for entry in slides], cell_mm2, rule, k)
-    point = point.model_copy(update={"runtime": str(engine)})
+    point = point.model_copy(update={"runtime": str(scorer.engine)})
     # Whoever chose the checkpoint stays among those that the model has seen.
     everyone = tuple(sorted(seen | set(model.spec.calibrated_on)))
     return model.spec.model_copy(update={"operating_point": point, "calibrated_on": everyone})
