@@ -1,5 +1,6 @@
 """Grading a round, blind: one case after another."""
 
+import gc
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -124,6 +125,7 @@ class RoundWidget(GradeForm):
     def _accept_keys(self) -> None:
         if sitting := self.sitting:
             self.ready = True
+            gc.collect()  # an earlier slide's tile index lies in reference cycles, and dozens would pile up
             if (index := sitting.next_ungraded(sitting.index)) not in (None, sitting.index):
                 self._loading = {index: self._load(sitting, index)}
 

@@ -26,6 +26,7 @@ from napari_softmoe.slides.slide import Slide, check_mpp, open_slide
 from napari_softmoe.storage import RESEARCH_USE
 
 _REFRESH_MS = 500  # repaints, not the model, are what stalls the window
+_FIRST_CELLS_MS = 100
 _EMPTY = "Drop a slide on the window, or press Open. File > Open Sample has a practice slide."
 _NO_MPP = "This slide does not state its resolution. Type its mpp above: about 0.25 at 40x, 0.5 at 20x."
 
@@ -280,6 +281,7 @@ class ScoreWidget(Panel):
 
     def _refresh(self) -> None:
         if session := self.session:
+            self._refreshing.setInterval(_REFRESH_MS if session.done else _FIRST_CELLS_MS)
             session.look_at(canvas.visible_box(self.viewer, session.info.mpp))
             self.progress.setValue(100 * session.done // max(1, session.wanted))
             self.status.setText(session.summary())
