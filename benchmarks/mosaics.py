@@ -43,7 +43,7 @@ def write_mosaic(path: Path, names: np.ndarray, mpp: float = MPP_40X, stated_mpp
     path.parent.mkdir(parents=True, exist_ok=True)
     full_px = round(1024 * FIELD_MPP / mpp)
     with tifffile.TiffWriter(scratch := path.with_suffix(".part"), bigtiff=True) as tiff:
-        for side_px in dict.fromkeys((full_px, max(TILE_PX, full_px // 4), TILE_PX)):
+        for side_px in dict.fromkeys((full_px, max(1, full_px // 4 // TILE_PX) * TILE_PX, TILE_PX)):
             rows = range(side_px // TILE_PX)
             tiff.write(
                 (tile for line in names for y in rows for name in line for tile in _tiles(name, side_px)[y]),

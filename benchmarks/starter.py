@@ -46,8 +46,8 @@ def held_out(folder: Path) -> None:
 
 def resolutions(work: Path) -> None:
     names = np.array([row["slide"] for row in unseen_fields()[::3][:25]], object).reshape(5, 5)
-    # 13 and 6 tiles to a field: the nearest to 0.25 and 0.5 mpp that the mosaics allow.
-    one, other = (score_slide(write_mosaic(work / f"{n}.tif", names, FIELD_MPP * 4 / n)) for n in (13, 6))
+    # A field must fill whole tiles, so 0.26 and 0.52 mpp stand for 0.25 and 0.5.
+    one, other = (score_slide(write_mosaic(work / f"{n}.tif", names, FIELD_MPP * 4 / n)) for n in (12, 6))
     both = one.scored & other.scored
     error, same = abs(one.probability - other.probability)[both], (one.positive == other.positive)[both].mean()
     print(f"{one.info.mpp:.2f} against {other.info.mpp:.2f} mpp, {both.sum()} cells: probability differs by ", end="")
