@@ -77,7 +77,7 @@ class ScoreWidget(Panel):
             Text(RESEARCH_USE, "font-size: 11px"),
         )
 
-        self._refreshing = QTimer(self, interval=_REFRESH_MS, timeout=self._refresh)
+        self._refreshing = QTimer(self, timeout=self._refresh)
         # Deferred, so that a reader has added all its layers by then.
         self._syncing = QTimer(self, interval=0, singleShot=True, timeout=self._sync)
         for signal, action in (
