@@ -9,12 +9,12 @@ contributions:
     - {id: napari-softmoe.write_shapes, title: Save regions, python_name: "napari_softmoe.plugin.writers:write_shapes"}
     - {id: napari-softmoe.practice_slide, title: Draw a practice slide, python_name: "napari_softmoe.plugin.samples:practice_slide"}
     - {id: napari-softmoe.cmu, title: Download a public slide, python_name: "napari_softmoe.plugin.samples:cmu_small_region"}
-    - {id: napari-softmoe.score, title: Score a slide, python_name: "napari_softmoe.plugin.score_widget:ScoreWidget"}
-    - {id: napari-softmoe.study, title: Run a study, python_name: "napari_softmoe.plugin.study_widget:StudyWidget"}
-    - {id: napari-softmoe.grade, title: Grade a heatmap, python_name: "napari_softmoe.plugin.grade_widget:GradeWidget"}
-    - {id: napari-softmoe.annotate, title: Draw lesions, python_name: "napari_softmoe.plugin.draw_widget:AnnotateWidget"}
-    - {id: napari-softmoe.overlap, title: Measure overlap, python_name: "napari_softmoe.plugin.overlap_widget:OverlapWidget"}
-    - {id: napari-softmoe.experts, title: Show experts, python_name: "napari_softmoe.plugin.experts_widget:ExpertsWidget"}
+    - {id: napari-softmoe.score, title: Score a slide, python_name: "napari_softmoe.plugin.score.widget:ScoreWidget"}
+    - {id: napari-softmoe.study, title: Run a study, python_name: "napari_softmoe.plugin.study.widget:StudyWidget"}
+    - {id: napari-softmoe.grade, title: Grade a heatmap, python_name: "napari_softmoe.plugin.grade.widget:GradeWidget"}
+    - {id: napari-softmoe.annotate, title: Draw lesions, python_name: "napari_softmoe.plugin.draw.widget:AnnotateWidget"}
+    - {id: napari-softmoe.overlap, title: Measure overlap, python_name: "napari_softmoe.plugin.draw.overlap:OverlapWidget"}
+    - {id: napari-softmoe.experts, title: Show experts, python_name: "napari_softmoe.plugin.score.experts:ExpertsWidget"}
   readers:
     - command: napari-softmoe.read
       accepts_directories: true

@@ -6,7 +6,8 @@ import shapely
 
 from napari_softmoe import read_regions
 from napari_softmoe.geometry import slide_to_world
-from napari_softmoe.plugin import canvas, windows
+from napari_softmoe.plugin import windows
+from napari_softmoe.plugin.view import canvas
 from napari_softmoe.study.annotating import regions_path
 
 

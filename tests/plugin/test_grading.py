@@ -5,7 +5,8 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QAbstractButton, QLabel
 
 from napari_softmoe import open_heatmap
-from napari_softmoe.plugin import canvas, windows
+from napari_softmoe.plugin import windows
+from napari_softmoe.plugin.view import canvas
 from napari_softmoe.storage import data_folder
 from napari_softmoe.study.grades import read_grades
 from napari_softmoe.study.rounds import RoundOptions, draw_round
@@ -110,6 +111,6 @@ def test_in_ordinary_napari_keys_grade_whichever_layer_is_selected(viewer, dock,
 
 
 def test_grading_drawing_and_reporting_never_import_torch():
-    modules = "cli.app, plugin.windows, plugin.round_widget, plugin.queue_widget, plugin.score_widget, reports.report"
+    modules = "cli.app, plugin.windows, plugin.grade.round, plugin.draw.queue, plugin.score.widget, reports.report"
     imports = "".join(f"import napari_softmoe.{name}\n" for name in modules.split(", "))
     assert python(f"{imports}import sys; print('torch' in sys.modules)").strip() == "False"

@@ -13,7 +13,8 @@ from made.slides import section, write_tiff
 
 from napari_softmoe import SoftMoEError, open_heatmap, open_slide, read_regions, save_heatmap
 from napari_softmoe.geometry import slide_to_world
-from napari_softmoe.plugin import canvas, samples
+from napari_softmoe.plugin import samples
+from napari_softmoe.plugin.view import canvas
 from napari_softmoe.regions.files import write_regions
 from napari_softmoe.regions.regions import Region, Regions, areas_of
 

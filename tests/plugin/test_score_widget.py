@@ -11,7 +11,7 @@ from PIL import Image
 from napari_softmoe import load_model, open_slide, score_slide
 from napari_softmoe.geometry import world_to_slide
 from napari_softmoe.model_spec import hashed_id
-from napari_softmoe.plugin import canvas
+from napari_softmoe.plugin.view import canvas
 from napari_softmoe.scoring import pipeline
 
 PLUGIN = "napari-softmoe"

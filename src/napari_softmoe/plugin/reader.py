@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from napari_softmoe.slides.formats import SUFFIXES, is_heatmap, is_slide_folder
 
 if TYPE_CHECKING:
-    from napari_softmoe.plugin.layers import LayerData
+    from napari_softmoe.plugin.view.layers import LayerData
 
 REGION_SUFFIXES = (".geojson", ".geojson.gz", ".json", ".xml")
 
@@ -28,9 +28,9 @@ def read(path: str | list[str]) -> "list[LayerData]":
     import napari
 
     from napari_softmoe.heatmaps.store import open_heatmap
-    from napari_softmoe.plugin.canvas import watch
-    from napari_softmoe.plugin.layers import HEATMAP_LAYERS, find_value, slide_layer
-    from napari_softmoe.plugin.region_layers import regions_layer
+    from napari_softmoe.plugin.view.canvas import watch
+    from napari_softmoe.plugin.view.layers import HEATMAP_LAYERS, find_value, slide_layer
+    from napari_softmoe.plugin.view.region_layers import regions_layer
     from napari_softmoe.regions.files import read_regions
     from napari_softmoe.slides.slide import open_slide
 

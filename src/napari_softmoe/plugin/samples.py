@@ -6,7 +6,7 @@ import pooch
 
 from napari_softmoe.errors import SlideError
 from napari_softmoe.plugin import reader
-from napari_softmoe.plugin.layers import LayerData
+from napari_softmoe.plugin.view.layers import LayerData
 from napari_softmoe.practice.drawing import SHOWPIECE, draw_slide, save_slide
 from napari_softmoe.storage import cache_folder
 

@@ -11,7 +11,7 @@ from qtpy.QtCore import QEvent, QSize
 from qtpy.QtWidgets import QHBoxLayout, QWidget
 
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.plugin import canvas
+from napari_softmoe.plugin.view import canvas
 from napari_softmoe.slides.slide import Slide, open_slide
 from napari_softmoe.study.rounds import Round
 from napari_softmoe.study.study import Study
@@ -60,20 +60,20 @@ class FocusedWindow(QWidget):  # type: ignore[misc]
 
 
 def grading_window(round_: Round) -> FocusedWindow:
-    from napari_softmoe.plugin.round_widget import RoundWidget
+    from napari_softmoe.plugin.grade.round import RoundWidget
 
     return FocusedWindow("Grading", lambda viewer, drawn: RoundWidget(viewer, round_, drawn))
 
 
 def drawing_window(study: Study, splits: tuple[str, ...] = ("test",)) -> FocusedWindow:
-    from napari_softmoe.plugin.queue_widget import QueueWidget
+    from napari_softmoe.plugin.draw.queue import QueueWidget
 
     return FocusedWindow("Drawing", lambda viewer, drawn: QueueWidget(viewer, study, splits))
 
 
 def scoring_window(slide: Slide, heatmap: Heatmap | None = None) -> Any:
     """Open napari with a slide, its heatmap if there is one, and the Score widget."""
-    from napari_softmoe.plugin.score_widget import ScoreWidget
+    from napari_softmoe.plugin.score.widget import ScoreWidget
 
     if heatmap:
         heatmap.check_slide(slide.fingerprint, slide.path)

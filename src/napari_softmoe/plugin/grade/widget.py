@@ -9,10 +9,20 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit
 
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.lesions import find_hotspots
-from napari_softmoe.plugin import canvas
-from napari_softmoe.plugin.layers import cutoff_layer, find_layers, find_value
-from napari_softmoe.plugin.parts import Notice, OnClose, Panel, Text, button, column, heading, keyed_button, row
-from napari_softmoe.plugin.sign_in import SignIn
+from napari_softmoe.plugin.parts.controls import (
+    Notice,
+    OnClose,
+    Panel,
+    Text,
+    button,
+    column,
+    heading,
+    keyed_button,
+    row,
+)
+from napari_softmoe.plugin.parts.sign_in import SignIn
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import cutoff_layer, find_layers, find_value
 from napari_softmoe.storage import RESEARCH_USE, data_folder
 from napari_softmoe.study.grades import REASONS, RUBRIC, Grade, Reason, grade_files
 from napari_softmoe.study.grading import Desk, LooseDesk, Opinion

@@ -9,12 +9,12 @@ from PIL import Image
 from qtpy.QtCore import QTimer
 
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.plugin import canvas
-from napari_softmoe.plugin.grade_widget import GradeForm
-from napari_softmoe.plugin.layers import cutoff_layer, find_layers, probability_layer, slide_layer, status_layer
-from napari_softmoe.plugin.minimap import Legend, Minimap, thumbnail
-from napari_softmoe.plugin.parts import Text, column, keyed_button, row
-from napari_softmoe.plugin.sign_in import SignIn
+from napari_softmoe.plugin.grade.widget import GradeForm
+from napari_softmoe.plugin.parts.controls import Text, column, keyed_button, row
+from napari_softmoe.plugin.parts.sign_in import SignIn
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import cutoff_layer, find_layers, probability_layer, slide_layer, status_layer
+from napari_softmoe.plugin.view.minimap import Legend, Minimap, thumbnail
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.storage import RESEARCH_USE
 from napari_softmoe.study.grades import grade_files

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from qtpy.QtCore import QProcess, QProcessEnvironment
 from qtpy.QtWidgets import QApplication, QCheckBox, QPlainTextEdit, QProgressBar, QVBoxLayout, QWidget
 
-from napari_softmoe.plugin.parts import OnClose, Text, button, row
+from napari_softmoe.plugin.parts.controls import OnClose, Text, button, row
 from napari_softmoe.progress import PROGRESS_LINES, PROGRESS_MARK
 
 _PROGRESS = re.compile(rf"{PROGRESS_MARK}(\d+)/(\d+) (.*)")

@@ -11,10 +11,10 @@ from qtpy.QtWidgets import QFileDialog, QLabel
 
 from napari_softmoe.errors import UsageError
 from napari_softmoe.models.folder import load_model
-from napari_softmoe.plugin import canvas
-from napari_softmoe.plugin.background import in_background
-from napari_softmoe.plugin.layers import Tag, find_layers, find_value, labels_layer
-from napari_softmoe.plugin.parts import Notice, Panel, Text, button, column, pixmap, row
+from napari_softmoe.plugin.parts.background import in_background
+from napari_softmoe.plugin.parts.controls import Notice, Panel, Text, button, column, pixmap, row
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import Tag, find_layers, find_value, labels_layer
 from napari_softmoe.slides.slide import Slide
 
 if TYPE_CHECKING:

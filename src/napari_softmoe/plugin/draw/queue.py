@@ -4,15 +4,15 @@ from typing import Any
 
 from PIL import Image
 
-from napari_softmoe.plugin import canvas
-from napari_softmoe.plugin.background import in_background
-from napari_softmoe.plugin.draw_widget import HOW, DrawForm
-from napari_softmoe.plugin.lasso import stroke_layer
-from napari_softmoe.plugin.layers import cutoff_layer, find_layers, slide_layer
-from napari_softmoe.plugin.minimap import Minimap, thumbnail
-from napari_softmoe.plugin.parts import Text, button, column, keyed_button, row
-from napari_softmoe.plugin.region_layers import drawing_layers
-from napari_softmoe.plugin.sign_in import SignIn
+from napari_softmoe.plugin.draw.lasso import stroke_layer
+from napari_softmoe.plugin.draw.widget import HOW, DrawForm
+from napari_softmoe.plugin.parts.background import in_background
+from napari_softmoe.plugin.parts.controls import Text, button, column, keyed_button, row
+from napari_softmoe.plugin.parts.sign_in import SignIn
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import cutoff_layer, find_layers, slide_layer
+from napari_softmoe.plugin.view.minimap import Minimap, thumbnail
+from napari_softmoe.plugin.view.region_layers import drawing_layers
 from napari_softmoe.regions.editing import Drawing
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.storage import RESEARCH_USE

@@ -6,10 +6,10 @@ from magicgui.widgets import ComboBox
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.plugin import canvas
-from napari_softmoe.plugin.layers import find_layers, find_value
-from napari_softmoe.plugin.parts import Notice, Panel, Text, row
-from napari_softmoe.plugin.region_layers import OUTCOMES, layer_regions, outcome_layer
+from napari_softmoe.plugin.parts.controls import Notice, Panel, Text, row
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import find_layers, find_value
+from napari_softmoe.plugin.view.region_layers import OUTCOMES, layer_regions, outcome_layer
 from napari_softmoe.regions.regions import Regions
 from napari_softmoe.reports.overlap import measure_overlap, outcome_areas
 

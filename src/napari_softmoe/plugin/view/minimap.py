@@ -8,8 +8,8 @@ from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QColor, QLinearGradient, QPainter, QPen, QPixmap
 from qtpy.QtWidgets import QWidget
 
-from napari_softmoe.plugin import canvas
-from napari_softmoe.plugin.parts import pixmap
+from napari_softmoe.plugin.parts.controls import pixmap
+from napari_softmoe.plugin.view import canvas
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.study.rounds import ColourScale
 

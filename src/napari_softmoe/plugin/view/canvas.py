@@ -10,7 +10,7 @@ from napari.layers import Layer
 
 from napari_softmoe.geometry import Box, placement, slide_to_world, world_to_slide
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.plugin.layers import (
+from napari_softmoe.plugin.view.layers import (
     HEATMAP_LAYERS,
     KEY,
     OUTLINE_PX,

@@ -8,11 +8,17 @@ from qtpy.QtWidgets import QComboBox, QFileDialog, QListWidget, QVBoxLayout, QWi
 from napari_softmoe.geometry import world_to_slide
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.lesions import Hotspot, find_hotspots
-from napari_softmoe.heatmaps.store import SUFFIX
-from napari_softmoe.plugin import canvas
-from napari_softmoe.plugin.layers import find_layers
-from napari_softmoe.plugin.parts import Notice, Text, button, row
-from napari_softmoe.plugin.writers import write_heatmap_file
+from napari_softmoe.heatmaps.store import SUFFIX, save_heatmap
+from napari_softmoe.plugin.parts.controls import Notice, Text, button, row
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import find_layers
+from napari_softmoe.qupath.objects import export_heatmap
+
+
+def write_heatmap_file(heatmap: Heatmap, path: Path) -> None:
+    """Write a heatmap in the format that the name asks for."""
+    write = export_heatmap if path.suffix.lower() == ".geojson" else save_heatmap
+    write(heatmap, path)
 
 
 class ResultsPanel(QWidget):  # type: ignore[misc]

@@ -11,12 +11,22 @@ from qtpy.QtWidgets import QButtonGroup, QFileDialog, QInputDialog
 
 from napari_softmoe.geometry import area_mm2
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.plugin import canvas
-from napari_softmoe.plugin.lasso import Lasso
-from napari_softmoe.plugin.layers import find_value
-from napari_softmoe.plugin.overlap_widget import OverlapPanel
-from napari_softmoe.plugin.parts import Notice, OnClose, Panel, Text, button, column, heading, keyed_button, row
-from napari_softmoe.plugin.region_layers import drawing_layers, hex_colour
+from napari_softmoe.plugin.draw.lasso import Lasso
+from napari_softmoe.plugin.draw.overlap import OverlapPanel
+from napari_softmoe.plugin.parts.controls import (
+    Notice,
+    OnClose,
+    Panel,
+    Text,
+    button,
+    column,
+    heading,
+    keyed_button,
+    row,
+)
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import find_value
+from napari_softmoe.plugin.view.region_layers import drawing_layers, hex_colour
 from napari_softmoe.regions.editing import Drawing, Tool
 from napari_softmoe.regions.files import read_regions, write_regions
 from napari_softmoe.regions.regions import DrawingStatus

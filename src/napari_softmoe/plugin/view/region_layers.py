@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 
 from napari_softmoe.geometry import placement, slide_to_world
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.plugin.layers import KEY, LayerData, Tag, labels_layer, outline_layer
-from napari_softmoe.plugin.shapes import drawn_polygons, one_path
+from napari_softmoe.plugin.view.layers import KEY, LayerData, Tag, labels_layer, outline_layer
+from napari_softmoe.plugin.view.shapes import drawn_polygons, one_path
 from napari_softmoe.regions.classes import Shape, classify
 from napari_softmoe.regions.regions import CLASS_NAMES, COLOURS, Kind, Regions
 from napari_softmoe.slides.slide import Slide

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from qtpy.QtWidgets import QComboBox, QVBoxLayout, QWidget
 
 from napari_softmoe.errors import UsageError
-from napari_softmoe.plugin.parts import Notice, Text, button, heading, narrow
+from napari_softmoe.plugin.parts.controls import Notice, Text, button, heading, narrow
 
 
 class SignIn(QWidget):  # type: ignore[misc]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.geometry import world_to_slide
-from napari_softmoe.plugin import canvas
-from napari_softmoe.plugin.layers import LayerData, Tag, line_layer
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import LayerData, Tag, line_layer
 from napari_softmoe.slides.slide import Slide
 
 _LEFT = 1

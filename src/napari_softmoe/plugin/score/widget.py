@@ -12,12 +12,12 @@ from qtpy.QtWidgets import QFileDialog, QProgressBar
 
 from napari_softmoe.geometry import PLAUSIBLE_MPP, placement
 from napari_softmoe.models.folder import STARTER, Model, load_model
-from napari_softmoe.plugin import canvas
-from napari_softmoe.plugin.background import in_background, in_turns
-from napari_softmoe.plugin.layers import KEY, Tag, find_layers, find_value, slide_layer, tissue_layer
-from napari_softmoe.plugin.parts import Notice, OnClose, Panel, Text, narrow, row
-from napari_softmoe.plugin.results_panel import ResultsPanel
-from napari_softmoe.plugin.shapes import drawn_polygons
+from napari_softmoe.plugin.parts.background import in_background, in_turns
+from napari_softmoe.plugin.parts.controls import Notice, OnClose, Panel, Text, narrow, row
+from napari_softmoe.plugin.score.results import ResultsPanel
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import KEY, Tag, find_layers, find_value, slide_layer, tissue_layer
+from napari_softmoe.plugin.view.shapes import drawn_polygons
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import choose_engine
 from napari_softmoe.scoring.session import Session

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QComboBox, QFormLayout, QVBoxLayout, QWidget
 
 from napari_softmoe.errors import UsageError
 from napari_softmoe.geometry import PLAUSIBLE_MPP
-from napari_softmoe.plugin.parts import Notice, Text, narrow
+from napari_softmoe.plugin.parts.controls import Notice, Text, narrow
 from napari_softmoe.study.intake import OPTIONAL, REQUIRED
 from napari_softmoe.study.labels import MEANINGS, guess_meanings
 from napari_softmoe.study.tables import NoHeaderError, Table, TableOptions, read_table

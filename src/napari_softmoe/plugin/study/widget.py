@@ -12,10 +12,10 @@ from qtpy.QtWidgets import QFileDialog, QTableWidget, QTableWidgetItem, QTabWidg
 
 from napari_softmoe.heatmaps.store import open_heatmap
 from napari_softmoe.models.folder import STARTER
-from napari_softmoe.plugin import canvas
-from napari_softmoe.plugin.command_panel import OURSELVES, CommandPanel
-from napari_softmoe.plugin.parts import Notice, Panel, Text, button, column, narrow, row
-from napari_softmoe.plugin.study_form import StudyForm
+from napari_softmoe.plugin.parts.controls import Notice, Panel, Text, button, column, narrow, row
+from napari_softmoe.plugin.study.command import OURSELVES, CommandPanel
+from napari_softmoe.plugin.study.form import StudyForm
+from napari_softmoe.plugin.view import canvas
 from napari_softmoe.study.overview import slide_rows
 from napari_softmoe.study.rounds import open_round
 from napari_softmoe.study.study import Study, is_study, open_study

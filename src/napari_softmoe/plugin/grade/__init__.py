@@ -1,0 +1,1 @@
+"""Grading heatmaps, in a blinded round or on the open slide."""

@@ -1,0 +1,1 @@
+"""Scoring the open slide: the Score and Experts widgets."""
