@@ -9,7 +9,7 @@ from made.slides import section, write_tiff
 from PIL import Image
 
 from napari_softmoe import SoftMoEError, open_slide
-from napari_softmoe.slides.formats import find_slides, slide_id
+from napari_softmoe.slides.files import find_slides, slide_id
 
 PIXELS = section(300, 200)
 
@@ -101,7 +101,7 @@ def test_a_single_level_gets_coarse_levels_that_are_built_once(tmp_path, monkeyp
     assert open_slide(path).downsamples == [1, 4, 16]
     expected = pixels[:, :8992].reshape(125, 16, 562, 16, 3).mean((1, 3))
     assert abs(open_slide(path).views[2][:, :562] - expected).max() <= 1
-    monkeypatch.delattr("napari_softmoe.slides.tiff.TiffSource.read")
+    monkeypatch.delattr("napari_softmoe.slides.readers.tiff.TiffSource.read")
     assert abs(open_slide(path).views[2][:, :562] - expected).max() <= 1
 
 

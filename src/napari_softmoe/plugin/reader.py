@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_softmoe.slides.formats import SUFFIXES, is_heatmap, is_slide_folder
+from napari_softmoe.slides.files import SUFFIXES, is_heatmap, is_slide_folder
 
 if TYPE_CHECKING:
     from napari_softmoe.plugin.view.layers import LayerData

@@ -1,25 +1,23 @@
 """The coarse levels that a single-level or shallow file lacks, built piece by piece and cached on disk."""
 
 import math
-import shutil
+import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
-import zarr
 from PIL import Image
 
+from napari_softmoe.caches import Cache
 from napari_softmoe.geometry import Box
-from napari_softmoe.slides.source import Level, Pixels
-from napari_softmoe.storage import cache_folder, locked, replacing_folder
+from napari_softmoe.slides.source import Level, Pixels, is_unreadable, join_tiles
 
 STEP = 4
 SMALL_PX = 2048
-CACHE_BYTES = 20 * 2**30
+CACHE = Cache("levels", limit_gb=20)
 _IN_MEMORY_PX = 1024 * 1024
-_CHUNK = (256, 512, 3)
-_PIECE = (4096, 256)  # wide and low, because a file of strips decodes whole rows
+_PIECE = (2048, 256)  # wide and low, because a file of strips decodes whole rows
+_PIECES_IN_MEMORY = 16
 
 
 def complete_pyramid(stored: Sequence[Level]) -> list[tuple[Level, int | None]]:
@@ -37,36 +35,41 @@ def complete_pyramid(stored: Sequence[Level]) -> list[tuple[Level, int | None]]:
     return pyramid
 
 
-def _shrink(read_finer: Callable[[Box], Pixels], finer: Level, level: Level, target: Any) -> None:
-    for piece in level.box.tiles(*_PIECE):
-        pixels = read_finer(Box(*(edge * STEP for edge in piece)).clip(finer.box))
-        target[piece.slices()] = np.asarray(Image.fromarray(pixels).reduce(STEP))
+class CoarseLevel:
+    """A level that is made from the next finer one. A piece that the cache has lost is made again when it is read.
 
+    ``key`` names the slide's content. A small level is kept in memory only, and never asks for it.
+    """
 
-def _make_room(folder: Path) -> None:
-    """Delete the levels that were opened longest ago, once the cache is over its limit."""
-    total = 0
-    for cached in sorted(folder.glob("[!.]*"), key=lambda path: path.stat().st_mtime, reverse=True):
-        total += sum(file.stat().st_size for file in cached.iterdir())
-        if total > CACHE_BYTES:
-            shutil.rmtree(cached, ignore_errors=True)
+    def __init__(self, read_finer: Callable[[Box], Pixels], finer: Level, level: Level, key: Callable[[], str]) -> None:
+        self._read_finer = read_finer
+        self._finer = finer
+        self._level = level
+        self._key = key
+        self._recent = lru_cache(_PIECES_IN_MEMORY)(self._load)
+        self._loading: dict[tuple[int, int], threading.Lock] = {}
 
+    def read(self, box: Box) -> Pixels:
+        """Return the pixels of a box that lies inside the level."""
+        return join_tiles(box, *_PIECE, self._piece)
 
-def coarse_level(read_finer: Callable[[Box], Pixels], finer: Level, level: Level, key: Callable[[], str]) -> Any:
-    """Return ``level`` as an array, made from the next finer one. ``key`` names the slide's content."""
-    shape = (level.height, level.width, 3)
-    if finer.width * finer.height <= STEP**2 * _IN_MEMORY_PX and finer.downsample == 1:
-        pixels = np.empty(shape, np.uint8)
-        _shrink(read_finer, finer, level, pixels)
+    def _piece(self, row: int, column: int) -> Pixels:
+        with self._loading.setdefault((row, column), threading.Lock()):
+            return self._recent(row, column)
+
+    def _load(self, row: int, column: int) -> Pixels:
+        if self._level.width * self._level.height <= _IN_MEMORY_PX:
+            return self._shrink(row, column)
+        key = f"{self._key()}-{self._level.width}-{row}-{column}"
+        pixels = CACHE.get(key)
+        if pixels is None:
+            pixels = self._shrink(row, column)
+            # The file may be whole, and only its drive away for a moment.
+            if not is_unreadable(pixels).any():
+                CACHE.put(key, pixels)
         return pixels
-    path = cache_folder("levels") / f"{key()}-{level.width}"
-    with locked(path, wait_s=-1):
-        if not path.exists():
-            _make_room(path.parent)
-            with replacing_folder(path) as scratch:
-                target = zarr.create_array(
-                    scratch, shape=shape, dtype="uint8", chunks=_CHUNK, fill_value=255, zarr_format=2
-                )
-                _shrink(read_finer, finer, level, target)
-        path.touch()
-    return zarr.open_array(path, mode="r")
+
+    def _shrink(self, row: int, column: int) -> Pixels:
+        width, height = _PIECE[0] * STEP, _PIECE[1] * STEP
+        box = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
+        return np.asarray(Image.fromarray(self._read_finer(box.clip(self._finer.box))).reduce(STEP))

@@ -1,10 +1,8 @@
 """`open_slide`, and the `Slide` that it returns."""
 
 import os
-import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,30 +10,20 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from PIL import Image
 
-from napari_softmoe.errors import SlideError, SoftMoEError, UsageError
+from napari_softmoe.errors import SlideError, UsageError
 from napari_softmoe.geometry import PLAUSIBLE_MPP, Box, plausible_mpp
-from napari_softmoe.slides.coarse import coarse_level, complete_pyramid
-from napari_softmoe.slides.formats import fingerprint, open_source, slide_id
-from napari_softmoe.slides.source import MAX_SIDE_PX, RESCAN, UNREADABLE_RGB, Pixels, Source
+from napari_softmoe.slides.address import SlideAddress
+from napari_softmoe.slides.coarse import CoarseLevel, complete_pyramid
+from napari_softmoe.slides.readers.choice import open_source
+from napari_softmoe.slides.source import MAX_SIDE_PX, RESCAN, UNREADABLE_RGB, Pixels, Source, blaming
 
 if TYPE_CHECKING:
     import dask.array
 
+READING_REVISION = 1
+"""Part of the key of whatever is made from pixels: raise it when a reader gives other pixels for the same file."""
 _MPP_AT_1X = 10.0
 _OVERVIEW_PIECE_PX = 2048
-
-
-@contextmanager
-def _blaming(path: Path, cause: str) -> Iterator[None]:
-    """Decoders fail late and in many classes, and their messages can quote metadata: keep only the class."""
-    try:
-        yield
-    except SoftMoEError:
-        raise
-    except PermissionError as error:
-        raise SlideError(path, "may not be read", "Ask for permission to read it.") from error
-    except Exception as error:
-        raise SlideError(path, f"{cause} ({type(error).__name__})", RESCAN) from error
 
 
 class Slide:
@@ -43,8 +31,10 @@ class Slide:
 
     Attributes
     ----------
-    path
-        The file or folder.
+    address
+        What opens this slide again, in any process.
+    path, scene
+        The file or folder, and which of its scanned areas this is, from 1.
     mpp
         Micrometres per level-0 pixel, or None when the file does not say so plausibly.
     width, height
@@ -53,8 +43,11 @@ class Slide:
         Level-0 pixels per pixel, for each of `levels`.
     """
 
-    def __init__(self, path: Path, mpp: float | None = None, reader: str | None = None) -> None:
-        self.path, self.reader = path, reader
+    def __init__(self, path: Path, mpp: float | None = None, reader: str | None = None, scene: int = 1) -> None:
+        self.address = SlideAddress(path, scene, mpp, reader)
+        self.path = path
+        self.scene = scene
+        self.reader = reader
         self._pid: int | None = None
         self.header = self._source().header
         self.width, self.height = self.header.levels[0].width, self.header.levels[0].height
@@ -66,7 +59,7 @@ class Slide:
         self.downsamples: list[float] = [level.downsample for level in self.pyramid]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Slide, (self.path, self.mpp, self.reader)
+        return Slide, (self.path, self.mpp, self.reader, self.scene)
 
     def __enter__(self) -> Self:
         return self
@@ -80,11 +73,10 @@ class Slide:
     def _source(self) -> Source:
         # A handle inherited through fork shares its file position with the parent, and gives wrong pixels silently.
         if self._pid != os.getpid():
-            with _blaming(self.path, "is damaged, truncated or not a slide"):
-                self._open = open_source(self.path, self.reader)
+            with blaming(self.path, "is damaged, truncated or not a slide"):
+                self._open = open_source(self.path, self.scene, self.reader)
             self._release = weakref.finalize(self, self._open.close)
-            self._built: dict[int, Any] = {}
-            self._building = threading.RLock()
+            self._built: dict[int, CoarseLevel] = {}
             self._pid = os.getpid()
         return self._open
 
@@ -95,14 +87,18 @@ class Slide:
 
     @property
     def id(self) -> str:
-        """The file name less its slide extension."""
-        return slide_id(self.path.name)
+        """The file name less its slide extension; after the first scene, with ``_scene2`` and so on."""
+        return self.address.id
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of samples of the content."""
-        with _blaming(self.path, "cannot be read"):
-            return fingerprint(self.path)
+        """A hash of samples of the content, by which heatmaps, regions and models know this slide."""
+        return self.address.fingerprint()
+
+    @cached_property
+    def content_key(self) -> str:
+        """A hash of every byte, which tells a damaged copy from a whole one. An unchanged file is read only once."""
+        return self.address.content_key()
 
     @property
     def warnings(self) -> list[str]:
@@ -147,17 +143,16 @@ class Slide:
     def _read_inside(self, level: int, box: Box) -> Pixels:
         source = self._source()
         if (stored := self._stored[level]) is not None:
-            with _blaming(self.path, f"has pixels that cannot be decoded near x {box.left}, y {box.top}"):
+            with blaming(self.path, f"has pixels that cannot be decoded near x {box.left}, y {box.top}"):
                 return source.read(stored, box)
-        with self._building:
-            if level not in self._built:
-                read_finer = partial(self.read_what_can_be, level - 1)
-                finer, own = self.pyramid[level - 1 : level + 1]
-                self._built[level] = coarse_level(read_finer, finer, own, self._content_key)
-        return np.asarray(self._built[level][box.slices()])
+        if level not in self._built:
+            read_finer = partial(self.read_what_can_be, level - 1)
+            finer, own = self.pyramid[level - 1 : level + 1]
+            self._built.setdefault(level, CoarseLevel(read_finer, finer, own, self._pixels_key))
+        return self._built[level].read(box)
 
-    def _content_key(self) -> str:
-        return f"{self.fingerprint}-{self.header.format}"
+    def _pixels_key(self) -> str:
+        return f"{self.content_key}-{self.reader or 'usual'}-{READING_REVISION}"
 
     def read_what_can_be(self, level: int, box: Box) -> Pixels:
         """Read for display: parts that cannot be decoded are `UNREADABLE_RGB`, and the rest still shows."""
@@ -222,31 +217,42 @@ class LevelView:
         return np.asarray(self[:], dtype)
 
 
-def open_slide(path: str | os.PathLike[str], mpp: float | None = None, *, reader: str | None = None) -> Slide:
+def open_slide(
+    path: str | os.PathLike[str] | SlideAddress,
+    mpp: float | None = None,
+    *,
+    reader: str | None = None,
+    scene: int | None = None,
+) -> Slide:
     """Open a slide without decoding its pixels.
 
     Parameters
     ----------
     path
-        A slide file, or a DICOM, MIRAX or Zarr folder.
+        A slide file, or a DICOM, MIRAX or Zarr folder; or an address, which the other arguments override.
     mpp
         Micrometres per level-0 pixel. It takes the place of what the file says.
     reader
         The name of a reader, to use instead of the usual one for this format.
+    scene
+        Which of the file's scanned areas to open, from 1, which is the default. `list_scenes` finds them all.
 
     Raises
     ------
     SlideError
         If the file is missing, damaged or not a brightfield slide.
     """
-    path = Path(os.path.abspath(path))
-    check_mpp(mpp)
-    with _blaming(path, "cannot be reached"):
+    address = path if isinstance(path, SlideAddress) else SlideAddress(Path(path))
+    given: dict[str, Any] = {"mpp": mpp, "reader": reader, "scene": scene}
+    address = replace(address, **{name: value for name, value in given.items() if value is not None})
+    path = address.path
+    check_mpp(address.mpp)
+    with blaming(path, "cannot be reached"):
         if not path.exists():
             raise SlideError(path, "does not exist", "Check the path, and that its drive is connected.")
         if path.is_file() and not path.stat().st_size:
             raise SlideError(path, "is empty", RESCAN)
-    return Slide(path, mpp, reader)
+    return Slide(path, address.mpp, address.reader, address.scene)
 
 
 def check_mpp(mpp: float | None) -> None:

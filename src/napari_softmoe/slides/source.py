@@ -1,6 +1,7 @@
 """What every format's reader provides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -8,7 +9,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_softmoe.errors import SlideError
+from napari_softmoe.errors import SlideError, SoftMoEError
 from napari_softmoe.geometry import Box, plausible_mpp
 
 Pixels = NDArray[np.uint8]
@@ -18,6 +19,7 @@ MAX_DECODED_PX = 170_000_000
 UNREADABLE_RGB = (255, 0, 255)
 """Pure magenta: no stain has it, and the tissue finder keeps it, so that scoring meets the damage and marks it."""
 RESCAN = "Copy the file again from the scanner, or scan the slide again."
+CONVERT = "Export it as SVS or pyramidal OME-TIFF, with the scanner's software or with QuPath."
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,19 @@ class Source(Protocol):
 
     def close(self) -> None:
         """Release the file."""
+
+
+@contextmanager
+def blaming(path: Path, cause: str) -> Iterator[None]:
+    """Decoders fail late and in many classes, and their messages can quote metadata: keep only the class."""
+    try:
+        yield
+    except SoftMoEError:
+        raise
+    except PermissionError as error:
+        raise SlideError(path, "may not be read", "Ask for permission to read it.") from error
+    except Exception as error:
+        raise SlideError(path, f"{cause} ({type(error).__name__})", RESCAN) from error
 
 
 def levels_of(sizes: list[tuple[int, int]]) -> tuple[Level, ...]:
@@ -95,6 +110,21 @@ def on_white(pixels: Pixels) -> Pixels:
         return np.ascontiguousarray(pixels[..., :3])
     ink = (255 - pixels[..., :3]).astype(np.uint16) * pixels[..., 3:] // 255
     return (255 - ink).astype(np.uint8)
+
+
+def is_unreadable(pixels: Pixels) -> NDArray[np.bool_]:
+    """Return where pixels stand for a part of the file that could not be decoded."""
+    red, green, blue = UNREADABLE_RGB
+    return np.asarray((pixels[..., 1] == green) & (pixels[..., 0] == red) & (pixels[..., 2] == blue))
+
+
+class UnsupportedSlideError(SlideError):
+    """The file may well be whole, but no reader here opens its kind."""
+
+
+def unsupported(path: Path, what: str, remedy: str = CONVERT) -> UnsupportedSlideError:
+    """Return the refusal of a format, or of a variant of one. ``what`` follows the file's name."""
+    return UnsupportedSlideError(path, f"{what}, which is not supported", remedy)
 
 
 def not_brightfield(path: Path, what: str) -> SlideError:

@@ -33,6 +33,8 @@ class Tissue:
 
     mask: NDArray[np.bool_]
     pixel_px: float
+    warning: str | None = None
+    """Why the stain does not look like H&E, in which case no verdict holds. None for H&E."""
 
     def cells(self, grid: Grid) -> NDArray[np.bool_]:
         """Return the cells that hold enough tissue to be scored."""

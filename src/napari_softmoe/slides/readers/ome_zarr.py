@@ -8,8 +8,8 @@ import zarr
 from zarr.storage import LocalStore
 
 from napari_softmoe.errors import SlideError
-from napari_softmoe.slides.channels import Channels, physical_mpp
-from napari_softmoe.slides.formats import is_heatmap
+from napari_softmoe.slides.files import is_heatmap
+from napari_softmoe.slides.readers.channels import Channels, physical_mpp
 from napari_softmoe.slides.source import Header
 
 

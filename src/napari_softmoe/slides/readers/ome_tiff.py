@@ -7,21 +7,33 @@ import zarr
 from defusedxml import ElementTree
 from tifffile import PHOTOMETRIC, TiffFile
 
-from napari_softmoe.slides.channels import Channels, physical_mpp
+from napari_softmoe.slides.readers.channels import Channels, physical_mpp
+from napari_softmoe.slides.readers.scenes import Picture, choose_scenes
+from napari_softmoe.slides.readers.tiff import check_series
 from napari_softmoe.slides.source import Header, not_brightfield
-from napari_softmoe.slides.tiff import check_series
 
 _UNITS = {2: 25_400, 3: 10_000}
 """Micrometres in each of TIFF's resolution units."""
 
 
+def _scenes(tiff: TiffFile) -> list[int]:
+    pictures = [Picture(s.name, s.keyframe.imagewidth, s.keyframe.imagelength, None) for s in tiff.series]
+    return choose_scenes(pictures, largest_first=True)
+
+
 class OmeTiffSource:
     """The largest image of the file; the others are labels and overviews."""
 
-    def __init__(self, path: Path) -> None:
+    @staticmethod
+    def count_scenes(path: Path) -> int:
+        with TiffFile(path) as tiff:
+            return len(_scenes(tiff))
+
+    def __init__(self, path: Path, scene: int = 1) -> None:
         with ExitStack() as stack:
             tiff = stack.enter_context(TiffFile(path))
-            index, series = max(enumerate(tiff.series), key=lambda found: found[1].size)
+            index = _scenes(tiff)[scene - 1]
+            series = tiff.series[index]
             check_series(path, tiff, series)
             page, names = series.keyframe, []
             if (page.photometric == PHOTOMETRIC.MINISBLACK and not (tiff.is_ome or tiff.is_imagej)) or series.ndim < 3:

@@ -1,0 +1,136 @@
+"""One value that says which slide is meant, and what can be told about it without decoding a pixel."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from napari_softmoe.caches import content_digest
+from napari_softmoe.errors import SlideError
+from napari_softmoe.slides.dicom import is_dicom, series_files
+from napari_softmoe.slides.files import find_slides, is_mirax, is_zarr, slide_id
+from napari_softmoe.slides.readers.choice import check_reader, count_scenes
+from napari_softmoe.slides.source import blaming
+from napari_softmoe.storage import digest
+
+_SAMPLE_BYTES = 2**16
+_SAMPLES = 32
+_LEFT_BY_DESKTOPS = (".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+@dataclass(frozen=True)
+class SlideAddress:
+    """All that `open_slide` needs. It can be hashed, and sent to another process.
+
+    Attributes
+    ----------
+    path
+        A slide file, or a DICOM, MIRAX or Zarr folder. It is made absolute.
+    scene
+        Which of the file's scanned areas, from 1. The main one is 1, and the others follow in the file's order.
+    mpp
+        Micrometres per level-0 pixel, to take the place of what the file says.
+    reader
+        The name of a reader, to use instead of the usual one for this format.
+    """
+
+    path: Path
+    scene: int = 1
+    mpp: float | None = None
+    reader: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(os.path.abspath(self.path)))
+
+    def __str__(self) -> str:
+        return str(self.path) if self.scene == 1 else f"{self.path}, scene {self.scene}"
+
+    @property
+    def id(self) -> str:
+        """The file name less its slide extension; after the first scene, with ``_scene2`` and so on."""
+        return scene_id(slide_id(self.path.name), self.scene)
+
+    def fingerprint(self) -> str:
+        """Hash samples of the content: who this slide is. Moving, renaming or touching it changes nothing."""
+        with blaming(self.path, "cannot be read"):
+            return self._of_scene(_sampled_digest(self.path))
+
+    def content_key(self) -> str:
+        """Hash every byte: whether the slide is still the same. Only the first call reads an unchanged file."""
+        with blaming(self.path, "cannot be read"):
+            return self._of_scene(_complete_digest(self.path))
+
+    def _of_scene(self, of_file: str) -> str:
+        return of_file if self.scene == 1 else digest(of_file, self.scene)[:32]
+
+
+def scene_id(file_id: str, scene: int) -> str:
+    """Return the id of one scene of a file."""
+    return file_id if scene == 1 else f"{file_id}_scene{scene}"
+
+
+def _pixels_path(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() == ".mrxs" else path
+
+
+def _sampled_digest(path: Path) -> str:
+    """Heatmaps, regions, rounds and models hold this value, so it must never change."""
+    root = _pixels_path(path)
+    files = sorted(p for p in root.rglob("[!.]*") if p.is_file()) if root.is_dir() else [path]
+    sizes = [file.stat().st_size for file in files]
+    summary = hashlib.sha256(repr(sizes).encode())
+    stride = max(1, len(files) // _SAMPLES)
+    for file, size in zip(files[::stride], sizes[::stride], strict=True):
+        with file.open("rb") as stream:
+            for offset in (*range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)), max(0, size - _SAMPLE_BYTES)):
+                stream.seek(offset)
+                summary.update(stream.read(_SAMPLE_BYTES))
+    return summary.hexdigest()[:32]
+
+
+def _complete_digest(path: Path) -> str:
+    root = _pixels_path(path)
+    if root.is_dir() and (is_zarr(root) or is_mirax(root)):
+        files = sorted(
+            file
+            for file in root.rglob("*")
+            if file.is_file() and file.name not in _LEFT_BY_DESKTOPS and not file.name.startswith("._")
+        )
+        return content_digest(files, [file.relative_to(root).as_posix() for file in files])
+    return content_digest(series_files(path) if path.is_dir() or is_dicom(path) else [path])
+
+
+def list_scenes(
+    path: str | os.PathLike[str], mpp: float | None = None, *, reader: str | None = None
+) -> list[SlideAddress]:
+    """Return the address of each scene of one slide. Overviews, labels and thumbnails are not scenes.
+
+    A file that cannot be read gets one address, and opening that says why.
+    """
+    check_reader(reader)
+    try:
+        with blaming(Path(path), "cannot be read"):
+            count = count_scenes(Path(path), reader)
+    except SlideError:
+        count = 1
+    return [SlideAddress(Path(path), scene, mpp, reader) for scene in range(1, max(count, 1) + 1)]
+
+
+def find_addresses(
+    paths: Iterable[str | os.PathLike[str]], mpp: float | None = None, *, reader: str | None = None
+) -> list[SlideAddress]:
+    """Return the address of every scene and DICOM series among files and below folders.
+
+    Damaged files and formats that no reader opens are listed too, and opening them says why.
+    """
+    return [address for path in find_slides(map(Path, paths)) for address in list_scenes(path, mpp, reader=reader)]
+
+
+def refuse_shared_ids(addresses: Iterable[SlideAddress]) -> None:
+    """Refuse two slides whose results would land in one file on a disk that ignores letter case."""
+    first: dict[str, SlideAddress] = {}
+    for address in addresses:
+        other = first.setdefault(address.id.casefold(), address)
+        if other != address:
+            raise SlideError(address, f"has the same slide id as {other}", "Rename one of them, or give only one.")

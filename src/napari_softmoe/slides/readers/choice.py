@@ -1,0 +1,69 @@
+"""Which reader opens a file. Readers are imported on use."""
+
+import pkgutil
+from pathlib import Path
+
+from napari_softmoe.errors import SlideError, UsageError
+from napari_softmoe.slides.dicom import is_dicom
+from napari_softmoe.slides.files import READER_OF_SUFFIX, UNSUPPORTED, is_slide_folder, is_zarr, suffix_of
+from napari_softmoe.slides.source import Source, unsupported
+
+_SOURCES = {
+    "czi": "czi:CziSource",
+    "ome-tiff": "ome_tiff:OmeTiffSource",
+    "ome-zarr": "ome_zarr:OmeZarrSource",
+    "openslide": "openslide:OpenSlideSource",
+    "pillow": "plain:PlainSource",
+    "sdpc": "sdpc:SdpcSource",
+    "tiffslide": "tiff:TiffSource",
+}
+READERS = tuple(_SOURCES)
+
+
+def check_reader(reader: str | None) -> None:
+    """Refuse a reader's name that is not known."""
+    if reader not in (None, *READERS):
+        raise UsageError(f"reader '{reader}'", "is not known", f"Choose from {', '.join(READERS)}.")
+
+
+def _usual_reader(path: Path) -> str:
+    suffix = suffix_of(path.name)
+    if path.is_dir():
+        if not is_slide_folder(path):
+            cause = "is a folder, but not a DICOM, MIRAX or Zarr slide"
+            raise SlideError(path, cause, "Give one of the slides in it.")
+        return "ome-zarr" if is_zarr(path) else "openslide"
+    if suffix in UNSUPPORTED:
+        raise unsupported(path, f"is in the {UNSUPPORTED[suffix]} format")
+    if is_dicom(path):
+        return "openslide"
+    if suffix in (".tif", ".tiff"):
+        from tifffile import PLANARCONFIG, TiffFile
+
+        with TiffFile(path) as tiff:
+            if tiff.is_bif:  # tiffslide ignores the overlap of Ventana's tiles
+                return "openslide"
+            if tiff.is_ome or tiff.is_imagej or tiff.pages.first.planarconfig == PLANARCONFIG.SEPARATE:
+                return "ome-tiff"
+    return READER_OF_SUFFIX.get(suffix, "tiffslide")
+
+
+def _source_class(path: Path, reader: str | None) -> type:
+    check_reader(reader)
+    found: type = pkgutil.resolve_name(f"{__package__}.{_SOURCES[reader or _usual_reader(path)]}")
+    return found
+
+
+def count_scenes(path: Path, reader: str | None = None) -> int:
+    """Count a file's scenes. Only the readers of formats that can have several say how."""
+    kind = _source_class(path, reader)
+    return int(kind.count_scenes(path)) if hasattr(kind, "count_scenes") else 1
+
+
+def open_source(path: Path, scene: int = 1, reader: str | None = None) -> Source:
+    """Open one scene with the named reader, or with the one for its format."""
+    kind = _source_class(path, reader)
+    if scene != 1 and not 1 <= scene <= (count := count_scenes(path, reader)):
+        raise SlideError(path, f"has no scene {scene}", f"It has {count}, counted from 1.")
+    source: Source = kind(path) if scene == 1 else kind(path, scene)
+    return source
