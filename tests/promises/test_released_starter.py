@@ -1,0 +1,76 @@
+"""What the first release wrote with its packaged model, on drawn slides with synthetic raters. Never write it again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from napari_softmoe import load_model, open_heatmap, open_study, score_slide
+from napari_softmoe.training.recipe import load_recipe
+from napari_softmoe.training.train import train
+
+HERE = Path(__file__).parent
+FROZEN = json.loads((HERE / "released_starter.json").read_text(encoding="utf-8"))
+RELEASED = "starter"
+
+
+@pytest.fixture
+def old(tmp_path):
+    shutil.unpack_archive(HERE / "released_starter.zip", tmp_path)
+    return tmp_path / "study"
+
+
+def test_the_released_model_keeps_its_key_and_its_logits(old):
+    assert load_model(RELEASED).key == FROZEN["key"]
+    heatmap = score_slide(old.parent / "slides" / "s1.tif", RELEASED, exact=True)
+    np.testing.assert_allclose(heatmap.logit, np.array(FROZEN["logits_of_s1"], float), atol=2e-3)
+
+
+@pytest.mark.parametrize("slide", FROZEN["heatmaps"])
+def test_its_heatmaps_keep_their_hash_and_verdict(slide, old):
+    heatmap = open_heatmap(old / "heatmaps" / "starter" / f"{slide}.ome.zarr")
+    found = {"content_hash": heatmap.content_hash, "verdict": heatmap.verdict.label, "score": heatmap.verdict.score}
+    assert found == FROZEN["heatmaps"][slide]
+
+
+def test_its_study_reports_the_same_figures(old, run):
+    run("report", old)
+    found, frozen = json.loads((old / "reports" / "report.json").read_text(encoding="utf-8")), FROZEN["report"]
+    figures = {
+        "models": ("slides", "auc", "tp", "fp", "tn", "fn", "brier"),
+        "slides": ("slide", "score", "probability", "verdict"),
+        "overlap": ("annotator", "summary", "dice", "iou", "grid_ceiling_iou"),
+        "grade_shares": ("group", "grades", "high", "moderate", "limited"),
+    }
+    for table, columns in figures.items():
+        assert len(found[table]) == len(frozen[table])
+        for now, then in zip(found[table], frozen[table], strict=True):
+            assert set(then) <= set(now)
+            if table != "grade_shares" or then["by"] != "model":
+                assert [now[name] for name in columns] == pytest.approx([then[name] for name in columns])
+
+
+@pytest.mark.parametrize("name", FROZEN["recipes"])
+def test_each_released_recipe_resolves_as_it_did(name):
+    recipe = load_recipe(RELEASED if name == "starter" else name)
+    assert recipe.model_dump(mode="json") == FROZEN["recipes"][name]
+
+
+def test_a_run_that_was_stopped_goes_on_to_the_weights_that_it_would_have_had(tmp_path):
+    shutil.unpack_archive(HERE / "stopped_run.zip", tmp_path)
+    steps = []
+
+    def progress(stage, done, _):
+        if stage == "Training":
+            steps.append(done)
+
+    model = train(
+        open_study(tmp_path / "study"), load_recipe(str(tmp_path / "recipe.toml")), "stopped", "cpu", progress
+    )
+    assert steps == list(range(5, 13))
+    expected = load_file(tmp_path / "finished.safetensors")
+    torch.testing.assert_close(load_file(model.folder / "weights.safetensors"), expected, atol=1e-3, rtol=0)
