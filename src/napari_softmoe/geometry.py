@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 BAG_CELLS = 8
 PLAUSIBLE_MPP = (0.05, 20.0)
 MAX_CELLS = 2**24
+MAX_FINE_PIXELS = 2**26
 _OVERHANG_PX = 2
 
 Cell = tuple[int, int]

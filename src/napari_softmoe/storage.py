@@ -6,13 +6,14 @@ import json
 import os
 import re
 import shutil
+import time
 import tomllib
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import filelock
 import platformdirs
@@ -21,6 +22,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from napari_softmoe.errors import StorageError
 
 FORMAT_VERSION = 1
+"""The first version of every format, and what a file that states none has."""
 MAX_RECORD_BYTES = 32 * 2**20
 RESEARCH_USE = "Research use only; not a medical device."
 
@@ -30,12 +32,22 @@ _NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?")
 _UNSAFE_IN_NAME = re.compile(
     r'[<>:"/\\|?*%\x00-\x1f]|^\.|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.IGNORECASE
 )
+_RENAME_PAUSES_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
+"""Turns the content of a file into that of its format's next version."""
 
 
 class Record(BaseModel):
-    """An immutable value that is stored as JSON or TOML, and refuses keys it does not know."""
+    """An immutable value that is stored as JSON or TOML, and refuses keys it does not know.
+
+    A record that is a whole file has a field ``format_version``, whose default is that format's present version.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    upgrades: ClassVar[Mapping[int, Upgrade]] = {}
+    """The step from each version to the next. A version that only added keys with defaults needs none."""
 
 
 R = TypeVar("R", bound=BaseModel)
@@ -99,6 +111,16 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def _rename(source: Path, target: Path) -> None:
+    """On Windows a virus scanner holds a new file for a moment, so a refusal is final only if it lasts."""
+    for pause_s in _RENAME_PAUSES_S:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause_s)
+    source.replace(target)
+
+
 @contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of ``path``, whole and on disk, if the block succeeds."""
@@ -108,7 +130,7 @@ def replacing_file(path: Path) -> Iterator[Path]:
             yield scratch
             with scratch.open("rb+") as stream:
                 os.fsync(stream.fileno())
-            scratch.replace(path)
+            _rename(scratch, path)
         finally:
             scratch.unlink(missing_ok=True)
 
@@ -121,7 +143,7 @@ def recover_folder(path: Path) -> None:
     """Put back a folder whose replacement was killed between its two renames."""
     if not path.exists() and _aside(path).is_dir():
         with writing(path):
-            _aside(path).rename(path)
+            _rename(_aside(path), path)
 
 
 @contextmanager
@@ -136,8 +158,8 @@ def replacing_folder(path: Path) -> Iterator[Path]:
             if path.exists():
                 # A folder cannot be renamed over another.
                 shutil.rmtree(_aside(path), ignore_errors=True)
-                path.rename(_aside(path))
-            scratch.rename(path)
+                _rename(path, _aside(path))
+            _rename(scratch, path)
             shutil.rmtree(_aside(path), ignore_errors=True)
         finally:
             recover_folder(path)
@@ -182,20 +204,38 @@ class NewerFormatError(StorageError):
     """The file was written by a later release."""
 
 
-def check_version(version: object, source: object) -> None:
-    """Refuse what a later release has written."""
-    if isinstance(version, int) and version > FORMAT_VERSION:
+def check_version(version: object, source: object, newest: int = FORMAT_VERSION) -> None:
+    """Refuse what a later release has written. ``newest`` is the present version of that one format."""
+    if isinstance(version, int) and version > newest:
         raise NewerFormatError(
             source,
-            f"has format version {version}, and this release knows only up to {FORMAT_VERSION}",
+            f"has format version {version}, and this release knows only up to {newest}",
             "Upgrade napari-softmoe.",
         )
 
 
-def parse_record(kind: type[R], data: Any, source: object) -> R:
-    """Validate decoded JSON or TOML that came from ``source``."""
-    if isinstance(data, dict):
+def upgraded(kind: type[BaseModel], data: Any, source: object) -> Any:
+    """Bring the content of a file up to the present version of its format."""
+    if not isinstance(data, dict):
+        return data
+    if "format_version" not in kind.model_fields:
         check_version(data.get("format_version"), source)
+        return data
+    version = data.get("format_version", FORMAT_VERSION)
+    if not isinstance(version, int) or version < FORMAT_VERSION:
+        return data
+    newest = kind.model_fields["format_version"].default
+    check_version(version, source, newest)
+    steps: Mapping[int, Upgrade] = getattr(kind, "upgrades", {})
+    for earlier in range(version, newest):
+        if earlier in steps:
+            data = steps[earlier](data)
+    return data | {"format_version": newest}
+
+
+def parse_record(kind: type[R], data: Any, source: object) -> R:
+    """Validate decoded JSON or TOML that came from ``source``, in any version of its format."""
+    data = upgraded(kind, data, source)
     try:
         return kind.model_validate(data)
     except ValidationError as error:

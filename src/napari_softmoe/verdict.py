@@ -1,7 +1,7 @@
 """From a slide's instance probabilities to a verdict, and the fitting of the numbers that decide it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from napari_softmoe.storage import Record
 Rule = Literal["top_k", "area", "selected_mean"]
 AREA_MARGIN = 2
 """A slide gets a verdict up to this many times the largest tissue area that the operating point was fitted on."""
+UNCALIBRATED = "uncalibrated, since the threshold was not fitted on your lab's slides."
 _BENIGN_QUANTILE = 0.95
 
 
@@ -29,6 +30,13 @@ class OperatingPoint(Record):
     slope: float = 1.0
     intercept: float = 0.0
     runtime: str = ""
+    gate: float | None = Field(default=None, ge=0, le=1)
+    """An instance whose patches all stay under this probability in the wide look gets no close one."""
+    uncalibrated: bool = False
+    """Whether the numbers came with the package, and so from no slides of the user's lab."""
+    validation_auc: float | None = None
+    warnings: tuple[str, ...] = ()
+    """What was doubtful about the fit."""
 
     def score(self, probabilities: ArrayLike, cell_mm2: float) -> float:
         """Aggregate the probabilities of a slide's scored instances; there must be at least one."""
@@ -51,7 +59,7 @@ class OperatingPoint(Record):
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a heatmap says of its slide. ``reason`` explains a label of ``none``."""
+    """What a heatmap says of its slide. ``reason`` explains a label of ``none``, or qualifies another."""
 
     label: Literal["benign", "malignant", "none"]
     score: float | None = None
@@ -63,7 +71,12 @@ class Verdict:
         if self.score is not None and self.threshold is not None:
             digits = next((n for n in range(4, 9) if round(self.score, n) != round(self.threshold, n)), 4)
             numbers = f" (score {self.score:.{digits}f}, threshold {self.threshold:.{digits}f})"
-        return f"No verdict{numbers}: {self.reason}" if self.label == "none" else self.label.capitalize() + numbers
+        heading = "No verdict" if self.label == "none" else self.label.capitalize()
+        return f"{heading}{numbers}: {self.reason}" if self.reason else f"{heading}{numbers}"
+
+    def qualified(self, remark: str) -> "Verdict":
+        """Return the verdict with one more sentence in its reason."""
+        return replace(self, reason=f"{self.reason} {remark[0].upper()}{remark[1:]}" if self.reason else remark)
 
 
 def judge(
@@ -84,18 +97,19 @@ def judge(
     monotone = point.rule == "area" or (point.rule == "top_k" and probabilities.size >= point.k)
     settled = monotone and score is not None and score >= point.threshold
     if pending and not settled:
-        reason = f"{pending} of the tissue's instances are not scored yet."
+        reason = f"{pending} of the tissue's tiles are not scored yet."
     elif unreadable and not settled:
-        reason = f"{unreadable} of the tissue's instances could not be read, so the slide cannot be called benign."
+        reason = f"{unreadable} of the tissue's tiles could not be read, so the slide cannot be called benign."
     elif score is None:
-        reason = "every instance has a quality flag and was left out." if left_out else "no tissue was found."
+        reason = "every tile has a quality flag and was left out." if left_out else "no tissue was found."
     elif tissue_mm2 > AREA_MARGIN * point.max_area_mm2 * (1 + 1e-9):
         reason = (
             f"this slide has {tissue_mm2:.1f} mm² of tissue, but the threshold was fitted on at most "
             f"{point.max_area_mm2:.1f} mm², and scores rise with size. Run calibrate on your own slides."
         )
     else:
-        return Verdict("malignant" if score >= point.threshold else "benign", score, point.threshold)
+        label: Literal["benign", "malignant"] = "malignant" if score >= point.threshold else "benign"
+        return Verdict(label, score, point.threshold, UNCALIBRATED if point.uncalibrated else "")
     return Verdict("none", score, point.threshold, reason)
 
 

@@ -42,7 +42,7 @@ def test_damage_is_noticed(stored, chunk, harm):
 
 def test_a_later_format_is_refused(stored):
     attributes = json.loads((stored / ".zattrs").read_text())
-    attributes["softmoe"]["format_version"] = 2
+    attributes["softmoe"]["format_version"] = 99
     (stored / ".zattrs").write_text(json.dumps(attributes))
     with pytest.raises(SoftMoEError, match="Upgrade"):
         open_heatmap(stored)

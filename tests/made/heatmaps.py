@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import logit
 
@@ -21,3 +23,10 @@ def heatmap_of(values, cell_px=100.0, slide=None, **info):
         np.where(np.isnan(probability), 1, 2).astype(np.uint8),
         np.zeros((rows, columns), np.uint8),
     )
+
+
+def fine_heatmap_of(values, patches=4, cell_px=100.0, slide=None, **info):
+    """A heatmap with this fine map, whose sides are multiples of ``patches``. A cell has its pixels' mean."""
+    fine = np.array(values, np.float32)
+    cells = fine.reshape(len(fine) // patches, patches, -1, patches).mean((1, 3))
+    return replace(heatmap_of(cells, cell_px, slide, fine_px=cell_px / patches, **info), fine=fine)

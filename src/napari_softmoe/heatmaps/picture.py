@@ -2,8 +2,10 @@
 
 import textwrap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import shapely
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
@@ -20,6 +22,7 @@ RAMP_RGBA = (
 )
 """From transparent through green to yellow: H&E has neither colour, so the tissue stays readable."""
 OPACITY = 0.6
+OUTLINE_RGB = (0, 70, 40)
 STATUS_RGBA = {Status.PENDING: (0.5, 0.62, 0.75, 1.0), Status.UNREADABLE: (0.9, 0.1, 0.1, 1.0)}
 PICTURE_PX = 1200
 _MIN_WIDTH_PX = 640
@@ -31,22 +34,29 @@ def colours(values: ArrayLike) -> NDArray[np.float64]:
     return np.stack([np.interp(known, RAMP_STOPS, channel) for channel in zip(*RAMP_RGBA, strict=True)], axis=-1)
 
 
+def _sampled(values: NDArray[Any], side: float, size: tuple[int, int]) -> NDArray[Any]:
+    """Spread an array, whose elements are ``side`` pixels wide, over a picture of that width and height."""
+    width, height = size
+    rows = np.minimum(((np.arange(height) + 0.5) / side).astype(int), values.shape[0] - 1)
+    columns = np.minimum(((np.arange(width) + 0.5) / side).astype(int), values.shape[1] - 1)
+    return values[np.ix_(rows, columns)]
+
+
 def overlay(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, size_px: int) -> Image.Image:
-    """Paint the heatmap on an overview of its slide, scaled to a longer side of ``size_px``."""
+    """Paint the heatmap and its outline on an overview of its slide, scaled to a longer side of ``size_px``."""
     info = heatmap.info
     zoom = size_px / max(info.width, info.height)
     size = max(1, round(info.width * zoom)), max(1, round(info.height * zoom))
     extent = min(info.width / downsample, overview.shape[1]), min(info.height / downsample, overview.shape[0])
     base = Image.fromarray(overview).resize(size, Image.Resampling.LANCZOS, (0, 0, *extent))
-    rows, columns = (
-        np.minimum(((np.arange(length) + 0.5) / zoom / info.cell_px).astype(int), count - 1)
-        for length, count in zip(size[::-1], heatmap.grid.shape, strict=True)
-    )
-    rgba = colours(heatmap.probability)
-    for status, colour in STATUS_RGBA.items():
-        rgba[heatmap.status == status] = colour
-    paint = Image.fromarray((rgba * [255, 255, 255, 255 * OPACITY]).astype(np.uint8)[np.ix_(rows, columns)])
+    rgba = colours(_sampled(heatmap.finest, heatmap.finest_px * zoom, size))
+    rgba[_sampled(heatmap.unseen, info.cell_px * zoom, size)] = STATUS_RGBA[Status.PENDING]
+    rgba[_sampled(heatmap.status == Status.UNREADABLE, info.cell_px * zoom, size)] = STATUS_RGBA[Status.UNREADABLE]
+    paint = Image.fromarray((rgba * [255, 255, 255, 255 * OPACITY]).astype(np.uint8))
     base.paste(paint, mask=paint)
+    draw = ImageDraw.Draw(base)
+    for ring in shapely.get_rings(shapely.get_parts(heatmap.outline)):
+        draw.line((shapely.get_coordinates(ring) * zoom).ravel().tolist(), OUTLINE_RGB, max(1, size_px // 600))
     return base
 
 
@@ -57,7 +67,7 @@ def save_picture(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: floa
     width = max(picture.width, _MIN_WIDTH_PX)
     # Pillow's own font has no superscripts.
     verdict = str(heatmap.verdict).replace("mm²", "square mm")
-    lines = [*textwrap.wrap(verdict, width // 8), f"Model: {info.model}. {RESEARCH_USE}"]
+    lines = [*textwrap.wrap(verdict, width // 8), f"Model: {info.title}. {RESEARCH_USE}"]
     page = Image.new("RGB", (width, picture.height + 62 + 21 * len(lines)), "white")
     page.paste(picture, ((width - picture.width) // 2, 0))
     draw, font, top = ImageDraw.Draw(page, "RGBA"), ImageFont.load_default(15), picture.height + 10

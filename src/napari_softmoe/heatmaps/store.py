@@ -1,5 +1,6 @@
 """A heatmap on disk: an OME-Zarr image, NGFF 0.4 on Zarr v2."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,17 @@ import zarr
 from numpy.typing import NDArray
 
 from napari_softmoe.errors import HeatmapError
-from napari_softmoe.geometry import MAX_CELLS, placement
-from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, Status
+from napari_softmoe.geometry import MAX_CELLS, MAX_FINE_PIXELS, placement
+from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, PatchLogits, Status
 from napari_softmoe.storage import parse_record, read_document, recover_folder, replacing_folder
 
 SUFFIX = ".ome.zarr"
-_LABELS = ("status", "quality")
+_CHUNK_SIDE = 1024
 _SCORE_AGAIN = "Score the slide again."
 
 
-def _multiscales(name: str, info: HeatmapInfo) -> list[dict[str, Any]]:
-    place = placement(info.cell_px, info.mpp)
+def _multiscales(name: str, pixel_px: float, mpp: float) -> list[dict[str, Any]]:
+    place = placement(pixel_px, mpp)
     transforms = [
         {"type": "scale", "scale": list(place["scale"])},
         {"type": "translation", "translation": list(place["translate"])},
@@ -39,32 +40,61 @@ def _add_array(group: zarr.Group, name: str, values: NDArray[Any]) -> None:
     group.create_array(
         name,
         data=values,
-        chunks=values.shape,
+        chunks=tuple(min(extent, _CHUNK_SIDE) for extent in values.shape),
         fill_value=np.nan if values.dtype.kind == "f" else 0,
         chunk_key_encoding={"name": "v2", "separator": "/"},
         config={"write_empty_chunks": True},
     )
 
 
+def is_heatmap(path: Path) -> bool:
+    """Tell a heatmap, even a damaged one, from a slide: that can be called ``x.ome.zarr`` too."""
+    return (path / "logit").is_dir()
+
+
 def check_replaceable(path: Path) -> None:
-    """Refuse a target that holds anything but a heatmap: a slide can be called ``x.ome.zarr`` too."""
-    if path.exists() and not (path / "logit").is_dir() and (path.is_file() or any(path.iterdir())):
+    """Refuse a target that holds anything but a heatmap."""
+    if path.exists() and not is_heatmap(path) and (path.is_file() or any(path.iterdir())):
         raise HeatmapError(path, "already exists and is not a heatmap", "Choose another folder or name.")
 
 
-def save_heatmap(heatmap: Heatmap, path: Path) -> None:
-    """Write a heatmap whole, in place of any earlier one."""
+def _add_labels(root: zarr.Group, heatmap: Heatmap) -> None:
+    arrays = {"status": heatmap.status, "quality": heatmap.quality}
+    if heatmap.look is not None:
+        arrays["look"] = heatmap.look
+    labels = root.create_group("labels", attributes={"labels": list(arrays)})
+    for name, values in arrays.items():
+        multiscales = _multiscales(name, heatmap.info.cell_px, heatmap.info.mpp)
+        attributes: dict[str, Any] = {"multiscales": multiscales, "image-label": {"version": "0.4"}}
+        _add_array(labels.create_group(name, attributes=attributes), "0", values)
+
+
+def save_heatmap(heatmap: Heatmap, path: str | os.PathLike[str]) -> None:
+    """Write a heatmap whole, in place of any earlier one.
+
+    Raises
+    ------
+    SoftMoEError
+        If ``path`` holds something else, or cannot be written.
+    """
+    path, info = Path(path).absolute(), heatmap.info
     check_replaceable(path)
-    info = heatmap.info
+    expected = info.fine_shape if info.fine_px else None
+    if (None if heatmap.fine is None else heatmap.fine.shape) != expected:
+        raise HeatmapError(path, "would get a fine map that does not fit info.fine_px", "Give both, or neither.")
     with replacing_folder(path) as scratch:
-        attributes = {"multiscales": _multiscales("probability", info), "softmoe": info.model_dump(mode="json")}
+        multiscales = _multiscales("probability", info.cell_px, info.mpp)
+        attributes = {"multiscales": multiscales, "softmoe": info.model_dump(mode="json")}
         root = zarr.create_group(scratch, zarr_format=2, attributes=attributes)
         _add_array(root, "0", heatmap.probability)
         _add_array(root, "logit", heatmap.logit)
-        labels = root.create_group("labels", attributes={"labels": list(_LABELS)})
-        for name in _LABELS:
-            attributes = {"multiscales": _multiscales(name, info), "image-label": {"version": "0.4"}}
-            _add_array(labels.create_group(name, attributes=attributes), "0", getattr(heatmap, name))
+        _add_labels(root, heatmap)
+        if heatmap.fine is not None:
+            multiscales = _multiscales("fine probability", heatmap.finest_px, info.mpp)
+            _add_array(root.create_group("fine", attributes={"multiscales": multiscales}), "0", heatmap.fine)
+        if heatmap.patch_logits:
+            _add_array(root, "wide_logit", heatmap.patch_logits.wide)
+            _add_array(root, "close_logit", heatmap.patch_logits.close)
 
 
 def _read_array(path: Path, name: str, shape: tuple[int, int], dtype: type) -> NDArray[Any]:
@@ -79,6 +109,30 @@ def _read_array(path: Path, name: str, shape: tuple[int, int], dtype: type) -> N
         raise HeatmapError(path, f"has a damaged array '{name}' ({error})", _SCORE_AGAIN) from error
 
 
+def read_info(path: Path) -> HeatmapInfo:
+    """Read what a heatmap records, without its arrays."""
+    recover_folder(path)
+    attributes = read_document(path / ".zattrs") if (path / ".zattrs").is_file() else None
+    if not isinstance(attributes, dict) or "softmoe" not in attributes:
+        cause = "is not a napari-softmoe heatmap" if path.exists() else "does not exist"
+        raise HeatmapError(path, cause, f"Give a {SUFFIX} folder that 'score' wrote.")
+    info = parse_record(HeatmapInfo, attributes["softmoe"], path)
+    if math.prod(info.grid.shape) > MAX_CELLS:
+        raise HeatmapError(path, f"claims more than the limit of {MAX_CELLS:,} cells", _SCORE_AGAIN)
+    if math.prod(info.fine_shape) > MAX_FINE_PIXELS:
+        raise HeatmapError(path, f"claims a fine map over the limit of {MAX_FINE_PIXELS:,} pixels", _SCORE_AGAIN)
+    return info
+
+
+def _read_patch_logits(path: Path, info: HeatmapInfo) -> PatchLogits | None:
+    if not (path / "wide_logit").is_dir():
+        return None
+    return PatchLogits(
+        wide=_read_array(path, "wide_logit", info.fine_shape, np.float16),
+        close=_read_array(path, "close_logit", info.fine_shape, np.float16),
+    )
+
+
 def open_heatmap(path: str | os.PathLike[str]) -> Heatmap:
     """Read a heatmap that ``score`` or the plugin wrote.
 
@@ -88,19 +142,17 @@ def open_heatmap(path: str | os.PathLike[str]) -> Heatmap:
         If it is missing, damaged, or from a later release.
     """
     path = Path(path).absolute()
-    recover_folder(path)
-    attributes = read_document(path / ".zattrs") if (path / ".zattrs").is_file() else None
-    if not isinstance(attributes, dict) or "softmoe" not in attributes:
-        cause = "is not a napari-softmoe heatmap" if path.exists() else "does not exist"
-        raise HeatmapError(path, cause, f"Give a {SUFFIX} folder that 'score' wrote.")
-    info = parse_record(HeatmapInfo, attributes["softmoe"], path)
+    info = read_info(path)
     shape = info.grid.shape
-    if shape[0] * shape[1] > MAX_CELLS:
-        raise HeatmapError(path, f"claims more than the limit of {MAX_CELLS:,} cells", _SCORE_AGAIN)
     heatmap = Heatmap(
         info,
-        *(_read_array(path, name, shape, np.float32) for name in ("0", "logit")),
-        *(_read_array(path, f"labels/{name}/0", shape, np.uint8) for name in _LABELS),
+        probability=_read_array(path, "0", shape, np.float32),
+        logit=_read_array(path, "logit", shape, np.float32),
+        status=_read_array(path, "labels/status/0", shape, np.uint8),
+        quality=_read_array(path, "labels/quality/0", shape, np.uint8),
+        fine=_read_array(path, "fine/0", info.fine_shape, np.float32) if info.fine_px else None,
+        look=_read_array(path, "labels/look/0", shape, np.uint8) if (path / "labels" / "look").is_dir() else None,
+        patch_logits=_read_patch_logits(path, info),
     )
     if heatmap.status.max() > max(Status) or (np.isnan(heatmap.probability) == heatmap.scored).any():
         raise HeatmapError(path, "is damaged: its probabilities and its status disagree", _SCORE_AGAIN)
