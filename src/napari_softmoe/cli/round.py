@@ -27,9 +27,8 @@ def round_(
     from napari_softmoe.study.study import open_study
 
     opened = open_study(study)
-    models = [one if one in opened.scored_models() else opened.load_model(one).name for one in model]
     options = RoundOptions(
-        models, cases, seed, organ or (), label or (), repeats, rater or (), show_diagnosis, ColourScale(shows=colours)
+        model, cases, seed, organ or (), label or (), repeats, rater or (), show_diagnosis, ColourScale(shows=colours)
     )
     drawn, notes = draw_round(opened, name, options)
     for note in notes:

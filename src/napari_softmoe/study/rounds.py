@@ -1,19 +1,20 @@
 """A grading round: cases drawn at random, with frozen heatmaps, aliases and an order for each rater."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
 
 from pydantic import Field
 
-from napari_softmoe.errors import HeatmapError, StudyError
-from napari_softmoe.heatmaps.heatmap import Heatmap, Status
+from napari_softmoe.errors import HeatmapError, SoftMoEError, StudyError
+from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.picture import OPACITY, RAMP_RGBA, RAMP_STOPS
 from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap, save_heatmap
+from napari_softmoe.models.folder import STARTER
 from napari_softmoe.storage import (
-    FORMAT_VERSION,
     Record,
     digest,
     locked,
@@ -25,6 +26,8 @@ from napari_softmoe.storage import (
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.grades import RUBRIC
 from napari_softmoe.study.launchers import write_launchers
+from napari_softmoe.study.scorings import RELEASED_STARTER, SHORT_KEY
+from napari_softmoe.study.standing import LEAK_REMEDY, Checked, ModelHeatmaps, left_out, slide_change
 from napari_softmoe.study.study import Study, folder_name, names_in, open_study
 
 ROUND_FILE = "round.json"
@@ -54,7 +57,7 @@ class Case(Record):
 class RoundPlan(Record):
     """round.json, which never changes."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     name: str
     created: str
     seed: int
@@ -101,6 +104,62 @@ class Round:
         if heatmap.content_hash != case.heatmap_hash:
             raise HeatmapError(path, "has changed since the round was drawn", "Restore it, or draw a new round.")
         return heatmap
+
+    def model_name(self, case: Case) -> str:
+        """Return the name to report a case's grades under. A later model of the same name does not inherit them."""
+        return self._graded_models[case.model].name
+
+    def fault(self, case: Case) -> str:
+        """Say why a case's grades no longer count: its slide was excluded or replaced, or its model leaks."""
+        subject = f"Slide {case.slide}, model {self.model_name(case)}, round {self.plan.name}"
+        try:
+            entry = self.study.entry(case.slide)
+            heatmap = self.heatmap(case)
+        except SoftMoEError as error:
+            return f"{subject}: {error}"
+        if entry.excluded:
+            return f"{subject}: the slide has been excluded ({entry.excluded})."
+        if entry.split != "test":
+            return f"{subject}: the slide is no longer a test slide."
+        if cause := slide_change(self.study, entry, heatmap):
+            return f"{subject}: {cause}. Score the study again, and draw a new round."
+        door = self._graded_models[case.model].door
+        if door and door.leaks(entry, [heatmap]):
+            return f"{subject}: the model was trained or calibrated on this test slide or its patient. {LEAK_REMEDY}"
+        return ""
+
+    @cached_property
+    def _graded_models(self) -> dict[str, "_GradedModel"]:
+        return {name: self._graded_model(name) for name in {case.model for case in self.plan.cases}}
+
+    def _graded_model(self, name: str) -> "_GradedModel":
+        """Find what has become of a model since the round was drawn."""
+        names = [name]
+        if name == STARTER and RELEASED_STARTER in self.study.scored_models():
+            names.append(RELEASED_STARTER)
+        doors = [self.study.heatmaps(one) for one in names]
+        key = ""
+        for case in self.plan.cases:
+            if case.model != name:
+                continue
+            try:
+                heatmap = self.heatmap(case)
+            except SoftMoEError:
+                continue  # `fault` names it
+            key = heatmap.info.model_key
+            for door in reversed(doors):
+                if not door.model_change(heatmap):
+                    return _GradedModel(door.name, door)
+        same_weights = next((door for door in doors if door.scoring and door.scoring.key == key), None)
+        if same_weights:
+            return _GradedModel(f"{name} (earlier operating point)", same_weights)
+        return _GradedModel(f"{name} (earlier model {key[:SHORT_KEY]})" if key else name, None)
+
+
+@dataclass(frozen=True)
+class _GradedModel:
+    name: str
+    door: ModelHeatmaps | None
 
 
 def round_names(study: Study) -> list[str]:
@@ -158,30 +217,28 @@ def _candidates(study: Study, options: RoundOptions) -> list[Entry]:
     return sorted(entries, key=lambda entry: digest(options.seed, entry.slide))
 
 
-def _finished_heatmaps(study: Study, entry: Entry, models: Sequence[str]) -> list[Heatmap]:
-    paths = [study.heatmap_path(model, entry.slide) for model in models]
-    heatmaps = [open_heatmap(path) for path in paths if path.exists()]
-    complete = [heatmap for heatmap in heatmaps if not heatmap.count(Status.PENDING)]
-    return complete if len(complete) == len(models) else []
-
-
 def _cases(study: Study, options: RoundOptions, folder: Path, notes: list[str]) -> list[Case]:
-    models, unscored = list(dict.fromkeys(options.models)), []
+    models = list(dict.fromkeys(map(study.scored_name, options.models)))
+    doors = [study.heatmaps(model) for model in models]
     cases: list[Case] = []
+    passed_over: list[Checked] = []
     for entry in _candidates(study, options):
         if len(cases) == options.cases * len(models):
             break
-        if not (heatmaps := _finished_heatmaps(study, entry, models)):
-            unscored.append(entry.slide)
-        for model, heatmap in zip(models, heatmaps, strict=False):
+        results = [door.of(entry) for door in doors]
+        if not all(result.usable for result in results):
+            # Only the sentences are needed, and a large study's heatmaps would fill the memory.
+            passed_over += [replace(result, scenes=()) for result in results]
+            continue
+        for result in results:
+            heatmap = result.require()
             save_heatmap(heatmap, folder / "heatmaps" / f"{heatmap.content_hash}{SUFFIX}")
-            about = {"slide": entry.slide, "model": model, "organ": entry.organ, "label": str(entry.label)}
+            about = {"slide": entry.slide, "model": result.model, "organ": entry.organ, "label": str(entry.label)}
             cases.append(Case(alias="C", heatmap_hash=heatmap.content_hash, **about))
     if not cases:
-        cause = f"has no test slide that is fully scored by {' and '.join(models)}"
-        raise StudyError(study.folder, cause, "Run 'napari-softmoe score' on the study with that model first.")
-    if unscored:
-        notes.append(f"Passed over {len(unscored)} slides that are not fully scored: {', '.join(unscored[:10])}.")
+        cause = f"has no test slide with a finished, current heatmap by {' and '.join(models)}"
+        raise StudyError(study.folder, cause, "\n".join(left_out(passed_over)) or "Add test slides.")
+    notes += [f"Passed over: {sentence}" for sentence in left_out(passed_over)]
     if len(cases) < options.cases * len(models):
         notes.append(f"Only {len(cases) // len(models)} slides could be drawn, not {options.cases}.")
     repeated = sorted(range(len(cases)), key=lambda index: digest(options.seed, "repeat", index))[: options.repeats]

@@ -7,12 +7,17 @@ from pathlib import Path
 from typing import get_args
 from urllib.parse import unquote
 
-from napari_softmoe.errors import StudyError, UsageError
+from napari_softmoe.errors import ModelError, StudyError, UsageError
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.heatmaps.store import SUFFIX
 from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.models.folder import SPEC_FILE, STARTER, Model, load_model
 from napari_softmoe.slides.slide import Slide, open_slide
-from napari_softmoe.storage import FORMAT_VERSION, Record, file_name, read_record, write_record
+from napari_softmoe.storage import Record, file_name, read_record
 from napari_softmoe.study.cohort import Entry, Split, read_cohort
+from napari_softmoe.study.scores import SCORES_FILE
+from napari_softmoe.study.scorings import RELEASED_STARTER, claim_folder, read_scoring, scoring_name
+from napari_softmoe.study.standing import Checked, ModelHeatmaps
 
 SETTINGS_FILE, COHORT_FILE = "study.toml", "cohort.csv"
 MAX_NAME_BYTES = 100
@@ -21,7 +26,7 @@ MAX_NAME_BYTES = 100
 class StudySettings(Record):
     """study.toml."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     seed: int = 0
     origin: str = ""
     """Where the study was when its paths were written. It finds the slides if the study has moved without them."""
@@ -86,6 +91,12 @@ class Study:
         """Open a slide, by default at the resolution that the cohort records."""
         return open_slide(self.slide_path(entry), mpp or entry.mpp)
 
+    def slide_under(self, entry: Entry, heatmap: Heatmap) -> Slide:
+        """Open the scene of a slide that a heatmap was made from, at the resolution at which it was scored."""
+        slide = self.open_slide(entry, heatmap.info.mpp)
+        heatmap.check_slide(slide.fingerprint, slide.path)
+        return slide
+
     def model_folder(self, name: str) -> Path:
         return self.folder / "models" / folder_name(name)
 
@@ -93,34 +104,70 @@ class Study:
         """List the models that were trained or calibrated here."""
         return names_in(self.folder / "models", SPEC_FILE)
 
-    def load_model(self, name_or_folder: str) -> Model:
-        """Open one of the study's models, else the packaged starter or a model folder."""
-        if name_or_folder in self.model_names():
-            return load_model(self.model_folder(name_or_folder))
-        if name_or_folder != STARTER and not Path(name_or_folder).exists():
-            known = ", ".join(dict.fromkeys([*self.model_names(), STARTER]))
-            raise StudyError(self.folder, f"has no model '{name_or_folder}'", f"Choose from {known}, or give a folder.")
-        return load_model(name_or_folder)
+    def load_model(self, name_or_folder: str | os.PathLike[str]) -> Model:
+        """Open one of the study's models, else a packaged one or a model folder."""
+        name = os.fspath(name_or_folder)
+        if name in self.model_names():
+            return load_model(self.model_folder(name))
+        try:
+            return load_model(name_or_folder)
+        except ModelError:
+            if Path(name).exists():
+                raise
+        known = ", ".join(dict.fromkeys([*self.model_names(), STARTER]))
+        raise StudyError(self.folder, f"has no model '{name}'", f"Choose from {known}, or give a folder.")
 
     def heatmap_folder(self, model: str) -> Path:
-        return self.folder / "heatmaps" / folder_name(model)
+        """Return the folder of the heatmaps that go by a name.
 
-    def note_scoring(self, model: Model) -> Path:
-        """Keep a model's spec beside its heatmaps, which may outlive it. Return their folder."""
-        write_record(self.heatmap_folder(model.name) / SPEC_FILE, model.spec)
-        return self.heatmap_folder(model.name)
+        ``starter`` means the packaged model of today. In a study that only the first one has scored, under that very
+        name, it means that one, which answers to ``starter-1`` too.
+        """
+        root = self.folder / "heatmaps"
+        if model in (STARTER, RELEASED_STARTER) and STARTER not in self.model_names():
+            today = load_model().name
+            if model == STARTER and ((root / today).exists() or not (root / STARTER).exists()):
+                return root / today
+            if (root / STARTER).exists() and not (root / model).exists():
+                return root / STARTER
+        return root / folder_name(model)
+
+    def scored_models(self) -> list[str]:
+        """List the names under which slides of this study have been scored."""
+        root = self.folder / "heatmaps"
+        names = names_in(root, SCORES_FILE)
+        if STARTER in names and self.heatmap_folder(STARTER) != root / STARTER:
+            names[names.index(STARTER)] = RELEASED_STARTER
+        return sorted(set(names))
+
+    def scored_name(self, model: str | os.PathLike[str]) -> str:
+        """Return the name in `scored_models` that a user means by a name, an alias or a model's folder."""
+        if isinstance(model, str) and model != STARTER and (self.folder / "heatmaps" / file_name(model)).is_dir():
+            return model
+        if model == STARTER and STARTER in self.scored_models():
+            return STARTER
+        return scoring_name(self, self.load_model(model))
+
+    def note_scoring(self, model: Model, name: str | None = None) -> Path:
+        """Return the folder for a model's heatmaps, which no other model will write to."""
+        return claim_folder(self, model, name).folder
 
     def scored_with(self, model: str) -> ModelSpec:
         """Return the spec of the model that made a folder of heatmaps."""
-        kept = self.heatmap_folder(model) / SPEC_FILE
-        return read_record(ModelSpec, kept) if kept.exists() else self.load_model(model).spec
+        scoring = read_scoring(self, self.heatmap_folder(model))
+        return scoring.spec if scoring else self.load_model(model).spec
 
-    def scored_models(self) -> list[str]:
-        """List the models that have scored slides of this study."""
-        return names_in(self.folder / "heatmaps", "scores.csv")
+    def heatmaps(self, model: str) -> ModelHeatmaps:
+        """Open the door to the heatmaps under one of `scored_models`, to ask for many slides."""
+        return ModelHeatmaps(self, model)
+
+    def heatmap(self, model: str, entry: Entry) -> Checked:
+        """Return a slide's heatmap together with its standing: whether it still belongs to slide and model."""
+        return self.heatmaps(model).of(entry)
 
     def heatmap_path(self, model: str, slide: str) -> Path:
-        return self.heatmap_folder(model) / f"{slide}.ome.zarr"
+        """Return where a heatmap is stored. To read one, ask `heatmap`."""
+        return self.heatmap_folder(model) / f"{slide}{SUFFIX}"
 
 
 def is_study(path: Path) -> bool:

@@ -1,0 +1,218 @@
+"""The one door to a study's heatmaps: each is handed out with its standing, and a sentence if that is not current."""
+
+import math
+import os
+import shlex
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from napari_softmoe.errors import SlideError, SoftMoEError, StudyError
+from napari_softmoe.heatmaps.heatmap import Heatmap, Status
+from napari_softmoe.heatmaps.store import open_heatmap
+from napari_softmoe.storage import recover_folder
+from napari_softmoe.study.cohort import Entry
+from napari_softmoe.study.scores import read_scores
+from napari_softmoe.study.scorings import model_now, read_scoring
+
+if TYPE_CHECKING:
+    from napari_softmoe.study.study import Study
+
+LEAK_REMEDY = "Test it on other patients. If another lab's patient merely has the same id, give your ids a prefix."
+_SAME_MPP = 1e-4
+"""A spreadsheet that saves cohort.csv may round the resolution by this share."""
+
+
+class Standing(StrEnum):
+    """Whether a heatmap may be used, and for what."""
+
+    CURRENT = "current"
+    IMPORTED = "imported"
+    """Complete, and of this slide, but not known to come from a model of ours, so not checked for leaks."""
+    TAUGHT = "taught"
+    """Corrected by a person's strokes: for viewing, and for no figure or blinded round."""
+    UNFINISHED = "unfinished"
+    LEAKING = "leaking"
+    STALE = "stale"
+    """The slide, its resolution, the model or its operating point has changed, or the last scoring failed."""
+    MISSING = "missing"
+
+
+USABLE = (Standing.CURRENT, Standing.IMPORTED)
+"""What figures and rounds may rest on."""
+VIEWABLE = (*USABLE, Standing.TAUGHT, Standing.UNFINISHED, Standing.LEAKING)
+"""What lies on the right tissue, and may be shown beside its sentence."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    """One model's result on one slide. ``scenes`` has a heatmap per scene, and none if they are stale or missing."""
+
+    model: str
+    entry: Entry
+    standing: Standing
+    scenes: tuple[Heatmap, ...] = ()
+    cause: str = ""
+    remedy: str = ""
+    slide_seen: bool = True
+    """False if the slide's file could not be reached, so that a replaced slide would have gone unnoticed."""
+
+    @property
+    def usable(self) -> bool:
+        return self.standing in USABLE
+
+    @property
+    def heatmap(self) -> Heatmap | None:
+        """The heatmap that decides the slide's verdict."""
+        return deciding_scene(self.scenes) if self.scenes else None
+
+    @property
+    def sentence(self) -> str:
+        """Name the slide, the model, what is wrong and what to run. Empty for a current heatmap."""
+        return str(self._error()) if self.cause else ""
+
+    def require(self, standings: Sequence[Standing] = USABLE) -> Heatmap:
+        """Return the deciding heatmap, or raise the sentence as a `StudyError` unless it has one of the standings."""
+        if self.standing not in standings or not self.scenes:
+            raise self._error()
+        return deciding_scene(self.scenes)
+
+    def _error(self) -> StudyError:
+        return StudyError(f"Slide {self.entry.slide}, model {self.model}", self.cause, self.remedy)
+
+
+def deciding_scene(scenes: Sequence[Heatmap]) -> Heatmap:
+    """Choose the scene that speaks for a slide: malignant if any is, and benign only if all with tissue are."""
+
+    def weight(scene: Heatmap) -> tuple[bool, int, float]:
+        has_tissue = scene.count(Status.GLASS) < scene.status.size
+        verdict = scene.verdict
+        gravity = ("benign", "none", "malignant").index(verdict.label)
+        return has_tissue, gravity, -math.inf if verdict.score is None else verdict.score
+
+    return max(scenes, key=weight)
+
+
+def left_out(checked: Sequence[Checked], most: int = 10) -> list[str]:
+    """Say which of these cannot be used: one sentence for all the slides that share a model and a cause."""
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for one in checked:
+        if not one.usable:
+            groups.setdefault((one.model, one.cause, one.remedy), []).append(one.entry.slide)
+    sentences = []
+    for (model, cause, remedy), slides in groups.items():
+        more = f" and {len(slides) - most} more" if len(slides) > most else ""
+        named = f"Slide{'s' if len(slides) > 1 else ''} {', '.join(slides[:most])}{more}"
+        sentences.append(f"{named}, model {model}: {cause}. {remedy}")
+    return sentences
+
+
+def command(*arguments: object) -> str:
+    """Write a command as the user's shell would take it."""
+    words = ["napari-softmoe", *map(str, arguments)]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def slide_change(study: "Study", entry: Entry, heatmap: Heatmap) -> str:
+    """Say how a slide differs from the one that a heatmap was made from; nothing if it does not, or is out of reach."""
+    mpp = entry.mpp
+    if study.slide_path(entry).exists():
+        try:
+            with study.open_slide(entry) as slide:
+                if slide.fingerprint != heatmap.info.fingerprint:
+                    return "the slide's file has changed since it was scored"
+                mpp = slide.mpp
+        except SlideError as error:
+            return f"the slide's file {error.cause}"
+    if mpp and not math.isclose(mpp, heatmap.info.mpp, rel_tol=_SAME_MPP):
+        return f"it was scored at {heatmap.info.mpp:g} µm per pixel (mpp), but the cohort says {mpp:g}"
+    return ""
+
+
+class ModelHeatmaps:
+    """The heatmaps under one name, as the folder and the model stood when this was made."""
+
+    def __init__(self, study: "Study", name: str) -> None:
+        self.study = study
+        self.name = name
+        self.folder = study.heatmap_folder(name)
+        self.scoring = read_scoring(study, self.folder)
+        """The model's key and spec; None for heatmaps that came from elsewhere."""
+        self._model = model_now(study, name, self.scoring) if self.scoring else None
+
+    @cached_property
+    def _rows(self) -> dict[str, dict[str, str]]:
+        return read_scores(self.folder)
+
+    def of(self, entry: Entry) -> Checked:
+        """Return a slide's heatmap with its standing. A fault of the slide or the heatmap is told, not raised."""
+        path = self.study.heatmap_path(self.name, entry.slide)
+        row = self._rows.get(entry.slide.casefold())
+        try:
+            recover_folder(path)
+            scenes = (open_heatmap(path),) if path.exists() else ()
+        except SoftMoEError as error:
+            return self._stale(entry, f"its heatmap {error.cause}")
+        if row and row["error"] and not row["instances"]:
+            return self._stale(entry, "its last scoring failed, as scores.csv tells")
+        if not scenes:
+            return Checked(self.name, entry, Standing.MISSING, (), "it is not scored", self.score_again(entry))
+        for scene in scenes:
+            if cause := slide_change(self.study, entry, scene) or self.model_change(scene):
+                return self._stale(entry, cause)
+        standing, cause, remedy = self._judge(entry, scenes)
+        return Checked(self.name, entry, standing, scenes, cause, remedy, self.study.slide_path(entry).exists())
+
+    def each(self, *splits: str) -> Iterator[Checked]:
+        """Go through the slides of the given splits, or all, one at a time."""
+        return map(self.of, self.study.entries(*splits))
+
+    def model_change(self, heatmap: Heatmap) -> str:
+        """Say how the model of this name differs from the one that made a heatmap; nothing if it does not."""
+        if self.scoring is None:
+            return ""
+        if heatmap.info.model_key != self.scoring.key:
+            return "it was scored by another model of that name"
+        if self._model and self._model.key != self.scoring.key:
+            return "the model has been replaced since it scored"
+        spec = self._model.spec if self._model else self.scoring.spec
+        if heatmap.info.operating_point != spec.operating_point:
+            return "the model's operating point has changed since it scored"
+        return ""
+
+    def leaks(self, entry: Entry, scenes: Sequence[Heatmap]) -> bool:
+        """Tell whether a test slide, or its patient, helped to train or calibrate the model."""
+        if self.scoring is None or entry.split != "test":
+            return False
+        seen = self.scoring.spec.seen
+        return any(entry.identities(scene.info.fingerprint) & seen for scene in scenes)
+
+    def score_again(self, entry: Entry) -> str:
+        """Say what to run for a current heatmap of a slide."""
+        source = self.scoring.source if self.scoring else self.name
+        arguments = ["score", self.study.folder, "--model", source]
+        if self.scoring and self.name != self.scoring.spec.name:
+            arguments += ["--name", self.name]
+        if entry.split not in ("test", "gray_zone"):
+            arguments += ["--split", entry.split or "all"]
+        return f"Run: {command(*arguments)}"
+
+    def _stale(self, entry: Entry, cause: str) -> Checked:
+        return Checked(self.name, entry, Standing.STALE, (), cause, self.score_again(entry))
+
+    def _judge(self, entry: Entry, scenes: Sequence[Heatmap]) -> tuple[Standing, str, str]:
+        if self.leaks(entry, scenes):
+            cause = "the model was trained or calibrated on this test slide or its patient"
+            return Standing.LEAKING, cause, LEAK_REMEDY
+        if any(scene.count(Status.PENDING) for scene in scenes):
+            return Standing.UNFINISHED, "it is not fully scored", self.score_again(entry)
+        if any(scene.count(Status.UNREADABLE) for scene in scenes):
+            remedy = f"Copy or scan the slide again. {self.score_again(entry)}"
+            return Standing.UNFINISHED, "some of its tissue could not be read", remedy
+        if self.scoring is None:
+            cause = "its heatmap was made outside this study, and is not checked for leaks"
+            return Standing.IMPORTED, cause, "Make sure that its model has seen none of these patients."
+        return Standing.CURRENT, "", ""
