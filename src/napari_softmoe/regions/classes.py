@@ -1,69 +1,120 @@
-"""What the class names in an annotation file mean."""
+"""From the objects of an annotation file to regions of a known kind."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Literal
 
 import shapely
 
-from napari_softmoe.errors import UsageError
+from napari_softmoe.regions.meanings import UNCLASSIFIED, Meaning, Meanings, speaks_against_tumor
 from napari_softmoe.regions.regions import Region, areas_of
 
-UNCLASSIFIED = "unclassified"
-CUT_OUT = "cut_out"
-_WORDS = {
-    # _0, _1 and _2 are CAMELYON16's groups.
-    "tumor": "tumor tumour cancer carcinoma malignant lesion metastases metastasis _0 _1 肿瘤",
-    "ignore": "ignore unknown",
-    "reviewed": "reviewed reviewedarea",
-    CUT_OUT: "cutout cut_out exclusion hole _2",
-    "other": "other stroma immunecells necrosis normal benign",
-    "skip": "skip",
-}
-_MEANINGS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
+Role = Literal["drawn", "point", "our model", "cell", "detection", "tile", "TMA core"]
+_MADE_BY_A_PROGRAM = ("cell", "detection", "tile", "TMA core")
+_NEVER_AN_OUTLINE = ("tile", "TMA core")
 
 
 @dataclass(frozen=True)
 class Shape:
-    """An object as a file has it. It is empty if it has no area; a ``negative`` one is cut out of its own class."""
+    """An object as a file has it.
+
+    Attributes
+    ----------
+    geometry
+        Empty if it has no area.
+    name
+        Its class, group or layer.
+    negative
+        Whether it is cut out of its own class.
+    notes
+        What was written on this one object. A note with a meaning counts before the class.
+    """
 
     geometry: shapely.MultiPolygon
     name: str = ""
     negative: bool = False
+    notes: tuple[str, ...] = ()
+    role: Role = "drawn"
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[\s*-]", "", name.casefold()) or UNCLASSIFIED
+@dataclass(frozen=True)
+class _Reading:
+    """A shape with its meaning, if it has one, and the name that gave it or that the user will be asked about."""
+
+    shape: Shape
+    name: str
+    meaning: Meaning | None
 
 
-def _without(regions: list[Region], cuts: list[Shape]) -> list[Region]:
-    tree, kept = shapely.STRtree([cut.geometry for cut in cuts]), []
-    for region in regions:
-        near = [cuts[index] for index in tree.query(region.geometry)]
-        own = [cut.geometry for cut in near if (cut.name == region.name if cut.negative else region.kind == "tumor")]
-        # A region that lies inside an exclusion is an island in it.
-        own = [cut for cut in own if not cut.contains_properly(region.geometry)]
-        kept.append(replace(region, geometry=areas_of(region.geometry - shapely.union_all(own))) if own else region)
-    return [region for region in kept if not region.geometry.is_empty]
+def _read_program_made(shape: Shape, meanings: Meanings) -> _Reading:
+    """Read a cell, a tile or a core. A tile or a core of the class Tumor is still no outline that someone drew."""
+    name = f"{shape.name or UNCLASSIFIED} {shape.role}"
+    stated = meanings.stated(name) or meanings.stated(shape.role)
+    if stated or not shape.name:
+        return _Reading(shape, name, stated)
+    meaning = meanings.of(shape.name)
+    if meaning == "tumor" and shape.role in _NEVER_AN_OUTLINE and not meanings.stated(shape.name):
+        return _Reading(shape, name, None)
+    return _Reading(shape, shape.name, meaning)
+
+
+def _read(shape: Shape, meanings: Meanings) -> _Reading:
+    if shape.role in _MADE_BY_A_PROGRAM:
+        return _read_program_made(shape, meanings)
+    for note in shape.notes:
+        if meaning := meanings.of(note):
+            return _Reading(shape, note, meaning)
+    meaning = meanings.of(shape.name)
+    doubts = [note for note in shape.notes if speaks_against_tumor(note)]
+    if meaning == "tumor" and doubts:
+        return _Reading(shape, doubts[0], None)
+    if meaning is None and shape.notes:
+        return _Reading(shape, shape.notes[0], None)
+    return _Reading(shape, shape.name, meaning)
+
+
+def _is_box(geometry: shapely.Geometry) -> bool:
+    return bool(geometry.area >= 0.999 * geometry.envelope.area)
+
+
+def _nameless_are_tumor(shapes: Sequence[Shape], readings: Sequence[_Reading]) -> bool:
+    """Say whether outlines without a class are the tumour. Beside other objects they may be anything."""
+    roles = {shape.role for shape in shapes}
+    if roles & set(_MADE_BY_A_PROGRAM) or any(reading.meaning == "tumor" for reading in readings):
+        return False
+    nameless = [reading.shape.geometry for reading in readings if not reading.name and not reading.shape.negative]
+    boxes = [geometry for geometry in nameless if _is_box(geometry)]
+    if not boxes:
+        return True
+    # A bare box around other things marks where someone counted or measured.
+    named = [reading.shape.geometry for reading in readings if reading.name and reading.meaning in ("other", None)]
+    return not roles & {"point", "our model"} and not shapely.STRtree(named).query(boxes, "contains").size
+
+
+def _cuts_into(cut: _Reading, reading: _Reading) -> bool:
+    if cut.shape.geometry.contains_properly(reading.shape.geometry):
+        return False  # an island in the exclusion
+    if cut.meaning == "cut_out":
+        return reading.meaning == "tumor"
+    return cut.shape.name == reading.shape.name
 
 
 def classify(shapes: Sequence[Shape], classes: Mapping[str, str]) -> tuple[Region, ...]:
     """Give each shape with an area its kind, and cut the exclusions out. ``classes`` overrides the usual meanings."""
-    meanings: dict[str, Any] = dict(_MEANINGS)
-    for name, meaning in classes.items():
-        if _key(meaning) not in _MEANINGS:
-            raise UsageError(f"class mapping {name}={meaning}", "has no known meaning", f"Use {', '.join(_WORDS)}.")
-        meanings[_key(name)] = _MEANINGS[_key(meaning)]
-    shapes = [shape for shape in shapes if not shape.geometry.is_empty]
-    # Beside regions that are marked as tumour, one without a class may be anything.
-    if not any(meanings.get(_key(shape.name)) == "tumor" for shape in shapes):
-        meanings.setdefault(UNCLASSIFIED, "tumor")
-    regions, cuts = [], []
-    for shape in shapes:
-        meaning, named = meanings.get(_key(shape.name), "unmapped"), replace(shape, name=shape.name or UNCLASSIFIED)
-        if shape.negative or meaning == CUT_OUT:
-            cuts.append(replace(named, negative=meaning != CUT_OUT))
-        elif meaning != "skip":
-            regions.append(Region(shape.geometry, meaning, named.name))
-    return tuple(_without(regions, cuts))
+    meanings = Meanings(classes)
+    readings = [_read(shape, meanings) for shape in shapes if not shape.geometry.is_empty]
+    if _nameless_are_tumor(shapes, readings):
+        readings = [one if one.name or one.meaning else replace(one, meaning="tumor") for one in readings]
+    cuts = [one for one in readings if one.shape.negative or one.meaning == "cut_out"]
+    tree = shapely.STRtree([cut.shape.geometry for cut in cuts])
+    regions = []
+    for reading in readings:
+        if reading.shape.negative or reading.meaning == "cut_out" or reading.meaning == "skip":
+            continue
+        area = reading.shape.geometry
+        holes = [cuts[index].shape.geometry for index in tree.query(area) if _cuts_into(cuts[index], reading)]
+        if holes:
+            area = areas_of(area - shapely.union_all(holes))
+        if not area.is_empty:
+            regions.append(Region(area, reading.meaning or "unmapped", reading.name or UNCLASSIFIED))
+    return tuple(regions)

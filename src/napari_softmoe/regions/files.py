@@ -4,76 +4,109 @@ import gzip
 import json
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from napari_softmoe.errors import RegionsError
-from napari_softmoe.regions import geojson, xml
-from napari_softmoe.regions.classes import classify
-from napari_softmoe.regions.regions import Regions, RegionsInfo, shifted
+from napari_softmoe.regions import geojson, masks, ndpa, xml
+from napari_softmoe.regions.classes import Shape, classify
+from napari_softmoe.regions.regions import Regions, RegionsInfo
 from napari_softmoe.storage import parse_record, reading, replacing_file
 
 MAX_REGION_BYTES = 64 * 2**20
-_EXPORT_AGAIN = "Export the annotations again, as QuPath GeoJSON, ASAP XML or ImageScope XML."
+_XML_SUFFIXES = (".xml", ".annotations", ".ndpa")
+SUFFIXES = (".geojson", ".geojson.gz", ".json", ".json.gz", *_XML_SUFFIXES)
+"""Of files that hold outlines. Those of mask images are in `masks`."""
+_EXPORT_AGAIN = "Export the annotations again, from QuPath, ASAP, ImageScope, HALO or NDP.view."
+_PARSING_ERRORS = (ValueError, TypeError, LookupError, AttributeError, SyntaxError, EOFError, OverflowError, zlib.error)
 
 
-def read_regions(path: str | os.PathLike[str], classes: Mapping[str, str] | None = None) -> Regions:
-    """Read QuPath GeoJSON (gzipped or not), ASAP XML or ImageScope XML.
+def _contents(path: Path) -> bytes:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path), opener(path, "rb") as stream:
+        data = stream.read(MAX_REGION_BYTES + 1)
+    if len(data) > MAX_REGION_BYTES:
+        cause = f"is over the limit of {MAX_REGION_BYTES >> 20} MB"
+        raise RegionsError(path, cause, "Export only the annotations, without detections.")
+    return data
 
-    Outlines that cross themselves are repaired, and exclusions are cut out.
+
+def _classified(shapes: Iterable[Shape], classes: Mapping[str, str], path: Path) -> Regions:
+    shapes = list(shapes)
+    skipped = sum(shape.geometry.is_empty for shape in shapes)
+    return Regions(classify(shapes, classes), skipped=skipped, source=str(path))
+
+
+def _read_geojson(path: Path, classes: Mapping[str, str]) -> Regions:
+    document = json.loads(_contents(path))
+    regions = _classified(geojson.shapes_in(document), classes, path)
+    if not isinstance(document, dict) or geojson.KEY not in document:
+        return replace(regions, from_qupath=True)
+    info = parse_record(RegionsInfo, document[geojson.KEY], path)
+    return replace(regions.transformed(lambda xy: xy + info.bounds_xy), info=info)
+
+
+def _read_xml(path: Path, classes: Mapping[str, str], slide: Path | None) -> Regions:
+    root = xml.parse(_contents(path))
+    if root.tag != ndpa.ROOT_TAG:
+        return _classified(xml.shapes_in(root), classes, path)
+    regions = replace(_classified(ndpa.shapes_in(root), classes, path), on_glass=True)
+    scans = [scan for scan in (slide, path.with_suffix("")) if scan and scan.suffix.lower() == ".ndpi"]
+    scan = next((scan for scan in scans if scan.is_file()), slide)
+    return ndpa.placed_by(regions, scan) if scan else regions
+
+
+def read_regions(
+    path: str | os.PathLike[str],
+    classes: Mapping[str, str] | None = None,
+    slide: str | os.PathLike[str] | None = None,
+) -> Regions:
+    """Read QuPath GeoJSON (gzipped or not), the XML of ASAP, ImageScope or HALO, NDPA, or a PNG or TIFF mask.
+
+    Outlines that cross themselves are repaired, and exclusions are cut out. A mask's regions are in its own pixels
+    until they meet a slide or a heatmap.
 
     Parameters
     ----------
     path
         The file.
     classes
-        What the file's class names mean: ``tumor``, ``ignore``, ``reviewed``, ``cut_out``, ``other`` or ``skip``.
+        What the file's class names, or a mask's values, mean: ``tumor``, ``other`` (not tumour), ``ignore``,
+        ``reviewed``, ``cut_out`` or ``skip``.
+    slide
+        For NDPA, the NDPI file that places it. By default, the one beside it.
 
     Raises
     ------
     SoftMoEError
         If the file is missing, broken, over 64 MB or nested over 32 deep.
     """
-    path, document = Path(path), None
+    path = Path(path)
+    if path.suffix.lower() in masks.SUFFIXES:
+        return masks.read_mask(path, classes).regions()
     try:
-        with reading(path), (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
-            data = stream.read(MAX_REGION_BYTES + 1)
-        if len(data) > MAX_REGION_BYTES:
-            cause = f"is over the limit of {MAX_REGION_BYTES >> 20} MB"
-            raise RegionsError(path, cause, "Export only the annotations, without detections.")
-        if path.suffix.lower() == ".xml":
-            shapes = list(xml.shapes_in(data))
-        else:
-            shapes = list(geojson.shapes_in(document := json.loads(data)))
+        if path.name.lower().removesuffix(".gz").endswith(_XML_SUFFIXES):
+            return _read_xml(path, classes or {}, Path(slide) if slide else None)
+        return _read_geojson(path, classes or {})
     except RecursionError:
         raise RegionsError(path, f"is nested over {geojson.MAX_DEPTH} deep, the limit", _EXPORT_AGAIN) from None
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        SyntaxError,
-        EOFError,
-        OverflowError,
-        zlib.error,
-    ) as error:
+    except _PARSING_ERRORS as error:
         raise RegionsError(path, f"is not a readable annotation file ({error!s:.200})", _EXPORT_AGAIN) from error
-    found, skipped = classify(shapes, classes or {}), sum(shape.geometry.is_empty for shape in shapes)
-    if not isinstance(document, dict) or geojson.KEY not in document:
-        return Regions(found, skipped=skipped, from_qupath=document is not None, source=str(path))
-    info = parse_record(RegionsInfo, document[geojson.KEY], path)
-    moved = tuple(replace(region, geometry=shifted(region.geometry, info.bounds_xy)) for region in found)
-    return Regions(moved, info, skipped, source=str(path))
+
+
+def _write(text: str, path: Path) -> None:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with replacing_file(path) as scratch, opener(scratch, "wb") as out:
+        out.write(text.encode())
 
 
 def write_geojson(document: Mapping[str, Any], path: Path) -> None:
     """Replace a GeoJSON file, gzipped if its name says so."""
-    with replacing_file(path) as scratch, (gzip.open if path.suffix.lower() == ".gz" else open)(scratch, "wb") as out:
-        out.write(json.dumps(document, allow_nan=False, separators=(",", ":")).encode())
+    _write(geojson.as_text(document), path)
 
 
-def write_regions(regions: Regions, path: Path) -> None:
+def write_regions(regions: Regions, path: str | os.PathLike[str]) -> None:
     """Replace a file with GeoJSON that QuPath imports."""
-    write_geojson(geojson.collection_of(regions), path)
+    _write(geojson.collection_text(regions), Path(path))

@@ -1,18 +1,26 @@
 """QuPath's GeoJSON, old and new. What is written keeps to the rules of its importer, which one fault stops."""
 
+import json
+import re
 import uuid
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import shapely
 
-from napari_softmoe.regions.classes import UNCLASSIFIED, Shape
-from napari_softmoe.regions.regions import COLOURS, Regions, areas_of, repaired, shifted
+from napari_softmoe.regions.classes import Role, Shape
+from napari_softmoe.regions.meanings import UNCLASSIFIED
+from napari_softmoe.regions.regions import COLOURS, Region, Regions, areas_of, repaired, shifted
 
 KEY = "softmoe"
 MODEL_OUTPUT = "napari-softmoe"
 """The metadata key that marks an object as a model's, never a person's."""
 MAX_DEPTH = 32
+_ROLES: dict[str, Role] = {"cell": "cell", "detection": "detection", "tile": "tile", "tmacore": "TMA core"}
+_TEXTS: dict[int, dict[tuple[int, int], str]] = {}
+_CLASS_KEYS = ("classification", "class", "class_name", "classname", "label")
+"""Where QuPath keeps an object's class, and then where other programs do."""
 
 
 def _area(geometry: Any, depth: int = 0) -> shapely.MultiPolygon:
@@ -30,13 +38,42 @@ def _area(geometry: Any, depth: int = 0) -> shapely.MultiPolygon:
     raise ValueError("an object is neither a GeoJSON feature nor a geometry")
 
 
-def _class_name(properties: Any) -> str:
-    match properties.get("classification"):
-        case {"name": str(name)} | str(name):
-            return name
-        case {"names": [*names]}:
-            return ": ".join(names)
+def _class_name(properties: Mapping[str, Any]) -> str:
+    for key in _CLASS_KEYS:
+        match properties.get(key):
+            case {"name": str(name)} | str(name) if name.strip():
+                return name
+            case {"names": [*names]} | [*names] if names:
+                return ": ".join(names)
+            case int(number):
+                return str(number)
     return ""
+
+
+def given_name(name: object) -> tuple[str, ...]:
+    """Return an object's name as a note, unless a program merely numbered it."""
+    text = "" if name is None else str(name).strip()
+    return (text,) if text and not re.fullmatch(r"annotation[ _]?\d*", text, re.IGNORECASE) else ()
+
+
+def _role(feature: Mapping[str, Any], properties: Mapping[str, Any]) -> Role:
+    # Before 0.3, QuPath gave the type as the id: PathCellObject.
+    stated = properties.get("objecttype") or properties.get("object_type") or feature.get("id") or ""
+    kind = re.sub(r"^path|object$|_", "", str(stated).lower())
+    if kind in _ROLES:
+        return _ROLES[kind]
+    if "nucleusGeometry" in feature:
+        return "cell"
+    return "point" if (feature["geometry"] or {}).get("type") in ("Point", "MultiPoint") else "drawn"
+
+
+def _shape(feature: Mapping[str, Any]) -> Shape:
+    properties = {key.lower(): value for key, value in (feature.get("properties") or {}).items()}
+    if MODEL_OUTPUT in (properties.get("metadata") or {}):
+        return Shape(shapely.MultiPolygon(), role="our model")
+    name = _class_name(properties)
+    notes = () if name else given_name(properties.get("name"))
+    return Shape(_area(feature["geometry"]), name, notes=notes, role=_role(feature, properties))
 
 
 def shapes_in(document: Any, depth: int = 0) -> Iterator[Shape]:
@@ -47,11 +84,9 @@ def shapes_in(document: Any, depth: int = 0) -> Iterator[Shape]:
         case [*features] | {"features": [*features]}:
             for one in features:
                 yield from shapes_in(one, depth + 1)
-        case {"geometry": geometry}:
-            properties = document.get("properties") or {}
-            by_model = MODEL_OUTPUT in (properties.get("metadata") or {})
-            yield Shape(_area(None if by_model else geometry), _class_name(properties))
-            yield from shapes_in(properties.get("childObjects", []), depth + 1)
+        case {"geometry": _}:
+            yield _shape(document)
+            yield from shapes_in((document.get("properties") or {}).get("childObjects", []), depth + 1)
         case {}:
             yield Shape(_area(document))
         case _:
@@ -70,14 +105,41 @@ def qupath_geometry(geometry: shapely.Geometry, bounds_xy: tuple[int, int]) -> d
     return dict(shapely.geometry.mapping(area.geoms[0] if len(area.geoms) == 1 else area))
 
 
-def collection_of(regions: Regions) -> dict[str, Any]:
+def _feature_text(region: Region, bounds_xy: tuple[int, int]) -> str:
+    """Return a region as JSON, or nothing if rounding leaves it no area."""
+    geometry = qupath_geometry(region.geometry, bounds_xy)
+    if not geometry["coordinates"]:
+        return ""
+    if region.class_name in (UNCLASSIFIED, ""):
+        # With neither a class nor a name, an undecided region would read back as tumour.
+        return as_text(feature(geometry, "annotation", name=UNCLASSIFIED))
+    classification = {"name": region.class_name, "color": COLOURS[region.kind]}
+    return as_text(feature(geometry, "annotation", classification=classification))
+
+
+def _remembered_text(region: Region, bounds_xy: tuple[int, int]) -> str:
+    """Convert each region once: a drawing is saved after every stroke, and a stroke changes few of its regions."""
+    if id(region) not in _TEXTS:
+        _TEXTS[id(region)] = {}
+        weakref.finalize(region, _TEXTS.pop, id(region))
+    texts = _TEXTS[id(region)]
+    if bounds_xy not in texts:
+        texts[bounds_xy] = _feature_text(region, bounds_xy)
+    return texts[bounds_xy]
+
+
+def as_text(document: Mapping[str, Any]) -> str:
+    return json.dumps(document, allow_nan=False, separators=(",", ":"))
+
+
+def collection_text(regions: Regions) -> str:
     """Return regions as a feature collection."""
-    features = []
-    for region in regions.regions:
-        geometry = qupath_geometry(region.geometry, regions.info.bounds_xy)
-        classification = {"name": region.class_name, "color": COLOURS[region.kind]}
-        if geometry["coordinates"]:
-            named = {} if region.class_name == UNCLASSIFIED else {"classification": classification}
-            features.append(feature(geometry, "annotation", **named))
-    ours = {} if regions.from_qupath else {KEY: regions.info.model_dump(mode="json")}
-    return {"type": "FeatureCollection", **ours, "features": features}
+    regions.require_pixels()
+    members = ['"type":"FeatureCollection"']
+    if not regions.from_qupath:
+        members.append(f'"{KEY}":{regions.info.model_dump_json()}')
+    # QuPath needs an id of its own for each object, and one region may be in a drawing twice.
+    distinct = {id(region): region for region in regions.regions}.values()
+    features = filter(None, (_remembered_text(region, regions.info.bounds_xy) for region in distinct))
+    members.append(f'"features":[{",".join(features)}]')
+    return "{" + ",".join(members) + "}"

@@ -1,15 +1,16 @@
 """Areas that someone drew on a slide, in slide coordinates."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import shapely
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from pydantic import PositiveFloat
 
 from napari_softmoe.errors import RegionsError
+from napari_softmoe.regions.meanings import likely_meaning, not_tumor_class
 from napari_softmoe.storage import FORMAT_VERSION, RESEARCH_USE, Record
 
 Kind = Literal["tumor", "ignore", "reviewed", "other", "unmapped"]
@@ -24,6 +25,7 @@ COLOURS: dict[Kind, tuple[int, int, int]] = {
 DrawingStatus = Literal["draft", "done", "no_tumor"]
 MAX_TANGLE = 200
 """An outline that crosses itself may be this many times as long as it is wide. Repair is quadratic in that."""
+_SHAPE_TOLERANCE = 0.005
 
 
 class TangleError(ValueError):
@@ -54,7 +56,8 @@ class Region:
 
     @property
     def class_name(self) -> str:
-        return CLASS_NAMES.get(self.kind, self.name)
+        """The class under which it is saved, and which reads back as the same kind."""
+        return not_tumor_class(self.name) if self.kind == "other" else CLASS_NAMES.get(self.kind, self.name)
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class Regions:
     ----------
     regions
         Each has a shapely ``geometry`` in level-0 pixels, and a ``kind``: ``tumor``, ``ignore``, ``reviewed``,
-        ``other``, or ``unmapped`` for a class whose meaning has not been given.
+        ``other`` (not tumour), or ``unmapped`` for a class whose meaning has not been given.
     skipped
         How many points, lines and other objects without an area the file held.
     """
@@ -76,6 +79,10 @@ class Regions:
     from_qupath: bool = False
     """Whether the coordinates still count from the corner of the scanned area, as QuPath's do."""
     source: str = field(default="The regions", compare=False)
+    image_size: tuple[int, int] | None = None
+    """The size of the mask or scan whose pixels the coordinates count, until they are scaled to a slide."""
+    on_glass: bool = False
+    """Whether the coordinates are still NDPA's micrometres from the centre of the glass."""
 
     def __len__(self) -> int:
         return len(self.regions)
@@ -94,35 +101,95 @@ class Regions:
 
     def require_mapped(self) -> None:
         """Refuse to guess whether a class is tumour."""
-        if names := self.unmapped:
-            raise RegionsError(
-                self.source,
-                f"has classes that may or may not be tumour: {', '.join(names[:8])}",
-                f'Say what they are, as in --classes "{names[0]}=tumor" (or =other, =ignore, =reviewed, =cut_out).',
-            )
+        names = self.unmapped
+        if not names:
+            return
+        cause = f"has classes that may or may not be tumour: {', '.join(names[:8])}"
+        if not any(region.kind == "tumor" for region in self.regions):
+            cause = f"has nothing that is marked as tumour, and {cause.removeprefix('has ')}"
+        example = f"{names[0]}={likely_meaning(names[0])}"
+        remedy = f'Say what they are, as in --classes "{example}": tumor, other, ignore, reviewed, cut_out or skip.'
+        raise RegionsError(self.source, cause, remedy)
+
+    def require_pixels(self) -> None:
+        """Refuse to use NDPA's coordinates as if they were pixels."""
+        if self.on_glass:
+            cause = "counts from the centre of the glass, so only its NDPI file can place it"
+            raise RegionsError(self.source, cause, "Keep NAME.ndpi.ndpa beside NAME.ndpi, or give the slide.")
 
     def after_seeing_heatmap(self) -> "Regions":
         return replace(self, info=self.info.model_copy(update={"heatmap_seen": True}))
 
-    def on_slide(self, name: str, fingerprint: str, mpp: float | None, bounds_xy: tuple[int, int]) -> "Regions":
-        """Place the regions on a slide, unless they were drawn on another."""
+    def transformed(self, move: Callable[[NDArray[np.float64]], NDArray[np.float64]]) -> "Regions":
+        """Apply a function to every (x, y)."""
+        return replace(self, regions=tuple(replace(r, geometry=_moved(r.geometry, move)) for r in self.regions))
+
+    def off_slide(self, size: tuple[int, int]) -> list[Region]:
+        """Return the placed regions that lie wholly outside a slide of that width and height."""
+        slide = shapely.box(0, 0, *size)
+        return [r for r in self.regions if not slide.intersects(r.geometry) or slide.touches(r.geometry)]
+
+    def _require_on_slide(self, name: str, size: tuple[int, int]) -> None:
+        off = self.off_slide(size)
+        tumour = sum(region.kind == "tumor" for region in self.regions)
+        all_tumour_off = 0 < tumour == sum(region.kind == "tumor" for region in off)
+        if all_tumour_off or 0 < len(off) == len(self):
+            cause = f"has its regions wholly outside the slide '{name}', which is {size[0]} x {size[1]} px"
+            raise RegionsError(self.source, cause, "Use that slide's own file, with coordinates at full resolution.")
+
+    def on_slide(
+        self,
+        name: str,
+        fingerprint: str,
+        mpp: float | None,
+        bounds_xy: tuple[int, int],
+        size: tuple[int, int] | None = None,
+    ) -> "Regions":
+        """Place the regions on a slide of that width and height, unless they were drawn on another or miss it."""
         if self.info.fingerprint not in ("", fingerprint):
             raise RegionsError(self.source, f"was drawn on another slide than '{name}'", "Use that slide's own file.")
-        shift = bounds_xy if self.from_qupath else (0, 0)
+        self.require_pixels()
+        placed = self
+        if self.image_size and size:
+            scale = image_scale(self.image_size, size, self.source)
+            placed = replace(self.transformed(lambda xy: xy * scale), image_size=None)
+        elif self.image_size:
+            raise RegionsError(self.source, "needs its slide's size to be placed", "Open its slide first.")
+        elif self.from_qupath:
+            placed = self.transformed(lambda xy: xy + bounds_xy)
+        if size:
+            placed._require_on_slide(name, size)
         about = {"slide": name, "fingerprint": fingerprint, "mpp": mpp, "bounds_xy": bounds_xy}
-        moved = tuple(replace(region, geometry=shifted(region.geometry, shift)) for region in self.regions)
-        return replace(self, regions=moved, info=self.info.model_copy(update=about), from_qupath=False)
+        return replace(placed, info=self.info.model_copy(update=about), from_qupath=False)
+
+
+def image_scale(image: tuple[int, int], slide: tuple[int, int], source: object) -> tuple[float, float]:
+    """Return the slide's pixels per pixel of an image of it, across and down. Refuse an image of another shape."""
+    across, down = slide[0] / image[0], slide[1] / image[1]
+    rounding = 1 / image[0] + 1 / image[1]
+    if abs(across / down - 1) > rounding + _SHAPE_TOLERANCE:
+        cause = f"is {image[0]} x {image[1]} px, which is not the shape of its slide, {slide[0]} x {slide[1]} px"
+        raise RegionsError(source, cause, "Use a file that covers the whole of this slide, without crop or margin.")
+    return across, down
+
+
+def _moved(
+    geometry: shapely.Geometry, move: Callable[[NDArray[np.float64]], NDArray[np.float64]]
+) -> shapely.MultiPolygon:
+    # Rounding can make edges that nearly touch cross, so they are repaired again.
+    return areas_of(shapely.make_valid(shapely.transform(geometry, move)))
 
 
 def shifted(geometry: shapely.Geometry, xy: ArrayLike) -> shapely.MultiPolygon:
-    """Move polygons. Rounding can make edges that nearly touch cross, so they are repaired again."""
-    return areas_of(shapely.make_valid(shapely.transform(geometry, lambda points: points + np.asarray(xy))))
+    """Move polygons."""
+    return _moved(geometry, lambda points: points + np.asarray(xy))
 
 
 def areas_of(geometry: shapely.Geometry) -> shapely.MultiPolygon:
     """Keep the polygons of any geometry: repair and clipping also leave points and lines."""
     parts = shapely.get_parts(shapely.get_parts(geometry))
-    return shapely.MultiPolygon(list(parts[shapely.area(parts) > 0]))
+    polygons = parts[shapely.area(parts) > 0]
+    return shapely.multipolygons(polygons) if len(polygons) else shapely.MultiPolygon()
 
 
 def repaired(outline: ArrayLike, holes: Iterable[ArrayLike] = ()) -> shapely.MultiPolygon:
