@@ -3,7 +3,8 @@ import pytest
 from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_score
 
 from napari_softmoe.reports.agreement import fleiss_kappa, kappas, paired_kappas
-from napari_softmoe.reports.intervals import delong, wilson
+from napari_softmoe.reports.intervals import wilson
+from napari_softmoe.reports.ranking import delong
 from napari_softmoe.reports.statistics import Outcome, compare, evaluate
 
 GRADES = np.repeat([1.0, 2, 3, 4, 5] * 2, [37, 20, 3, 8, 4, 2, 12, 1, 8, 18])

@@ -1,73 +1,151 @@
-"""95% intervals: a bootstrap over patients where they are known, else DeLong's and Wilson's."""
+"""What every 95% interval is built from: patients, the bootstrap over them, and Wilson's interval for a share.
+
+The usual intervals fail on few patients, and where nearly all are right: they shrink to a point just when least is
+known. Each figure therefore has a rule for when its usual interval holds, and a wider one for the rest.
+"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import binomtest, norm, rankdata
+from scipy.stats import chi2, norm
 
 Interval = tuple[float, float]
 Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 RESAMPLES = 2000
 Z = float(norm.ppf(0.975))
+MANY_PATIENTS = 25
+ENOUGH_EVENTS = 5
+"""The usual intervals need this many patients' worth of the rarer result."""
+_VALUES_AT_ONCE = 2**20
 
 
-def wilson(successes: int, total: int) -> Interval | None:
+@dataclass(frozen=True)
+class Estimate:
+    """The ends of an interval, or None with the reason in ``note``."""
+
+    ends: Interval | None
+    note: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Patients:
+    """Whom each slide came from, as a number from 0. Where no patient is ``known``, each slide is one."""
+
+    index: NDArray[np.intp]
+    known: bool
+
+    @staticmethod
+    def of(names: Sequence[str]) -> "Patients":
+        """Give each patient a number. A slide without a name is a patient of its own."""
+        numbers = {name: number for number, name in enumerate(sorted(set(names) - {""}))}
+        nameless = iter(range(len(numbers), len(numbers) + len(names)))
+        index = [numbers[name] if name else next(nameless) for name in names]
+        return Patients(np.array(index, np.intp), bool(numbers))
+
+    def __len__(self) -> int:
+        return int(self.index.max(initial=-1)) + 1
+
+    def among(self, chosen: Flags) -> "Patients":
+        return Patients(np.unique(self.index[chosen], return_inverse=True)[1], self.known)
+
+    @property
+    def effective(self) -> float:
+        """How many independent slides these are worth if a patient's slides all say the same (Kish, 1965)."""
+        slides = np.bincount(self.index)
+        return float(slides.sum() ** 2 / (slides**2).sum()) if len(slides) else 0.0
+
+    def batches(self) -> Iterator[int]:
+        """Split the random draws into batches that fit in memory."""
+        size = max(1, _VALUES_AT_ONCE // max(1, len(self.index)))
+        return (min(size, RESAMPLES - start) for start in range(0, RESAMPLES, size))
+
+    def resamples(self) -> Iterator[Floats]:
+        """Draw patients with replacement, seeded. Yield how often each slide is in each draw, as draws x slides."""
+        count = len(self)
+        rng = np.random.default_rng(0)
+        for draws in self.batches():
+            drawn = rng.integers(count, size=(draws, count)) + count * np.arange(draws)[:, None]
+            times = np.bincount(drawn.ravel(), minlength=draws * count).reshape(draws, count)
+            yield times[:, self.index].astype(np.float64)
+
+    def resampled_sums(self, *values: ArrayLike) -> Floats:
+        """Return the sum of each of these over the slides of each draw, as values x draws."""
+        columns = np.array(values, np.float64).T
+        return np.concatenate([weights @ columns for weights in self.resamples()]).T
+
+
+def wilson(successes: float, total: float) -> Interval | None:
+    """Return Wilson's interval, with the correction of Brown, Cai and DasGupta (2001) for one or two events."""
     if not total:
         return None
-    low, high = binomtest(successes, total).proportion_ci(method="wilson")
-    return float(low), float(high)
 
+    def lower_end(events: float) -> float:
+        spread = Z * (events * (total - events) / total + Z**2 / 4) ** 0.5
+        end = (events + Z**2 / 2 - spread) / (total + Z**2) if events > 0 else 0.0
+        return min(end, float(chi2.ppf(0.05, 2 * events)) / 2 / total) if 0 < events <= 2 else end
 
-def resamples(patients: Sequence[str]) -> Iterator[Floats]:
-    """Yield, for each draw of patients with replacement, how often each slide is in it. The draws are seeded."""
-    names, patient = np.unique(np.asarray(patients), return_inverse=True)
-    rng = np.random.default_rng(0)
-    for _ in range(RESAMPLES):
-        yield np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))[patient].astype(np.float64)
+    return lower_end(successes), 1 - lower_end(total - successes)
 
 
 def percentiles(values: ArrayLike) -> Interval | None:
     """Return the middle 95% of the draws in which a statistic is defined; None if that has no upper end."""
     drawn = np.asarray(values, dtype=np.float64)
-    if not (drawn := drawn[~np.isnan(drawn)]).size:
+    drawn = drawn[~np.isnan(drawn)]
+    if not drawn.size:
         return None
     low, high = np.quantile(drawn, [0.025, 0.975], method="nearest").tolist()
     return (low, high) if np.isfinite(high) else None
 
 
+def spanning(*intervals: Interval | None) -> Interval:
+    """Return the shortest interval that holds all of these."""
+    lows, highs = zip(*filter(None, intervals), strict=True)
+    return min(lows), max(highs)
+
+
+def is_plenty(patients: float, share: float) -> bool:
+    """Say whether there are enough patients, and enough of the rarer result, for the usual intervals."""
+    return patients >= MANY_PATIENTS and patients * min(share, 1 - share) >= ENOUGH_EVENTS
+
+
+def share_interval(successes: Flags, patients: Patients) -> Interval | None:
+    """Return the interval of a share of slides."""
+    if len(patients) == len(successes):
+        return wilson(int(successes.sum()), len(successes))
+    share = float(successes.mean())
+    if is_plenty(patients.effective, share):
+        hits, slides = patients.resampled_sums(successes, np.ones(len(successes)))
+        interval = percentiles(hits / slides)
+        # Where all patients have the same share, the draws cannot vary. Slides are never worth more than their number.
+        return spanning(interval, wilson(int(successes.sum()), len(successes)))
+    return wilson(share * patients.effective, patients.effective)
+
+
 def proportion_interval(successes: ArrayLike, patients: Sequence[str] | None) -> Interval | None:
-    """Return the interval of a share of true values."""
+    """Return the interval of a share of true values, each from a named patient if they are known."""
     values = np.asarray(successes, dtype=bool)
-    if not patients or len(set(patients)) == len(values):
-        return wilson(int(values.sum()), len(values))
-    if values.all() or not values.any():
-        # Every draw would be the same, and the interval a point. Each patient counts once instead.
-        return wilson(len(set(patients)) * bool(values[0]), len(set(patients)))
-    return percentiles([weights @ values / weights.sum() for weights in resamples(patients)])
+    return share_interval(values, Patients.of(patients or [""] * len(values)))
 
 
-class Ranking:
-    """Scores, sorted once, so that areas under curves are quick for any weights of the slides."""
-
-    def __init__(self, malignant: NDArray[np.bool_], scores: Floats) -> None:
-        self._malignant, self._rank = malignant, np.unique(-scores, return_inverse=True)[1]
-
-    def areas(self, weights: Floats) -> tuple[float, float]:
-        """Return the AUC and the average precision; NaN unless both labels have weight."""
-        positive = np.bincount(self._rank, weights * self._malignant)
-        negative = np.bincount(self._rank, weights * ~self._malignant)
-        if not positive.any() or not negative.any():
-            return np.nan, np.nan
-        hits, alarms = positive.cumsum(), negative.cumsum()
-        auc = negative @ (hits - positive / 2) / (hits[-1] * alarms[-1])
-        return float(auc), float(positive @ (hits / np.maximum(hits + alarms, 1)) / hits[-1])
-
-
-def delong(malignant: NDArray[np.bool_], *models: Floats) -> tuple[Floats, Floats]:
-    """Return each model's AUC and their covariance (DeLong et al., 1988). Each label needs two slides."""
-    scores = np.stack(models)
-    ranks = rankdata(scores, axis=1)
-    positive = (ranks[:, malignant] - rankdata(scores[:, malignant], axis=1)) / (~malignant).sum()
-    negative = (ranks[:, ~malignant] - rankdata(scores[:, ~malignant], axis=1)) / malignant.sum()
-    return positive.mean(1), np.atleast_2d(np.cov(positive) / malignant.sum() + np.cov(negative) / (~malignant).sum())
+def ratio_interval(given: Flags, malignant: Flags, patients: Patients) -> Interval | None:
+    """Return the interval of a likelihood ratio. The result must have been ``given`` on slides of both labels."""
+    groups = (malignant, ~malignant)
+    shares = [float(given[group].mean()) for group in groups]
+    ratio = shares[0] / shares[1]
+    if all(is_plenty(patients.among(group).effective, share) for group, share in zip(groups, shares, strict=True)):
+        if patients.known:
+            hits, ill, alarms, well = patients.resampled_sums(
+                given & malignant, malignant, given & ~malignant, ~malignant
+            )
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return percentiles(hits / ill / (alarms / well))
+        variance = sum(1 / given[group].sum() - 1 / group.sum() for group in groups)  # Simel et al., 1991
+        factor = float(np.exp(Z * variance**0.5))
+        return ratio / factor, ratio * factor
+    # The distances from each share to its own ends, on the log scale, added in squares (Donner and Zou, 2012).
+    ends = np.array([share_interval(given[group], patients.among(group)) for group in groups])
+    (ill_down, ill_up), (well_down, well_up) = np.log(ends / np.array(shares)[:, None])
+    return ratio / float(np.exp(np.hypot(ill_down, well_up))), ratio * float(np.exp(np.hypot(ill_up, well_down)))

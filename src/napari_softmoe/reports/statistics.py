@@ -1,30 +1,23 @@
 """The figures of a diagnostic study, for any slides with a label and a score."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.stats import binomtest, norm
+from scipy.stats import binom
 
-from napari_softmoe.reports.intervals import (
-    Floats,
-    Interval,
-    Ranking,
-    Z,
-    delong,
-    percentiles,
-    proportion_interval,
-    resamples,
-)
+from napari_softmoe.reports.intervals import Flags, Floats, Patients, ratio_interval, share_interval
+from napari_softmoe.reports.ranking import Ranking, auc_difference
 
 Row = dict[str, Any]
+NOT_GIVEN = "not given"
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One slide. It may have a score but no verdict, or neither."""
+    """One slide. It may have a score but no verdict, or neither. ``patient`` is empty if it is not known."""
 
     slide: str
     malignant: bool
@@ -35,111 +28,143 @@ class Outcome:
     organ: str = ""
 
 
-def _patients(outcomes: Sequence[Outcome]) -> list[str] | None:
-    """Return whom each slide came from; None if no patient is known."""
-    known = any(outcome.patient for outcome in outcomes)
-    return [outcome.patient.casefold() or f"slide {at}" for at, outcome in enumerate(outcomes)] if known else None
+def _patients(outcomes: Sequence[Outcome]) -> Patients:
+    return Patients.of([outcome.patient.casefold() for outcome in outcomes])
 
 
-def scored(outcomes: Sequence[Outcome]) -> tuple[list[Outcome], NDArray[np.bool_], Floats]:
+def scored(outcomes: Sequence[Outcome]) -> tuple[list[Outcome], Flags, Floats]:
     """Return the outcomes that have a score, their labels and their scores."""
     kept = [outcome for outcome in outcomes if outcome.score is not None]
     return kept, np.array([o.malignant for o in kept], bool), np.array([o.score for o in kept], np.float64)
 
 
-def _areas(outcomes: Sequence[Outcome]) -> Row:
+def _ranking(outcomes: Sequence[Outcome]) -> Ranking | None:
     kept, malignant, scores = scored(outcomes)
-    found: Row = {"scored": len(kept), "auc": None, "auc_ci": None, "pr_auc": None, "pr_auc_ci": None}
-    if malignant.all() or not malignant.any():
-        return found
-    ranking = Ranking(malignant, scores)
-    found["auc"], found["pr_auc"] = ranking.areas(np.ones(len(kept)))
-    if patients := _patients(kept):
-        drawn = np.array([ranking.areas(weights) for weights in resamples(patients)])
-        found["auc_ci"], found["pr_auc_ci"] = percentiles(drawn[:, 0]), percentiles(drawn[:, 1])
-    elif 1 < malignant.sum() < len(kept) - 1:
-        margin = Z * delong(malignant, scores)[1].item() ** 0.5
-        found["auc_ci"] = max(0.0, found["auc"] - margin), min(1.0, found["auc"] + margin)
+    return Ranking(malignant, scores, _patients(kept)) if 0 < malignant.sum() < len(kept) else None
+
+
+def _areas(outcomes: Sequence[Outcome]) -> Row:
+    found: Row = dict.fromkeys(("auc", "auc_ci", "pr_auc", "pr_auc_ci"))
+    ranking = _ranking(outcomes)
+    if ranking is None:
+        return found | {"interval_note": "There is no AUC without scores of both benign and malignant slides."}
+    found |= {"auc": ranking.auc, "pr_auc": ranking.pr_auc}
+    if ranking.too_few:
+        return found | {"interval_note": f"The AUC has no interval. {ranking.too_few}"}
+    return found | {"auc_ci": ranking.auc_interval(), "pr_auc_ci": ranking.pr_auc_interval(), "interval_note": ""}
+
+
+def _verdicts(judged: Sequence[Outcome]) -> Row:
+    malignant = np.array([outcome.malignant for outcome in judged], bool)
+    called = np.array([outcome.called_malignant for outcome in judged], bool)
+    right = called == malignant
+    patients = _patients(judged)
+    found: Row = {}
+    everyone = np.ones(len(judged), bool)
+    shares = {"sensitivity": malignant, "specificity": ~malignant, "accuracy": everyone, "ppv": called, "npv": ~called}
+    for name, among in shares.items():
+        found[name] = float(right[among].mean()) if among.any() else None
+        found[f"{name}_ci"] = share_interval(right[among], patients.among(among))
+    cells = {"tp": called & right, "fp": called & ~right, "tn": ~called & right, "fn": ~called & ~right}
+    found |= {name: int(cell.sum()) for name, cell in cells.items()}
+    for name, given in (("lr_positive", called), ("lr_negative", ~called)):
+        defined = malignant.any() and given[~malignant].any()
+        found[name] = float(given[malignant].mean() / given[~malignant].mean()) if defined else None
+        found[f"{name}_ci"] = ratio_interval(given, malignant, patients) if found[name] else None
     return found
-
-
-def _likelihood_ratio(judged: Sequence[Outcome], result: bool) -> tuple[float | None, Interval | None]:
-    """Return how much likelier a verdict is on a malignant slide than on a benign one."""
-    ill, given = (
-        np.array([o.malignant for o in judged], bool),
-        np.array([o.called_malignant == result for o in judged], bool),
-    )
-    cells = np.array([ill & given, ill, ~ill & given, ~ill], np.float64)
-    a, m, b, n = cells.sum(1)
-    if not m or not b:
-        return None, None
-    value = float(a / m / (b / n))
-    if not a:
-        return value, None
-    if patients := _patients(judged):
-        drawn = np.array([cells @ weights for weights in resamples(patients)]).T
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return value, percentiles(drawn[0] / drawn[1] / (drawn[2] / drawn[3]))
-    factor = float(np.exp(Z * np.sqrt(1 / a - 1 / m + 1 / b - 1 / n)))  # Simel et al., 1991
-    return value, (value / factor, value * factor)
 
 
 def evaluate(outcomes: Sequence[Outcome]) -> Row:
     """Return every figure, each with its 95% interval under ``<name>_ci``. What is undefined is None."""
     judged = [outcome for outcome in outcomes if outcome.called_malignant is not None]
-    found: Row = {"slides": len(outcomes), "no_verdict": len(outcomes) - len(judged), **_areas(outcomes)}
-    for name, labels in (("sensitivity", [True]), ("specificity", [False]), ("accuracy", [True, False])):
-        part = [outcome for outcome in judged if outcome.malignant in labels]
-        right = [outcome.called_malignant == outcome.malignant for outcome in part]
-        found[name] = sum(right) / len(right) if right else None
-        found[f"{name}_ci"] = proportion_interval(right, _patients(part))
-    for name, cell in {"tp": (True, True), "fp": (False, True), "tn": (False, False), "fn": (True, False)}.items():
-        found[name] = sum((outcome.malignant, outcome.called_malignant) == cell for outcome in judged)
-    found["no_verdict_malignant"] = sum(o.malignant for o in outcomes) - found["tp"] - found["fn"]
-    found["no_verdict_benign"] = found["no_verdict"] - found["no_verdict_malignant"]
-    for name, result in (("lr_positive", True), ("lr_negative", False)):
-        found[name], found[f"{name}_ci"] = _likelihood_ratio(judged, result)
+    unjudged = Counter(outcome.malignant for outcome in outcomes if outcome.called_malignant is None)
     errors = [(o.probability - o.malignant) ** 2 for o in outcomes if o.probability is not None]
-    found["brier"] = float(np.mean(errors)) if errors else None
-    found["intervals"] = "bootstrap over patients" if _patients(outcomes) else "DeLong and Wilson"
-    return found
+    patients = _patients(outcomes)
+    return {
+        "slides": len(outcomes),
+        "no_verdict": unjudged.total(),
+        "scored": sum(outcome.score is not None for outcome in outcomes),
+        **_areas(outcomes),
+        **_verdicts(judged),
+        "no_verdict_malignant": unjudged[True],
+        "no_verdict_benign": unjudged[False],
+        "brier": float(np.mean(errors)) if errors else None,
+        "patients": len(patients),
+        "intervals": "bootstrap over patients" if patients.known else "DeLong and Wilson",
+    }
+
+
+def grouped(outcomes: Sequence[Outcome], value_of: Callable[[Outcome], str]) -> dict[str, list[Outcome]]:
+    """Group slides by some text, whatever its letter case."""
+    groups: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        groups.setdefault((value_of(outcome) or NOT_GIVEN).casefold(), []).append(outcome)
+    return {value_of(group[0]) or NOT_GIVEN: group for _, group in sorted(groups.items())}
 
 
 def by_organ(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
-    """Group slides by organ, whatever its letter case. Without any organ there are no groups."""
-    groups: dict[str, list[Outcome]] = {}
-    for outcome in outcomes if any(outcome.organ for outcome in outcomes) else ():
-        groups.setdefault(outcome.organ.casefold(), []).append(outcome)
-    return {group[0].organ or "not given": group for _, group in sorted(groups.items())}
+    """Group slides by organ. Without any organ there are no groups."""
+    return grouped(outcomes, lambda outcome: outcome.organ) if any(outcome.organ for outcome in outcomes) else {}
 
 
-def _auc_difference(first: Sequence[Outcome], second: Sequence[Outcome]) -> Row:
-    (kept, malignant, one), other = scored(first), scored(second)[2]
-    if not 1 < malignant.sum() < len(kept) - 1:
-        return {"auc_difference": None, "auc_difference_ci": None, "auc_p": None}
-    aucs, covariance = delong(malignant, one, other)
-    difference = float(aucs[0] - aucs[1])
-    if patients := _patients(kept):
-        a, b = Ranking(malignant, one), Ranking(malignant, other)
-        drawn = np.array([a.areas(weights)[0] - b.areas(weights)[0] for weights in resamples(patients)])
-        drawn = drawn[~np.isnan(drawn)]
-        interval, p = percentiles(drawn), 2 * (min((drawn <= 0).sum(), (drawn >= 0).sum()) + 1) / (len(drawn) + 1)
-    else:
-        error = max(0.0, float(np.array([1, -1]) @ covariance @ [1, -1])) ** 0.5
-        interval, p = (difference - Z * error, difference + Z * error), 2 * norm.sf(abs(difference) / (error or 1e-12))
-    return {"auc_difference": difference, "auc_difference_ci": interval, "auc_p": min(1.0, float(p))}
+def _one_patient(slides: Sequence[Outcome]) -> Outcome:
+    scores = [slide.score for slide in slides if slide.score is not None]
+    probabilities = [slide.probability for slide in slides if slide.probability is not None]
+    calls = {slide.called_malignant for slide in slides}
+    return replace(
+        slides[0],
+        malignant=any(slide.malignant for slide in slides),
+        score=max(scores) if len(scores) == len(slides) else None,
+        probability=max(probabilities) if len(probabilities) == len(slides) else None,
+        called_malignant=True if True in calls else None if None in calls else False,
+        patient="",
+    )
+
+
+def per_patient(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """Return one outcome for each patient: malignant if any slide is, and benign only if all are."""
+    slides: dict[int, list[Outcome]] = {}
+    for number, outcome in zip(_patients(outcomes).index.tolist(), outcomes, strict=True):
+        slides.setdefault(number, []).append(outcome)
+    return [_one_patient(own) for own in slides.values()]
+
+
+def _auc_comparison(first: Sequence[Outcome], second: Sequence[Outcome]) -> Row:
+    found: Row = dict.fromkeys(("auc_difference", "auc_difference_ci", "auc_p"))
+    one, other = _ranking(first), _ranking(second)
+    if one is None or other is None:
+        return found | {"interval_note": "The models share no scores of both benign and malignant slides."}
+    found["auc_difference"] = one.auc - other.auc
+    if one.too_few:
+        return found | {"interval_note": f"The difference has no interval and no p value. {one.too_few}"}
+    interval, p = auc_difference(one, other)
+    return found | {"auc_difference_ci": interval, "auc_p": p, "interval_note": ""}
+
+
+def _mcnemar_p(first_wins: Flags, patients: Patients) -> float:
+    """Return McNemar's exact p, with each patient's slides changing sides together."""
+    leads = np.bincount(patients.index, np.where(first_wins, 1, -1)).astype(int)
+    # The chance of each total that the first model would get if every patient's lead went to either model.
+    chances = np.ones(1)
+    for lead, count in Counter(abs(leads[leads != 0]).tolist()).items():
+        own = np.zeros(lead * count + 1)
+        own[::lead] = binom.pmf(np.arange(count + 1), count, 0.5)
+        chances = np.convolve(chances, own)
+    fewer = min(leads[leads > 0].sum(), -leads[leads < 0].sum())
+    return min(1.0, 2 * float(chances[: fewer + 1].sum()))
 
 
 def compare(first: Sequence[Outcome], second: Sequence[Outcome]) -> Row:
     """Test two models on the slides that both have scored: the AUCs, and the verdicts by McNemar's exact test."""
     others = {outcome.slide: outcome for outcome in second if outcome.score is not None}
-    pairs = [(one, others[one.slide]) for one in first if one.score is not None and one.slide in others]
-    differing = [one for one, other in pairs if {one.called_malignant, other.called_malignant} == {True, False}]
-    wins = sum(outcome.called_malignant == outcome.malignant for outcome in differing)
+    shared = [outcome for outcome in first if outcome.score is not None and outcome.slide in others]
+    paired = [replace(others[outcome.slide], patient=outcome.patient) for outcome in shared]
+    differing = [one for one in shared if {one.called_malignant, others[one.slide].called_malignant} == {True, False}]
+    first_wins = np.array([outcome.called_malignant == outcome.malignant for outcome in differing], bool)
     return {
-        "slides": len(pairs),
-        **_auc_difference([one for one, _ in pairs], [other for _, other in pairs]),
-        "only_first_right": wins,
-        "only_second_right": len(differing) - wins,
-        "mcnemar_p": float(binomtest(wins, len(differing)).pvalue) if differing else None,
+        "slides": len(shared),
+        **_auc_comparison(shared, paired),
+        "only_first_right": int(first_wins.sum()),
+        "only_second_right": int((~first_wins).sum()),
+        "mcnemar_p": _mcnemar_p(first_wins, _patients(differing)) if differing else None,
     }
