@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from napari_softmoe.errors import SlideError, UsageError
 from napari_softmoe.geometry import PLAUSIBLE_MPP, Box, plausible_mpp
 from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.coarse import CoarseLevel, complete_pyramid
+from napari_softmoe.slides.icc import to_screen
 from napari_softmoe.slides.readers.choice import open_source
 from napari_softmoe.slides.source import MAX_SIDE_PX, RESCAN, UNREADABLE_RGB, Pixels, Source, blaming
 
@@ -103,6 +105,8 @@ class Slide:
     @property
     def warnings(self) -> list[str]:
         """Doubts about the slide that do not stop the work."""
+        if not self.header.square:
+            return [f"{self.path}: {self._not_square}, so shapes are stretched and areas are inexact."]
         power = self.header.magnification
         if self.mpp and power and not 0.6 < self.mpp * power / _MPP_AT_1X < 1.6:
             return [
@@ -110,6 +114,35 @@ class Slide:
                 "is in use. Check the scanner's resolution, and give the mpp yourself if this one is wrong."
             ]
         return []
+
+    @property
+    def _not_square(self) -> str:
+        across, down = self.header.pixel_um or (0, 0)
+        return f"has pixels of {across:.4g} x {down:.4g} µm, which are not square"
+
+    def require_mpp(self) -> float:
+        """Return the resolution, or say why it is not known and what to do."""
+        if self.mpp is not None:
+            return self.mpp
+        give = "--mpp on the command line, the mpp box in napari, or the mpp column of cohort.csv"
+        if self.header.square:
+            remedy = f"Give the micrometres per pixel: {give}. A 40x scan has about 0.25, and a 20x scan about 0.5."
+            raise SlideError(self.address, "does not state a plausible resolution (mpp), and scores depend on it", remedy)
+        remedy = f"Export it with square pixels. Or accept the stretch, and give one size for both: {give}."
+        raise SlideError(self.address, self._not_square, remedy)
+
+    @cached_property
+    def _to_screen(self) -> Callable[[Pixels], Pixels] | None:
+        return to_screen(self.header.icc_profile)
+
+    @property
+    def has_icc(self) -> bool:
+        """Whether the file has a usable ICC profile. Only viewing may apply it; scoring never does."""
+        return self._to_screen is not None
+
+    def on_screen(self, pixels: Pixels) -> Pixels:
+        """Convert pixels of this slide to sRGB through its ICC profile, if it has one."""
+        return self._to_screen(pixels) if self._to_screen else pixels
 
     @property
     def levels(self) -> list["dask.array.Array"]:
@@ -187,13 +220,19 @@ class Slide:
 
 
 class LevelView:
-    """One level of a slide, indexed like a NumPy array of (rows, columns, 3)."""
+    """One level of a slide, indexed like a NumPy array of (rows, columns, 3).
+
+    With ``tolerant``, what cannot be decoded is marked instead of raised. With ``icc``, colours are those for a screen.
+    """
 
     dtype = np.dtype(np.uint8)
     ndim = 3
 
-    def __init__(self, slide: Slide, level: int, *, tolerant: bool = False) -> None:
-        self.slide, self.level, self.tolerant = slide, level, tolerant
+    def __init__(self, slide: Slide, level: int, *, tolerant: bool = False, icc: bool = False) -> None:
+        self.slide = slide
+        self.level = level
+        self.tolerant = tolerant
+        self.icc = icc
         self.shape = (slide.pyramid[level].height, slide.pyramid[level].width, 3)
         self.size = self.shape[0] * self.shape[1] * 3
 
@@ -211,7 +250,10 @@ class LevelView:
             within.append(0 if isinstance(chosen, int) else slice(None, None, chosen.step))
         (top, bottom), (left, right) = spans
         read = self.slide.read_what_can_be if self.tolerant else self.slide.read_level
-        return read(self.level, Box(left, top, right, bottom))[(*within, colours)]
+        pixels = read(self.level, Box(left, top, right, bottom))
+        if self.icc:
+            pixels = self.slide.on_screen(pixels)
+        return pixels[(*within, colours)]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self[:], dtype)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -13,6 +13,8 @@ from napari_softmoe.errors import SlideError, SoftMoEError
 from napari_softmoe.geometry import Box, plausible_mpp
 
 Pixels = NDArray[np.uint8]
+PixelSize = tuple[float, float]
+"""Micrometres across and down."""
 MAX_SIDE_PX = 1_000_000
 MAX_DECODED_PX = 170_000_000
 """The most pixels that a file may make us decode at once: one tile, one strip or one plain image."""
@@ -41,10 +43,23 @@ class Header:
 
     format: str
     levels: tuple[Level, ...]
-    mpp: float | None = None
+    pixel_um: PixelSize | None = None
     magnification: float | None = None
     bounds_xy: tuple[int, int] = (0, 0)
     """Where the scanned area starts. QuPath counts its coordinates from here."""
+    centre_xy: tuple[float, float] | None = None
+    """The centre of the glass slide in level-0 pixels, where the file says. NDPA counts its coordinates from here."""
+    icc_profile: bytes | None = field(default=None, repr=False)
+
+    @property
+    def square(self) -> bool:
+        """Whether pixels are as wide as they are high, for all that the file says."""
+        return self.pixel_um is None or abs(self.pixel_um[0] / self.pixel_um[1] - 1) < 0.02
+
+    @property
+    def mpp(self) -> float | None:
+        """The resolution, if the file states a plausible one that is the same in both directions."""
+        return self.pixel_um[0] if self.pixel_um and self.square else None
 
 
 class Source(Protocol):
@@ -85,10 +100,11 @@ def levels_of(sizes: list[tuple[int, int]]) -> tuple[Level, ...]:
     return tuple(levels)
 
 
-def square_mpp(across: object, down: object) -> float | None:
-    """Return the resolution if the file states a plausible one, the same in both directions."""
-    x, y = plausible_mpp(across), plausible_mpp(down if down is not None else across)
-    return x if x and y and abs(x / y - 1) < 0.02 else None
+def pixel_size(across: object, down: object) -> PixelSize | None:
+    """Return the micrometres that a file states for a pixel, if they are plausible. One of them stands for both."""
+    x = plausible_mpp(across)
+    y = x if down is None else plausible_mpp(down)
+    return (x, y) if x and y else None
 
 
 def join_tiles(box: Box, width: int, height: int, decode: Callable[[int, int], Pixels]) -> Pixels:
@@ -128,7 +144,7 @@ def unsupported(path: Path, what: str, remedy: str = CONVERT) -> UnsupportedSlid
 
 
 def not_brightfield(path: Path, what: str) -> SlideError:
-    """Return the refusal of an image that is not one plane of 8-bit RGB."""
+    """Return the refusal of an image that is not one plane of RGB."""
     return SlideError(path, f"is {what}, not a brightfield RGB slide", "Export one focal plane of an H&E scan as RGB.")
 
 

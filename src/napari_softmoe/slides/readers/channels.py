@@ -1,67 +1,119 @@
-"""Pyramids of arrays with named axes, as OME-TIFF and OME-Zarr have them, seen as RGB."""
+"""From the samples that a file stores to 8-bit RGB: their order, their depth and what a fourth one means."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_softmoe.geometry import Box
-from napari_softmoe.slides.source import (
-    Pixels,
-    check_brightfield,
-    check_tile,
-    levels_of,
-    not_brightfield,
-    on_white,
-    square_mpp,
-)
+from napari_softmoe.slides.source import Level, Pixels, check_brightfield, not_brightfield, on_white
 
-_MICROMETRES = {"µm": 1.0, "μm": 1, "um": 1, "micrometer": 1, "micron": 1}
-_MICROMETRES |= {"nm": 1e-3, "nanometer": 1e-3, "mm": 1e3, "millimeter": 1e3, "m": 1e6, "meter": 1e6}
+Alpha = Literal["straight", "premultiplied"] | None
 _DYE = re.compile(r"dapi|hoechst|fitc|tritc|[gry]fp|\bcy\d|alexa|opal|texas|fluor", re.IGNORECASE)
-_SAMPLE_PX = 64
+_NAMES = [re.compile(rf"(^|[\W_])({word}|{word[0]})($|[\W_])", re.IGNORECASE) for word in ("red", "green", "blue")]
+_COLOURS = ("FF0000", "00FF00", "0000FF")
+_CAMERA_BITS = (8, 10, 12, 14, 16)
+_PROBE_PX = 64
+_DARK = 30
 
 
-def physical_mpp(across: tuple[Any, Any], down: tuple[Any, Any]) -> float | None:
-    """Return the resolution from a pixel's (size, unit) in each direction."""
-    sizes = [
-        float(size) * _MICROMETRES[unit] if size and unit in _MICROMETRES else None for size, unit in (across, down)
-    ]
-    return square_mpp(*sizes)
+@dataclass(frozen=True)
+class Channel:
+    """What a file says about one channel. ``colour`` is the one that it is shown in, as RRGGBB."""
+
+    name: str = ""
+    colour: str = ""
+    excited: bool = False
 
 
-class Channels:
-    """Levels, finest first, whose ``axes`` are letters: Y, X, a colour axis C or S, and others of length one."""
+@dataclass(frozen=True)
+class Samples:
+    """How to read the last axis of a file's pixels: where red, green and blue are, and the value of full light."""
 
-    def __init__(self, path: Path, arrays: Sequence[Any], axes: str, names: Iterable[object] = ()) -> None:
-        lengths = dict(zip(axes, arrays[0].shape, strict=True))
-        colour = "S" if lengths.get("S", 1) > 1 else "C"
-        if any(length > 1 for axis, length in lengths.items() if axis not in ("Y", "X", colour)):
-            raise not_brightfield(path, "a z-stack or another stack of images")
-        if arrays[0].dtype != np.uint8 or lengths.get(colour, 1) not in ((3, 4) if colour == "S" else (3,)):
-            raise not_brightfield(
-                path, f"{lengths.get(colour, 1)} channels of {arrays[0].dtype}, probably fluorescence"
-            )
-        names = [str(name).casefold() for name in names]
-        if any(_DYE.search(name) for name in names):
-            raise not_brightfield(path, "a fluorescence image")
-        for array in arrays:
-            check_tile(path, array.chunks[axes.index("X")], array.chunks[axes.index("Y")])
-        self._arrays, self._axes, self._colour = arrays, axes, colour
-        rgb = ["red", "green", "blue"]
-        self._order = [names.index(name) for name in rgb] if sorted(names) == sorted(rgb) else slice(None)
-        self.levels = levels_of([(array.shape[axes.index("X")], array.shape[axes.index("Y")]) for array in arrays])
-        if colour == "C":
-            # Three channels of bytes may be red, green and blue, or three dyes: only the pixels tell.
-            whole = self.levels[-1].box
-            parts = whole.tiles(-(-whole.width // 3), -(-whole.height // 3))
-            boxes = [Box(p.left, p.top, p.left + _SAMPLE_PX, p.top + _SAMPLE_PX).clip(p) for p in parts]
-            check_brightfield(path, np.concatenate([self.read(-1, box).reshape(-1, 3) for box in boxes]))
+    order: tuple[int, ...] = (0, 1, 2)
+    white: int = 255
+    alpha: Alpha = None
 
-    def read(self, level: int, box: Box) -> Pixels:
-        wanted = dict(zip(("Y", "X", self._colour), (*box.slices(), slice(None)), strict=True))
-        pixels = np.asarray(self._arrays[level][tuple(wanted.get(axis, 0) for axis in self._axes)])
-        kept = [axis for axis in self._axes if axis in wanted]
-        return on_white(np.ascontiguousarray(pixels.transpose([kept.index(axis) for axis in wanted])[..., self._order]))
+    def to_rgb(self, stored: NDArray[Any]) -> Pixels:
+        """Convert (rows, columns, samples). What is transparent becomes glass."""
+        rgb = stored[..., :3] if self.order == (0, 1, 2) else stored[..., list(self.order)]
+        if stored.dtype != np.uint8:
+            rgb = _to_bytes(rgb, self.white)
+        if self.alpha is None:
+            return rgb
+        opacity = _to_bytes(stored[..., 3:4], int(np.iinfo(stored.dtype).max))
+        if self.alpha == "premultiplied":
+            return np.asarray(np.minimum(rgb, opacity) + (255 - opacity))
+        return on_white(np.concatenate([rgb, opacity], axis=-1))
+
+
+def _to_bytes(values: NDArray[Any], white: int) -> Pixels:
+    scaled = (values.astype(np.uint32) * 255 + white // 2) // white
+    return np.asarray(np.minimum(scaled, 255), np.uint8)
+
+
+def _order_by_name(channels: Sequence[Channel]) -> tuple[int, ...] | None:
+    matches = [[index for index, channel in enumerate(channels) if name.search(channel.name)] for name in _NAMES]
+    order = tuple(found[0] for found in matches if len(found) == 1)
+    return order if len(set(order)) == 3 else None
+
+
+def _order_by_colour(channels: Sequence[Channel]) -> tuple[int, ...] | None:
+    colours = [channel.colour.upper() for channel in channels]
+    return tuple(map(colours.index, _COLOURS)) if sorted(colours) == sorted(_COLOURS) else None
+
+
+def _white_of(values: NDArray[Any]) -> int:
+    """Cameras store 10 to 14 bits in 16, and seldom say so truly. Under a lamp, something is nearly white."""
+    brightest = int(values.max(initial=0)) or 2**16 - 1
+    return int(next(2**bits - 1 for bits in _CAMERA_BITS if brightest < 2**bits))
+
+
+def interpret(
+    path: Path,
+    count: int,
+    dtype: Any,
+    probe: Callable[[], NDArray[Any]],
+    *,
+    declared_rgb: bool,
+    channels: Sequence[Channel] = (),
+    alpha: Alpha = None,
+) -> Samples:
+    """Decide how ``count`` samples make RGB, or refuse what is not a brightfield image.
+
+    ``probe`` decodes a few pixels, as (pixels, samples), and is called only where metadata leaves a doubt.
+    """
+    dtype = np.dtype(dtype)
+    named_order = _order_by_name(channels) if len(channels) == count else None
+    enough = count >= 3 if declared_rgb else count == 3 or (count == 4 and named_order is not None)
+    if not enough or dtype.kind != "u" or dtype.itemsize > 2:
+        raise not_brightfield(path, f"made of {count} channel{'s' * (count > 1)} of {dtype}, probably fluorescence")
+    if any(channel.excited or _DYE.search(channel.name) for channel in channels):
+        raise not_brightfield(path, "a fluorescence image")
+    order = named_order or (None if declared_rgb else _order_by_colour(channels)) or (0, 1, 2)
+    if declared_rgb and dtype.itemsize == 1:
+        return Samples(order, alpha=alpha)
+    probed = probe()
+    samples = Samples(order, 255 if dtype.itemsize == 1 else _white_of(probed[:, list(order)]), alpha)
+    # Three channels may be red, green and blue, or three dyes: only the pixels tell.
+    pixels = samples.to_rgb(probed)
+    check_brightfield(path, pixels)
+    lit = pixels[probed.any(-1)]
+    if dtype.itemsize == 2 and len(lit) and np.quantile(lit.min(-1), 0.75) < _DARK:
+        raise not_brightfield(path, f"a dark {dtype} image, probably fluorescence")
+    return samples
+
+
+def probe_level(level: Level, read: Callable[[Box], NDArray[Any]]) -> NDArray[Any]:
+    """Return some pixels from the middle of each ninth of a level, as (pixels, samples)."""
+    found = []
+    for part in level.box.tiles(-(-level.width // 3), -(-level.height // 3)):
+        left = part.left + (part.width - _PROBE_PX) // 2
+        top = part.top + (part.height - _PROBE_PX) // 2
+        pixels = read(Box(left, top, left + _PROBE_PX, top + _PROBE_PX).clip(part))
+        found.append(pixels.reshape(-1, pixels.shape[-1]))
+    return np.concatenate(found)

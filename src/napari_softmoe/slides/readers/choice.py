@@ -10,19 +10,20 @@ from napari_softmoe.slides.source import Source, unsupported
 
 _SOURCES = {
     "czi": "czi:CziSource",
-    "ome-tiff": "ome_tiff:OmeTiffSource",
     "ome-zarr": "ome_zarr:OmeZarrSource",
     "openslide": "openslide:OpenSlideSource",
     "pillow": "plain:PlainSource",
     "sdpc": "sdpc:SdpcSource",
-    "tiffslide": "tiff:TiffSource",
+    "tiff": "tiff:TiffSource",
 }
 READERS = tuple(_SOURCES)
+_ALIASES = {"tiffslide": "tiff", "ome-tiff": "tiff"}
+_TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def check_reader(reader: str | None) -> None:
     """Refuse a reader's name that is not known."""
-    if reader not in (None, *READERS):
+    if reader not in (None, *READERS, *_ALIASES):
         raise UsageError(f"reader '{reader}'", "is not known", f"Choose from {', '.join(READERS)}.")
 
 
@@ -38,19 +39,21 @@ def _usual_reader(path: Path) -> str:
     if is_dicom(path):
         return "openslide"
     if suffix in (".tif", ".tiff"):
-        from tifffile import PLANARCONFIG, TiffFile
+        from napari_softmoe.slides.readers.tiff import has_overlapping_tiles
 
-        with TiffFile(path) as tiff:
-            if tiff.is_bif:  # tiffslide ignores the overlap of Ventana's tiles
-                return "openslide"
-            if tiff.is_ome or tiff.is_imagej or tiff.pages.first.planarconfig == PLANARCONFIG.SEPARATE:
-                return "ome-tiff"
-    return READER_OF_SUFFIX.get(suffix, "tiffslide")
+        return "openslide" if has_overlapping_tiles(path) else "tiff"
+    if suffix:
+        return READER_OF_SUFFIX[suffix]
+    with path.open("rb") as stream:
+        if stream.read(4) in _TIFF_MARKS:
+            return "tiff"
+    raise unsupported(path, "is not a slide, or is one in an unknown format")
 
 
 def _source_class(path: Path, reader: str | None) -> type:
     check_reader(reader)
-    found: type = pkgutil.resolve_name(f"{__package__}.{_SOURCES[reader or _usual_reader(path)]}")
+    name = reader or _usual_reader(path)
+    found: type = pkgutil.resolve_name(f"{__package__}.{_SOURCES[_ALIASES.get(name, name)]}")
     return found
 
 

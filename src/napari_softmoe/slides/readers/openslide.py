@@ -1,21 +1,41 @@
-"""DICOM, MIRAX and Ventana, through OpenSlide."""
+"""DICOM, MIRAX, Ventana and a few rarer formats, through OpenSlide."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import openslide
 
 from napari_softmoe.geometry import Box
-from napari_softmoe.slides.source import Header, Pixels, levels_of, on_white, square_mpp
+from napari_softmoe.slides.dicom import is_dicom, is_whole_slide_image, series_files
+from napari_softmoe.slides.files import is_mirax
+from napari_softmoe.slides.source import Header, Pixels, levels_of, on_white, pixel_size, unsupported
+
+_BEYOND_OPENSLIDE = re.compile(r"unsupported|unrecognized|not supported|bad direction", re.IGNORECASE)
 
 
 def _entry_file(path: Path) -> Path:
     """OpenSlide opens one file, and finds the rest of the slide beside it."""
     if not path.is_dir():
         return path
-    if (path / "Slidedat.ini").exists():
+    if is_mirax(path):
         return path.with_name(f"{path.name}.mrxs")
-    return max((file for file in path.iterdir() if file.suffix.lower() == ".dcm"), key=lambda f: f.stat().st_size)
+    return series_files(path)[0]
+
+
+def _open(path: Path, file: Path) -> openslide.OpenSlide:
+    """Tell a variant that OpenSlide does not know from a damaged file."""
+    try:
+        return openslide.OpenSlide(file)
+    except openslide.OpenSlideUnsupportedFormatError as error:
+        if is_dicom(file) and not is_whole_slide_image(file):
+            raise unsupported(path, "is DICOM of another kind than a whole-slide image") from error
+        raise
+    except openslide.OpenSlideError as error:
+        if _BEYOND_OPENSLIDE.search(str(error)):
+            maker = openslide.OpenSlide.detect_format(file)
+            raise unsupported(path, f"is a variant of the {maker} format") from error
+        raise
 
 
 class OpenSlideSource:
@@ -23,15 +43,17 @@ class OpenSlideSource:
 
     def __init__(self, path: Path) -> None:
         self._file = _entry_file(path)
-        self._slide = openslide.OpenSlide(self._file)
+        self._slide = _open(path, self._file)
+        profile = self._slide.color_profile
         found = self._slide.properties
         self._downsamples = self._slide.level_downsamples
         self.header = Header(
             format=found["openslide.vendor"],
             levels=levels_of(list(self._slide.level_dimensions)),
-            mpp=square_mpp(found.get("openslide.mpp-x"), found.get("openslide.mpp-y")),
+            pixel_um=pixel_size(found.get("openslide.mpp-x"), found.get("openslide.mpp-y")),
             magnification=float(found.get("openslide.objective-power", 0)) or None,
             bounds_xy=(int(found.get("openslide.bounds-x", 0)), int(found.get("openslide.bounds-y", 0))),
+            icc_profile=profile.tobytes() if profile else None,
         )
 
     def read(self, level: int, box: Box) -> Pixels:

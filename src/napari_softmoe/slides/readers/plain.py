@@ -1,4 +1,4 @@
-"""PNG and JPEG fields. Their dpi says nothing about tissue, so their mpp is always unknown."""
+"""PNG, JPEG and BMP fields. Their dpi says nothing about tissue, so their mpp is always unknown."""
 
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +15,12 @@ class PlainSource:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with Image.open(path, formats=["PNG", "JPEG"]) as image:
+        with Image.open(path, formats=["PNG", "JPEG", "BMP"]) as image:
             check_tile(path, *image.size)
             if image.mode not in ("RGB", "RGBA", "P", "CMYK"):
                 raise not_brightfield(path, "a single-channel image")
-            self.header = Header(str(image.format).lower(), levels_of([image.size]))
+            profile = image.info.get("icc_profile")
+            self.header = Header(str(image.format).lower(), levels_of([image.size]), icc_profile=profile)
 
     @cached_property
     def _pixels(self) -> Pixels:

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from napari_softmoe.errors import SlideError
-from napari_softmoe.geometry import Box, plausible_mpp
-from napari_softmoe.slides.source import RESCAN, Header, Level, Pixels, join_tiles
+from napari_softmoe.geometry import Box
+from napari_softmoe.slides.source import RESCAN, Header, Level, Pixels, join_tiles, pixel_size, unsupported
 
 MAX_TILE_PX = 4096
 MAX_TILES = 2**24
@@ -27,6 +27,10 @@ _MAX_BLOCKS = 32
 _HEADER = "<2s16xIq4xIIIIII18xdIq8xB"
 _PICTURE = "<2s8xIII8xqf8xII"
 _PICTURE_BYTES = 122
+# Where each kind of block holds the position of the next: patient, label or macro, scanner, and picture.
+_NEXT_IN_PATIENT = 6536
+_NEXT_IN_BLOCK = {b"MI": 43, b"EI": 6}
+_NEXT_IN_PICTURE = 30
 _JPEG, _BMP, _HEVC = 0, 1, 4
 _RGB_FROM_BT601 = (1.1644, 0, 1.5960, -222.92, 1.1644, -0.3918, -0.8130, 135.58, 1.1644, 2.0172, 0, -276.84)
 """Limited range: a row of factors for Y, Cb and Cr, and an offset, for each of red, green and blue."""
@@ -44,7 +48,9 @@ class SdpcSource:
     """An SDPC file. Every size that it states is checked against its length before anything is allocated."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._size, self._seeking = path, path.stat().st_size, threading.Lock()
+        self._path = path
+        self._size = path.stat().st_size
+        self._seeking = threading.Lock()
         self._tiles: list[_Tiles] = []
         # Tiles do not line up with instances, so neighbours share them.
         self._tile = lru_cache(12)(self._decode)
@@ -66,6 +72,9 @@ class SdpcSource:
     def _fields(self, layout: str, offset: int) -> tuple[Any, ...]:
         return struct.unpack(layout, self._bytes(offset, struct.calcsize(layout)))
 
+    def _pointer(self, offset: int) -> int:
+        return int(self._fields("<q", offset)[0])
+
     def _read_header(self) -> Header:
         self._require(self._bytes(0, 2) == b"SQ", "is not an SDPC slide")
         fields = self._fields(_HEADER, 0)[1:]
@@ -74,20 +83,27 @@ class SdpcSource:
         self._require(size <= self._size, f"is truncated: it has {self._size:,} of its {size:,} bytes")
         self._require(0 < min(tile) <= max(tile) <= MAX_TILE_PX, f"claims tiles of {tile[0]} x {tile[1]} px")
         self._require(0 < count <= _MAX_BLOCKS and width and height, "is damaged: its header describes no pyramid")
-        self._require(self._codec in (_JPEG, _BMP, _HEVC), f"uses codec {self._codec}, not JPEG, BMP or HEVC")
+        if self._codec not in (_JPEG, _BMP, _HEVC):
+            raise unsupported(self._path, f"uses codec {self._codec}, not JPEG, BMP or HEVC")
         if self._codec == _HEVC:
             self._av = _import_av(self._path)
-        offset = self._fields("<q", length + 6536 if patient else scanner + 6)[0] if patient or scanner else length
+        if patient:
+            offset = self._pointer(length + _NEXT_IN_PATIENT)
+        elif scanner:
+            offset = self._pointer(scanner + _NEXT_IN_BLOCK[b"EI"])
+        else:
+            offset = length
         for _ in range(_MAX_BLOCKS):
-            if (pointer := {b"MI": 43, b"EI": 6}.get(self._bytes(offset, 2))) is None:
+            mark = self._bytes(offset, 2)
+            if mark not in _NEXT_IN_BLOCK:
                 break
-            (offset,) = self._fields("<q", offset + pointer)
-        (offset,) = self._fields("<q", offset + 30)  # past the thumbnail
+            offset = self._pointer(offset + _NEXT_IN_BLOCK[mark])
+        offset = self._pointer(offset + _NEXT_IN_PICTURE)  # past the thumbnail
         levels: list[Level] = []
         for _ in range(count):
             level, offset = self._read_level(offset, width, height, levels[-1].downsample if levels else 0)
             levels.append(level)
-        return Header("sdpc", tuple(levels), plausible_mpp(mpp), float(power) or None)
+        return Header("sdpc", tuple(levels), pixel_size(mpp, None), float(power) or None)
 
     def _read_level(self, offset: int, width: int, height: int, finer: float) -> tuple[Level, int]:
         mark, count, columns, rows, following, scale, right, bottom = self._fields(_PICTURE, offset)
@@ -112,7 +128,8 @@ class SdpcSource:
         return level, following
 
     def _decode(self, level: int, row: int, column: int) -> Pixels:
-        tiles, (width, height) = self._tiles[level], self._tile_px
+        tiles = self._tiles[level]
+        width, height = self._tile_px
         start, end = tiles.edges[row * tiles.columns + column :][:2].tolist()
         if start == end:  # never scanned
             return np.full((height, width, 3), 255, np.uint8)

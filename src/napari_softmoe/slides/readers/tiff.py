@@ -1,107 +1,143 @@
-"""SVS, NDPI, SCN, Philips and generic TIFF, through tiffslide."""
+"""Every kind of TIFF but Ventana's and Trestle's, whose tiles overlap, through tifffile."""
 
+import logging
 import math
-import warnings
-from contextlib import ExitStack
-from functools import partial
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
-from tiffslide import TiffSlide
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from napari_softmoe.errors import SlideError
 from napari_softmoe.geometry import Box
-from napari_softmoe.slides.source import (
-    RESCAN,
-    Header,
-    Pixels,
-    check_tile,
-    join_tiles,
-    levels_of,
-    not_brightfield,
-    on_white,
-    square_mpp,
-)
+from napari_softmoe.slides.readers.channels import Alpha, Samples, interpret
+from napari_softmoe.slides.readers.tiff_layouts import TiffScene, tiff_scenes
+from napari_softmoe.slides.readers.tiff_pages import VIPS_JPEG2000, TiffLevel
+from napari_softmoe.slides.source import RESCAN, Pixels, join_tiles, not_brightfield, unsupported
 
-_PLAIN_FORMATS = ("aperio", "generic-tiff", "tiff")
+_ALPHA: dict[int, Alpha] = {EXTRASAMPLE.ASSOCALPHA: "premultiplied", EXTRASAMPLE.UNASSALPHA: "straight"}
+_STRIPS_IN_MEMORY_PX = 2**24
+_SAME_COLOUR = 12
+_opening = threading.local()
+# tifffile's complaints quote descriptions, which may hold patient details. Other callers still get them.
+logging.getLogger("tifffile").addFilter(lambda _: not getattr(_opening, "now", False))
 
 
-def check_series(path: Path, tiff: TiffFile, series: TiffPageSeries) -> None:
-    """Refuse a TIFF image that is cut short, absurd or not 8-bit RGB, before any pixel is decoded."""
-    size = tiff.filehandle.size
-    if "Z" in series.axes or (series.ndim > 3 and "S" in series.axes):
-        raise not_brightfield(path, "a z-stack or another stack of images")
-    if series.dtype != np.uint8:
-        raise not_brightfield(path, f"a {series.dtype} image, probably fluorescence")
-    for level in series.levels:
-        page = level.keyframe
-        check_tile(path, page.tilewidth or page.imagewidth, page.tilelength or page.rowsperstrip)
-        if len(page.dataoffsets) < math.prod(page.chunked):
-            raise SlideError(path, f"claims {page.imagewidth} x {page.imagelength} px but holds fewer", RESCAN)
-        if np.add(page.dataoffsets, page.databytecounts).max() > size:
-            raise SlideError(path, "is truncated: some of its tiles lie past the end of the file", RESCAN)
-        page.nodata = 255  # tiles that were never scanned are glass
-    # A cut file can still open, less its last levels: then its last directory points on, past the end.
+@contextmanager
+def _quietly() -> Iterator[None]:
+    _opening.now = True
+    try:
+        yield
+    finally:
+        _opening.now = False
+
+
+def has_overlapping_tiles(path: Path) -> bool:
+    """Tell the TIFFs that OpenSlide must stitch."""
+    with _quietly(), TiffFile(path) as tiff:
+        return not tiff.is_ome and (tiff.is_bif or tiff.pages.first.software.startswith("MedScan"))
+
+
+def _check_last_directory(path: Path, tiff: TiffFile) -> None:
+    """A cut file can still open, less its last levels: then its last directory points on, past the end."""
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     pointer = tiff.filehandle.read(tiff.tiff.offsetsize)
-    if len(pointer) < tiff.tiff.offsetsize or int.from_bytes(pointer, "little" if tiff.byteorder == "<" else "big"):
+    if len(pointer) < tiff.tiff.offsetsize or any(pointer):
         raise SlideError(path, "is truncated: its last images are missing", RESCAN)
 
 
-def _decode_tile(page: TiffPage, row: int, column: int) -> Pixels:
-    index, file = row * -(-page.imagewidth // page.tilewidth) + column, page.parent.filehandle
-    if not page.dataoffsets[index] or not page.databytecounts[index]:  # never scanned
-        return np.full((page.tilelength, page.tilewidth, 3), 255, np.uint8)
-    with file.lock:
-        file.seek(page.dataoffsets[index])
-        data = file.read(page.databytecounts[index])
-    tile: Any = page.decode(data, index, jpegtables=page.jpegtables)[0]
-    return on_white(tile[0])
+def _samples_of(path: Path, tiff: TiffFile, scene: TiffScene, coarsest: TiffLevel) -> Samples:
+    page = coarsest.page
+    declared_rgb = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+    if page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE):
+        raise unsupported(path, f"stores its colours as {PHOTOMETRIC(page.photometric).name}, not as RGB")
+    if not declared_rgb and not (tiff.is_ome or tiff.is_imagej):
+        raise not_brightfield(path, "grey or made of separate channels, probably fluorescence")
+    alpha = _ALPHA.get(page.extrasamples[0]) if declared_rgb and page.extrasamples else None
+    count = coarsest.sample_count
+    return interpret(
+        path, count, page.dtype, coarsest.probe, declared_rgb=declared_rgb, channels=scene.channels, alpha=alpha
+    )
 
 
 class TiffSource:
-    """A TIFF whose pixels are stored as interleaved RGB."""
+    """One scene of a TIFF."""
 
-    def __init__(self, path: Path) -> None:
-        with ExitStack() as stack, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "hamamatsu-format")
-            # tiffslide would take a path with "::" in it for a chain of URLs.
-            self._slide = stack.enter_context(TiffSlide(stack.enter_context(path.open("rb"))))
-            tiff = self._slide.ts_tifffile
-            check_series(path, tiff, tiff.series[0])
-            found = self._slide.properties
-            series = tiff.series[found["tiffslide.series-index"]]
-            check_series(path, tiff, series)
-            if series.axes != "YXS" or series.keyframe.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR):
-                raise not_brightfield(path, "made of separate channels, probably fluorescence")
-            power = found.get("tiffslide.objective-power")
-            self.header = Header(
-                format=str(found.get("tiffslide.vendor") or "tiff").lower(),
-                levels=levels_of(list(self._slide.level_dimensions)),
-                mpp=square_mpp(found.get("tiffslide.mpp-x"), found.get("tiffslide.mpp-y")),
-                magnification=float(power) if isinstance(power, int | float) else None,
-                bounds_xy=(found.get("tiffslide.bounds-x") or 0, found.get("tiffslide.bounds-y") or 0),
-            )
-            # Threads race on a fresh slide until this has been touched.
-            _ = self._slide.zarr_group
-            # Where a level is just one page of tiles, decoding them directly takes a third of the time.
-            pages = [level.keyframe for level in series.levels]
-            plain = self.header.format in _PLAIN_FORMATS and all(page.is_tiled for page in pages)
-            same = [(page.imagewidth, page.imagelength) for page in pages] == list(self._slide.level_dimensions)
-            self._pages = pages if plain and same else []
-            tiff.filehandle.set_lock(True)
-            for page in self._pages:
-                _ = page.decode  # its first use moves the file's position
-            self.close = stack.pop_all().close
+    @staticmethod
+    def count_scenes(path: Path) -> int:
+        with _quietly(), TiffFile(path) as tiff:
+            return len(tiff_scenes(tiff))
+
+    def __init__(self, path: Path, scene: int = 1) -> None:
+        with ExitStack() as stack, _quietly():
+            tiff = stack.enter_context(TiffFile(path))
+            _check_last_directory(path, tiff)
+            found = tiff_scenes(tiff)[scene - 1]
+            if found.stack:
+                raise not_brightfield(path, "a z-stack or another stack of images")
+            self.header = found.header
+            self._origin_xy = found.origin_xy
+            self._levels = [TiffLevel(path, pages) for pages in found.pages]
+            self._settle_ycbcr()
+            self._samples = _samples_of(path, tiff, found, self._levels[-1])
+            # Neighbouring reads share their strips, and one strip may be the whole image.
+            full = self._levels[0]
+            strips = max(len(self._levels), _STRIPS_IN_MEMORY_PX // (full.piece_width * full.piece_height))
+            self._recent_strip = lru_cache(strips)(self._piece)
+            self._decoding_strip = threading.Lock()
+            if full.page.compression == VIPS_JPEG2000 and full.ycbcr and not self._levels_agree():
+                self.header = replace(self.header, levels=self.header.levels[:1])
+            self._files = stack.pop_all()
+
+    def _settle_ycbcr(self) -> None:
+        verdicts: dict[tuple[int, int], bool] = {}
+        for level in self._levels:
+            coding = level.page.compression, level.page.photometric
+            if coding not in verdicts:
+                verdicts[coding] = level.leaves_ycbcr(aperio=self.header.format == "aperio")
+            level.ycbcr = verdicts[coding]
+
+    def _levels_agree(self) -> bool:
+        """Some releases of vips convert to YCbCr once more for each level, which leaves only the first one right."""
+        if len(self._levels) == 1:
+            return True
+        full = self._levels[0]
+        row, column = full.richest
+        left, top = column * full.piece_width, row * full.piece_height
+        box = Box(left, top, left + full.piece_width, top + full.piece_height).clip(self.header.levels[0].box)
+        second = self.header.levels[1]
+        smaller = Box(*(math.ceil(edge / second.downsample) for edge in box)).clip(second.box)
+        difference = self.read(0, box).mean((0, 1)) - self.read(1, smaller).mean((0, 1))
+        return bool(abs(difference).max() < _SAME_COLOUR)
+
+    def _piece(self, level: int, row: int, column: int) -> Pixels:
+        own = self._levels[level]
+        stored = own.piece(row, column)
+        if stored is None:  # never scanned
+            return np.full((own.piece_height, own.piece_width, 3), 255, np.uint8)
+        return self._samples.to_rgb(stored)
+
+    def _strip(self, level: int, row: int, column: int) -> Pixels:
+        with self._decoding_strip:
+            return self._recent_strip(level, row, column)
 
     def read(self, level: int, box: Box) -> Pixels:
-        if self._pages:
-            page = self._pages[level]
-            return join_tiles(box, page.tilewidth, page.tilelength, partial(_decode_tile, page))
-        # tiffslide wants level-0 coordinates, and rounds down when it divides them by its own downsample.
-        scale = self._slide.level_downsamples[level]
-        x, y = (math.ceil(edge * scale + (1e-6 if level else 0)) for edge in box[:2])
-        pixels: Any = self._slide.read_region((x, y), level, (box.width, box.height), as_array=True)
-        return on_white(pixels)
+        own = self._levels[level]
+        piece = partial(self._piece if own.page.is_tiled else self._strip, level)
+        x, y = (round(edge / self.header.levels[level].downsample) for edge in self._origin_xy)
+        wanted = Box(box.left - x, box.top - y, box.right - x, box.bottom - y)
+        stored = wanted.clip(Box(0, 0, own.page.imagewidth, own.page.imagelength))
+        if stored == wanted:
+            return join_tiles(stored, own.piece_width, own.piece_height, piece)
+        pixels = np.full((box.height, box.width, 3), 255, np.uint8)
+        if not stored.empty:
+            pixels[stored.slices(wanted)] = join_tiles(stored, own.piece_width, own.piece_height, piece)
+        return pixels
+
+    def close(self) -> None:
+        self._recent_strip.cache_clear()
+        self._files.close()
