@@ -1,15 +1,32 @@
 """``info``."""
 
+from typing import Annotated
+
+import typer
+
 from napari_softmoe.cli.console import JsonOption, MppOption, ReaderOption, SlideArgument, show, warn
 
 
-def info(path: SlideArgument, as_json: JsonOption = False, mpp: MppOption = None, reader: ReaderOption = None) -> None:
+def info(
+    path: SlideArgument,
+    as_json: JsonOption = False,
+    mpp: MppOption = None,
+    reader: ReaderOption = None,
+    scene: Annotated[int, typer.Option(min=1, help="Which scene, in a file that has several.")] = 1,
+) -> None:
     """Print a slide's size, resolution and format; never patient details."""
+    from napari_softmoe.slides.address import find_addresses
     from napari_softmoe.slides.slide import open_slide
 
-    with open_slide(path, mpp, reader=reader) as slide:
+    with open_slide(path, mpp, reader=reader, scene=scene) as slide:
         for warning in slide.warnings:
             warn(f"Warning: {warning}")
+        addresses = find_addresses([path], reader=reader)
+        scenes = sum(address.path == slide.path for address in addresses)
+        if scenes > 1:
+            warn(f"{path} has {scenes} scenes, and this is scene {scene}. Choose another with --scene.")
+        for other in addresses[scenes:]:
+            warn(f"{path} holds another slide: {other}")
         facts = {
             "width": slide.width,
             "height": slide.height,
@@ -18,5 +35,8 @@ def info(path: SlideArgument, as_json: JsonOption = False, mpp: MppOption = None
             "downsamples": slide.downsamples,
             "format": slide.header.format,
             "magnification": slide.header.magnification,
+            "scene": slide.scene,
+            "scenes": scenes,
+            "icc_profile": slide.has_icc,
         }
     show(facts, as_json=as_json)
