@@ -89,7 +89,16 @@ class Regions:
 
     def union(self, *kinds: Kind) -> shapely.MultiPolygon:
         """Return the area that the regions of those kinds cover; by default, of all."""
-        return areas_of(shapely.union_all([r.geometry for r in self.regions if not kinds or r.kind in kinds]))
+        areas = [region.geometry for region in self.regions if not kinds or region.kind in kinds]
+        return areas_of(areas[0] if len(areas) == 1 and areas[0].is_valid else shapely.union_all(areas))
+
+    def reviewed_area(self, width: int, height: int) -> shapely.MultiPolygon:
+        """Return the part of a slide that the drawing speaks for."""
+        area = shapely.box(0, 0, width, height)
+        reviewed = self.union("reviewed")
+        if not reviewed.is_empty:
+            area = areas_of(area & reviewed)
+        return areas_of(area - self.union("ignore"))
 
     @property
     def area_px(self) -> float:
@@ -128,6 +137,13 @@ class Regions:
         """Return the placed regions that lie wholly outside a slide of that width and height."""
         slide = shapely.box(0, 0, *size)
         return [r for r in self.regions if not slide.intersects(r.geometry) or slide.touches(r.geometry)]
+
+    def warnings(self, size: tuple[int, int]) -> list[str]:
+        """Return doubts about placed regions that do not stop the work."""
+        off = len(self.off_slide(size))
+        if not off:
+            return []
+        return [f"{self.source}: {off} of its {len(self)} regions lie wholly outside the slide. Check that it belongs."]
 
     def _require_on_slide(self, name: str, size: tuple[int, int]) -> None:
         off = self.off_slide(size)

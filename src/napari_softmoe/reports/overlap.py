@@ -1,23 +1,20 @@
-"""How well a heatmap's positive cells cover the drawn tumour, in exact polygon areas."""
+"""How well a heatmap's outline covers the drawn tumour, in exact polygon areas."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from napari_softmoe.geometry import Box, Grid, area_mm2
+from napari_softmoe.geometry import Grid, area_mm2
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.heatmaps.lesions import cell_polygons, find_lesions
-from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap
-from napari_softmoe.regions.files import read_regions
+from napari_softmoe.heatmaps.lesions import find_lesions
+from napari_softmoe.heatmaps.outline import cell_polygons
 from napari_softmoe.regions.regions import Regions, areas_of
-from napari_softmoe.reports.contents import Contents
-from napari_softmoe.study.benchmark import benchmark_files
+from napari_softmoe.reports.areas import Shapes, covered_shares, in_blocks, polygons_of, shared
+
+_SLIVER_PX = 1e-6
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -62,97 +59,106 @@ def summarise(overlaps: Sequence[Overlap]) -> dict[str, dict[str, float | None]]
     return {"mean": {name: ratio(sum(values), len(values)) for name, values in defined.items()}, "pooled": pooled}
 
 
-def cell_areas(geometry: shapely.Geometry, grid: Grid) -> NDArray[np.float64]:
-    """Return the area of a geometry in each cell. Halving the grid keeps the work near the outline's length."""
-    areas = np.zeros(grid.shape)
-    waiting = [(geometry, Box(0, 0, *grid.shape[::-1]))]
-    while waiting:
-        whole, cells = waiting.pop()
-        ends = grid.corners([(cells.top, cells.left), (cells.bottom - 1, cells.right - 1)])
-        box = shapely.box(*ends[0, :2], *ends[1, 2:])
-        part = areas_of(whole & box)
-        if cells.width * cells.height == 1:
-            areas[cells.slices()] = part.area
-        elif part.area >= box.area * (1 - 1e-12):
-            across = np.diff(np.minimum(np.arange(cells.left, cells.right + 1) * grid.cell_px, grid.width))
-            down = np.diff(np.minimum(np.arange(cells.top, cells.bottom + 1) * grid.cell_px, grid.height))
-            areas[cells.slices()] = np.outer(down, across)
-        elif part.area:
-            waiting += [(part, half) for half in cells.tiles(-(-cells.width // 2), -(-cells.height // 2))]
-    return areas
-
-
-def reviewed_area(regions: Regions, width: int, height: int) -> shapely.MultiPolygon:
-    """Return the part of a slide that the drawing speaks for."""
-    slide, reviewed = shapely.box(0, 0, width, height), regions.union("reviewed")
-    return areas_of((slide if reviewed.is_empty else areas_of(slide & reviewed)) - regions.union("ignore"))
-
-
-def _placed(heatmap: Heatmap, regions: Regions) -> tuple[shapely.MultiPolygon, shapely.MultiPolygon]:
+def placed_under(heatmap: Heatmap, regions: Regions) -> Regions:
+    """Place regions on the slide of a heatmap. Refuse those of another slide, and classes without a meaning."""
     info = heatmap.info
     regions.require_mapped()
-    regions = regions.on_slide(info.slide, info.fingerprint, info.mpp, info.bounds_xy)
-    return regions.union("tumor"), reviewed_area(regions, info.width, info.height)
+    return regions.on_slide(info.slide, info.fingerprint, info.mpp, info.bounds_xy, (info.width, info.height))
+
+
+@dataclass(frozen=True)
+class _Layers:
+    """What is compared, each cut into the same blocks, and all inside the area that the drawing speaks for."""
+
+    grid: Grid
+    lesions: Shapes
+    """The drawn tumours, whole."""
+    all_tumour: Shapes
+    counted: Shapes
+    """What was scored."""
+    tumour: Shapes
+    """The tumour in what was scored."""
+    predicted: Shapes
+
+    @staticmethod
+    def of(heatmap: Heatmap, regions: Regions) -> "_Layers":
+        regions = placed_under(heatmap, regions)
+        grid = Grid(heatmap.info.width, heatmap.info.height, heatmap.finest_px)
+        drawn = regions.union("tumor")
+        reviewed = in_blocks(regions.reviewed_area(grid.width, grid.height), grid)
+        counted = shared(reviewed, in_blocks(cell_polygons(heatmap.scored, heatmap.grid), grid))
+        all_tumour = shared(in_blocks(drawn, grid), reviewed)
+        predicted = shared(in_blocks(heatmap.outline, grid), counted)
+        return _Layers(grid, polygons_of(drawn), all_tumour, counted, shared(all_tumour, counted), predicted)
+
+    def lesions_under(self, blocks: Shapes) -> int:
+        """Count the drawn tumours of which these are parts."""
+        parts = polygons_of(blocks)
+        points = shapely.point_on_surface(parts[shapely.area(parts) > _SLIVER_PX])
+        return len(np.unique(shapely.STRtree(points).query(self.lesions, "intersects")[0]))
 
 
 def outcome_areas(heatmap: Heatmap, regions: Regions) -> list[shapely.MultiPolygon]:
-    """Return where the heatmap is a true positive, a false positive and a false negative."""
-    tumour, reviewed = _placed(heatmap, regions)
-    predicted = areas_of(cell_polygons(heatmap.positive, heatmap.grid) & reviewed)
-    negative = areas_of(cell_polygons(heatmap.scored & ~heatmap.positive, heatmap.grid) & reviewed)
-    return [areas_of(area) for area in (predicted & tumour, predicted - tumour, negative & tumour)]
+    """Return where the heatmap is a true positive, a false positive and a false negative, in abutting pieces."""
+    layers = _Layers.of(heatmap, regions)
+    hit = shapely.intersection(layers.predicted, layers.tumour)
+    extra = shapely.difference(layers.predicted, layers.tumour)
+    missed = shapely.difference(layers.tumour, layers.predicted)
+    return [areas_of(blocks) for blocks in (hit, extra, missed)]
 
 
 def _grid_ceiling(tumour: NDArray[np.float64], counted: NDArray[np.float64]) -> tuple[float, float]:
     """Return the shared area and the union of the best set of cells, which are those with the most tumour."""
-    tumour, counted = tumour[tumour > 0], counted[tumour > 0]
+    rest = (counted - tumour)[tumour > 0].clip(0)
+    tumour = tumour[tumour > 0]
     if not tumour.size:
         return 0, 0
-    order = np.argsort((counted - tumour) / tumour)
-    shared, union = tumour[order].cumsum(), tumour.sum() + (counted - tumour)[order].clip(0).cumsum()
-    best = np.argmax(shared / union)
-    return float(shared[best]), float(union[best])
+    order = np.argsort(rest / tumour)
+    common = tumour[order].cumsum()
+    union = tumour.sum() + rest[order].cumsum()
+    best = np.argmax(common / union)
+    return float(common[best]), float(union[best])
+
+
+def _area_px(blocks: Shapes) -> float:
+    return float(shapely.area(blocks).sum())
+
+
+def _less(whole_px: float, part_px: float) -> float:
+    """Subtract areas that may be equal but for rounding."""
+    return whole_px - part_px if whole_px - part_px > 1e-9 * whole_px else 0.0
 
 
 def measure_overlap(heatmap: Heatmap, regions: Regions) -> Overlap:
-    """Compare the cells at or above the model's own cutoff with the drawn tumour."""
-    drawn, reviewed = _placed(heatmap, regions)
-    inside, mm2 = areas_of(drawn & reviewed), area_mm2(1, heatmap.info.mpp)
-    tumour, counted = cell_areas(inside, heatmap.grid) * mm2, cell_areas(reviewed, heatmap.grid) * mm2
-    positive, scored = heatmap.positive, heatmap.scored
-    parts = shapely.get_parts(drawn)
-    hits = shapely.get_parts(areas_of(cell_polygons(positive, heatmap.grid) & inside))
-    lesions, found = (
-        len(set(shapely.STRtree(parts).query(shapely.point_on_surface(pieces), "intersects")[1]))
-        for pieces in (shapely.get_parts(inside), hits)
-    )
+    """Compare the outline, which lies at the model's own cutoff, with the drawn tumour."""
+    layers = _Layers.of(heatmap, regions)
+    hits = shared(layers.predicted, layers.tumour)
+    hit_px = _area_px(hits)
+    tumour_px = _area_px(layers.tumour)
     labels = find_lesions(heatmap).labels
-    alarms = set(labels[positive & (counted > 0)].tolist()) - set(labels[tumour > 0].tolist())
+    tumour = covered_shares(layers.tumour, layers.grid.cell_px, heatmap.finest.shape)
+    counted = covered_shares(layers.counted, layers.grid.cell_px, heatmap.finest.shape)
+    alarms = np.setdiff1d(labels[(labels > 0) & (counted > 0)], labels[tumour > 0])
+    best_shared, best_union = _grid_ceiling(tumour, counted)
+    mm2 = area_mm2(1, heatmap.info.mpp)
+    cell_mm2 = mm2 * layers.grid.cell_px**2
     return Overlap(
-        float(tumour[positive].sum()),
-        float((counted - tumour)[positive].clip(0).sum()),
-        float(tumour[scored & ~positive].sum()),
-        float(tumour[~scored].sum()),
-        lesions,
-        found,
-        len(alarms),
-        *_grid_ceiling(tumour[scored], counted[scored]),
+        true_positive_mm2=hit_px * mm2,
+        false_positive_mm2=_less(_area_px(layers.predicted), hit_px) * mm2,
+        false_negative_mm2=_less(tumour_px, hit_px) * mm2,
+        tumor_outside_scored_mm2=_less(_area_px(layers.all_tumour), tumour_px) * mm2,
+        lesions=layers.lesions_under(layers.all_tumour),
+        lesions_found=layers.lesions_under(hits),
+        false_alarms=len(alarms),
+        best_shared_mm2=best_shared * cell_mm2,
+        best_union_mm2=best_union * cell_mm2,
     )
-
-
-def measure_benchmark(heatmaps: Path, benchmark: Path) -> tuple[dict[str, Any], list[str]]:
-    """Return mean and pooled figures against each annotator of a benchmark, and the faults of slides left out."""
-    contents, overlaps = Contents(), defaultdict(list)
-    for annotator, slide, path in benchmark_files(benchmark):
-        with contents.going_on():
-            overlaps[annotator].append(measure_overlap(open_heatmap(heatmaps / f"{slide}{SUFFIX}"), read_regions(path)))
-    return {name: {"slides": len(own), **summarise(own)} for name, own in overlaps.items()}, contents.problems
 
 
 def annotators_overlap(first: Regions, second: Regions) -> dict[str, float | None]:
     """Compare two drawings of one slide, where both speak for it."""
     side = 10**9
-    both = areas_of(reviewed_area(first, side, side) & reviewed_area(second, side, side))
+    both = areas_of(first.reviewed_area(side, side) & second.reviewed_area(side, side))
     one, other = (areas_of(regions.union("tumor") & both) for regions in (first, second))
-    shared = (one & other).area
-    return {"dice": ratio(2 * shared, one.area + other.area), "iou": ratio(shared, one.area + other.area - shared)}
+    common = (one & other).area
+    return {"dice": ratio(2 * common, one.area + other.area), "iou": ratio(common, one.area + other.area - common)}

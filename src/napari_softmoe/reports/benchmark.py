@@ -1,0 +1,56 @@
+"""A folder of one model's heatmaps against the drawings of a benchmark."""
+
+from pathlib import Path
+from typing import Any
+
+from napari_softmoe.errors import HeatmapError
+from napari_softmoe.heatmaps.heatmap import Heatmap, Status
+from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap
+from napari_softmoe.regions.files import read_regions
+from napari_softmoe.reports.contents import Contents
+from napari_softmoe.reports.overlap import Overlap, measure_overlap, summarise
+from napari_softmoe.study.benchmark import benchmark_files
+from napari_softmoe.study.scores import read_scores
+
+
+def unfit_for_figures(heatmap: Heatmap, path: Path) -> HeatmapError | None:
+    """Say why a heatmap's overlap is not its model's accuracy, if it is not."""
+    if heatmap.info.origin == "taught":
+        cause = "was corrected by hand, so its overlap says nothing of the model"
+        return HeatmapError(path, cause, "Use the heatmap that 'score' wrote.")
+    if not heatmap.finished:
+        return HeatmapError(path, "is not fully scored", "Score the slide again, without --budget.")
+    if heatmap.count(Status.UNREADABLE):
+        return HeatmapError(path, "has tissue that could not be read", "Copy the slide again, and score it again.")
+    return None
+
+
+def _fit_heatmap(path: Path, row: dict[str, str] | None) -> Heatmap:
+    if row and row["error"] and not row["instances"]:
+        raise HeatmapError(path, "is from before the slide's last scoring, which failed", "Score the slide again.")
+    heatmap = open_heatmap(path)
+    fault = unfit_for_figures(heatmap, path)
+    if fault:
+        raise fault
+    return heatmap
+
+
+def measure_benchmark(heatmaps: Path, benchmark: Path) -> tuple[dict[str, Any], list[str]]:
+    """Return mean and pooled figures against each annotator of a benchmark, and the faults of slides left out."""
+    contents = Contents()
+    rows = read_scores(heatmaps)
+    overlaps: dict[str, list[Overlap]] = {}
+    models: dict[tuple[str, str, float], str] = {}
+    for annotator, slide, path in benchmark_files(benchmark):
+        with contents.going_on():
+            heatmap = _fit_heatmap(heatmaps / f"{slide}{SUFFIX}", rows.get(slide.casefold()))
+            overlap = measure_overlap(heatmap, read_regions(path))
+            overlaps.setdefault(annotator, []).append(overlap)
+            models.setdefault((heatmap.info.title, heatmap.info.model_key, heatmap.cutoff), slide)
+        if len(models) > 1:
+            found = " and ".join(f"{slide} by {title} at {cutoff:.4g}" for (title, _, cutoff), slide in models.items())
+            cause = f"holds heatmaps of different models, weights or cutoffs, which cannot be pooled: {found}"
+            raise HeatmapError(heatmaps, cause, "Score the slides with one model, into a folder of its own.")
+    about = [{"model": title, "cutoff": cutoff} for title, _, cutoff in models]
+    figures = {name: {"slides": len(own), **summarise(own), **about[0]} for name, own in overlaps.items()}
+    return figures, contents.problems
