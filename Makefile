@@ -32,7 +32,7 @@ benchmark: system .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all,hevc,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all,czi,hevc,dev]'
 	touch $@
 
 system:

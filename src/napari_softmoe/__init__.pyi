@@ -7,6 +7,8 @@ from .models.folder import load_model as load_model
 from .regions.files import read_regions as read_regions
 from .regions.regions import Regions as Regions
 from .scoring.run import score_slide as score_slide
+from .slides.address import SlideAddress as SlideAddress
+from .slides.address import list_scenes as list_scenes
 from .slides.slide import Slide as Slide
 from .slides.slide import open_slide as open_slide
 from .study.study import Study as Study

@@ -102,6 +102,10 @@ class Grid:
 
         return count(self.height), count(self.width)
 
+    def coarser(self, factor: int) -> "Grid":
+        """Return the grid whose cells each cover ``factor`` x ``factor`` of these."""
+        return Grid(self.width, self.height, self.cell_px * factor)
+
     def box(self, cell: Cell, downsample: float = 1) -> Box:
         """Return a cell's pixels in the pyramid level with that downsample, to the nearest pixel."""
         (row, column), side = cell, self.cell_px / downsample

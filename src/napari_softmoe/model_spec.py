@@ -4,12 +4,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from napari_softmoe.storage import FORMAT_VERSION, Record, digest
+from napari_softmoe.storage import Record, digest
 from napari_softmoe.verdict import OperatingPoint
 
 Rgb = tuple[float, float, float]
 IMAGENET_MEAN: Rgb = (0.485, 0.456, 0.406)
 IMAGENET_STD: Rgb = (0.229, 0.224, 0.225)
+LookName = Literal["wide", "close"]
+LOOKS: tuple[LookName, ...] = ("wide", "close")
+WIDE_CELLS = 2
+"""How many instances of the close look lie along the side of one of the wide look."""
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu"]
 
 
@@ -81,15 +85,39 @@ class Tail(Record):
         return self
 
 
+class Fine(Record):
+    """Makes a network score its patches, in a wide and a close look.
+
+    The whole backbone is then frozen. Each look has a narrow tail of its own, whose blocks `Tail` describes.
+    """
+
+    taps: tuple[NonNegativeInt, ...] = Field(default=(4, 2, 0), min_length=1, max_length=8)
+    """The blocks whose patch tokens the tail reads, each counted back from the last."""
+    patches: PositiveInt = 8
+    """How many scores lie along an instance's side in the close look; at most half of the backbone's patches."""
+    width: PositiveInt | None = 96
+    """The width of the tail. Without one, a linear head reads the trunk's tokens."""
+    embedding: PositiveInt = 96
+    """How many numbers are kept of each patch of the wide look, for teaching."""
+
+
 class Architecture(Record):
     """A whole network."""
 
     backbone: Backbone = Vit()
     tail: Tail = Tail()
+    fine: Fine | None = None
 
     @model_validator(mode="after")
     def _tail_fits(self) -> Self:
-        if isinstance(self.backbone, ResNet):
+        if self.fine:
+            if isinstance(self.backbone, ResNet):
+                raise ValueError("a ResNet has no patch tokens for a fine map; use the recipe resnet50")
+            if self.tail.trained != "blocks" or self.tail.look_back or self.tail.pool != "class":
+                raise ValueError("with [fine], the tail has trained = 'blocks', and neither look_back nor pool")
+            if self.tail.blocks and not self.fine.width:
+                raise ValueError("the tail's blocks need a width under [fine]")
+        elif isinstance(self.backbone, ResNet):
             if self.tail.look_back or (self.tail.blocks and self.tail.mlp != "dense"):
                 raise ValueError("a ResNet has no MLPs for experts to replace, and no tokens to look back at")
         elif self.tail.blocks > self.backbone.depth:
@@ -115,6 +143,18 @@ class Preprocessing(Record):
         """The side of one instance, in micrometres."""
         return self.instance_px * self.mpp
 
+    def for_look(self, look: LookName) -> "Preprocessing":
+        """Return how the instances of one look are cut. The wide look has half the magnification."""
+        return self if look == "close" else self.model_copy(update={"instance_px": WIDE_CELLS * self.instance_px})
+
+
+def patches_per_side(architecture: Architecture, preprocessing: Preprocessing) -> int:
+    """Return how many pixels of the fine map lie along an instance's side: 1 for a network without a fine map."""
+    if architecture.fine is None or isinstance(architecture.backbone, ResNet):
+        return 1
+    tokens = preprocessing.input_px // architecture.backbone.patch_px
+    return max(1, min(architecture.fine.patches, tokens // WIDE_CELLS))
+
 
 class TrunkReference(Record):
     """A frozen pretrained trunk, which a model names instead of copying."""
@@ -127,14 +167,25 @@ class TrunkReference(Record):
 class ModelSpec(Preprocessing):
     """Everything about a model but its weights."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     name: str
     architecture: Architecture
     trunk: TrunkReference | None = None
     operating_point: OperatingPoint | None = None
+    quick_point: OperatingPoint | None = None
+    """The operating point of the wide look alone."""
     trained_on: tuple[str, ...] = ()
     """`hashed_id` of each patient, and of each slide's fingerprint, that the weights have seen."""
     calibrated_on: tuple[str, ...] = ()
+
+    @property
+    def looks_twice(self) -> bool:
+        """Whether the model has a wide and a close look, and with them a fine map."""
+        return self.architecture.fine is not None
+
+    @property
+    def patches(self) -> int:
+        return patches_per_side(self.architecture, self)
 
     @property
     def seen(self) -> set[str]:

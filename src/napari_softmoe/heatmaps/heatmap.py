@@ -68,6 +68,8 @@ class HeatmapInfo(Record):
     height: PositiveInt
     mpp: PositiveFloat
     fingerprint: str
+    content_key: str = ""
+    """A hash of every byte of the slide when it was scored. Heatmaps of version 1 have none."""
     bounds_xy: tuple[int, int] = (0, 0)
     cell_px: float = Field(ge=1)
     model: str

@@ -65,6 +65,15 @@ class InstanceReader:
             found |= self._read_together(group)
         return found
 
+    def read_cell(self, cell: Cell) -> Pixels:
+        """Return one cell's pixels, or say why they cannot be decoded."""
+        return self._resize(self.slide.read_level(self._level, self.grid.box(cell, self._downsample)))
+
+    def read_square(self, square: Box) -> Pixels:
+        """Return any square of level-0 pixels as an instance."""
+        box = Box(*(round(edge / self._downsample) for edge in square))
+        return self._resize(self.slide.read_level(self._level, box))
+
     def _read_together(self, cells: list[Cell]) -> dict[Cell, Pixels]:
         boxes = {cell: self.grid.box(cell, self._downsample) for cell in cells}
         whole = Box.around(boxes.values())

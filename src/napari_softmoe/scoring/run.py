@@ -55,6 +55,7 @@ class Scorer:
             height=slide.height,
             mpp=require_mpp(slide),
             fingerprint=slide.fingerprint,
+            content_key=slide.content_key,
             bounds_xy=slide.header.bounds_xy,
             cell_px=grid.cell_px,
             model=self.model.name,

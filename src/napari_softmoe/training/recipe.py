@@ -1,16 +1,18 @@
 """A recipe: how to train. Reading one needs no torch."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from napari_softmoe.errors import ModelError
-from napari_softmoe.model_spec import Backbone, Tail
-from napari_softmoe.storage import FORMAT_VERSION, Record, parse_record, read_document
+from napari_softmoe.model_spec import Backbone, Fine, Tail
+from napari_softmoe.storage import Record, parse_record, read_document, upgraded
 from napari_softmoe.verdict import Rule
 
 _SHIPPED = Path(__file__).with_name("recipes")
+_SINCE_VERSION_2: dict[str, Any] = {"fine": True, "sources": True, "augment": {"colour", "blur", "scale", "frozen"}}
+"""The settings that only a recipe with a fine map has."""
 
 
 class Trunk(Record):
@@ -44,16 +46,56 @@ class Augment(Record):
     """With a frozen trunk: how many fixed versions of each bag there are. The first is not augmented."""
     keep_tokens: float = Field(default=1.0, gt=0, le=1)
     """With a frozen ViT trunk: the share of patch tokens that the tail sees in a training step."""
+    colour: float = Field(default=0.0, ge=0, le=0.5)
+    """With a fine map: how far the hue of the stains, the lamp, contrast and saturation vary, as between scanners."""
+    blur: float = Field(default=0.0, ge=0, le=4)
+    """With a fine map: the most blur, in pixels of the network's input. JPEG's losses come with it."""
+    scale: float = Field(default=0.0, ge=0, le=1)
+    """With a fine map: an instance is moved, and covers up to this fraction more or less of the slide."""
+    frozen: float = Field(default=0.0, ge=0, le=1)
+    """With a fine map: the share of varied instances that get the dark, blue look of a frozen section."""
+
+
+class Sources(Record):
+    """What a model with a fine map learns from, each with its weight in the loss. A weight of 0 leaves it out."""
+
+    malignant_slides: NonNegativeFloat = 1.0
+    """CAMEL2: the highest-scoring patches of a malignant slide's bag are positives."""
+    benign_slides: NonNegativeFloat = 1.0
+    """Every patch of a benign slide is a negative."""
+    regions: NonNegativeFloat = 0.0
+    """Finished drawings in the study. A slide that has one is learnt from it, and not from its label."""
+    masks: NonNegativeFloat = 0.0
+    """Likewise mask images, each named after its slide."""
+    mask_folder: str = "masks"
+    """Relative to the study."""
+    tumour_values: tuple[int, ...] = ()
+    other_values: tuple[int, ...] = ()
+    """The values that mean tumour and not tumour in a mask. Any other is unknown."""
+    tiles_per_slide: PositiveInt = 160
+    """The most instances of a slide in each view, which bounds the trunk's work. The wide look takes half."""
+    tiles_per_step: PositiveInt = 24
+    """How many instances each source gives to a step. The wide look takes a third."""
+
+    @model_validator(mode="after")
+    def _can_learn(self) -> Self:
+        if not (self.regions or self.masks or (self.malignant_slides and self.benign_slides)):
+            raise ValueError("without regions or masks, both malignant_slides and benign_slides need a weight")
+        if self.masks and not (self.tumour_values and self.other_values):
+            raise ValueError("masks need tumour_values and other_values, which say what their values mean")
+        if set(self.tumour_values) & set(self.other_values):
+            raise ValueError("a value is in both tumour_values and other_values")
+        return self
 
 
 class Schedule(Record):
-    """CAMEL2 and its optimiser."""
+    """The steps and their optimiser."""
 
     steps: PositiveInt = 2000
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.05
     dropout: float = Field(default=0.0, ge=0, lt=1)
-    """On the head's input."""
+    """On the head's input; with a fine map, on the channels of the tail's input."""
     positive_fraction: float = Field(default=0.1, gt=0, le=1)
     candidate_bags: PositiveInt = 1
     """How many bags of the malignant slide are ranked in a step. The highest-scoring one is used."""
@@ -85,16 +127,25 @@ class Aggregation(Record):
     k: PositiveInt = 3
 
 
+def _from_version_1(settings: dict[str, Any]) -> dict[str, Any]:
+    """In version 1, ``starter`` was the recipe that is now ``starter-1``."""
+    return settings | {"extends": "starter-1"} if settings.get("extends") == "starter" else settings
+
+
 class Recipe(Record):
     """Everything that decides a training run, but the study."""
 
-    format_version: int = FORMAT_VERSION
+    upgrades: ClassVar = {1: _from_version_1}
+
+    format_version: int = 2
     description: str = ""
     trunk: Trunk | None = None
     backbone: Backbone | None = None
     """In place of ``trunk``: the shape of a backbone that starts from random weights."""
     input: Input
     tail: Tail
+    fine: Fine | None = None
+    sources: Sources = Sources()
     augment: Augment = Augment()
     training: Schedule = Schedule()
     hardware: Hardware = Hardware()
@@ -114,6 +165,28 @@ class Recipe(Record):
             raise ValueError("average_steps needs whole weights in one process, so it cannot go with fsdp")
         return self
 
+    @model_validator(mode="after")
+    def _no_setting_is_ignored(self) -> Self:
+        augment = self.augment
+        if self.fine is None:
+            if self.sources != Sources() or augment.colour or augment.blur or augment.scale or augment.frozen:
+                raise ValueError(
+                    "[sources], colour, blur, scale and frozen need a fine map: "
+                    "begin with format_version = 2 and extends = 'starter'"
+                )
+        elif augment.zoom or augment.keep_tokens < 1 or self.training.fade_steps or self.hardware.fsdp:
+            raise ValueError("zoom, keep_tokens, fade_steps and fsdp do not go with [fine]; extend 'starter-1'")
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        """Return the settings as a file has them, in the oldest version that can hold them.
+
+        They name a stopped run, so that one from an earlier release is found again.
+        """
+        if self.fine:
+            return self.model_dump(mode="json")
+        return self.model_dump(mode="json", exclude=_SINCE_VERSION_2) | {"format_version": 1}
+
 
 def shipped_recipes() -> list[str]:
     return sorted(path.stem for path in _SHIPPED.glob("*.toml"))
@@ -129,7 +202,7 @@ def _overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _settings(path: Path) -> dict[str, Any]:
-    settings: dict[str, Any] = read_document(path)
+    settings: dict[str, Any] = upgraded(Recipe, read_document(path), path)
     if (base := settings.pop("extends", None)) is None:
         return settings
     if base not in shipped_recipes():

@@ -1,0 +1,119 @@
+"""The instances that a model with a fine map learns from, each in one look and one view."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_softmoe.geometry import Box, Cell, Grid
+from napari_softmoe.model_spec import WIDE_CELLS, LookName, Preprocessing
+from napari_softmoe.scoring.instances import InstanceReader
+from napari_softmoe.slides.address import SlideAddress
+from napari_softmoe.slides.slide import open_slide
+from napari_softmoe.slides.source import Pixels
+from napari_softmoe.storage import digest
+from napari_softmoe.training.augment import degrade, recolour
+from napari_softmoe.training.recipe import Augment
+
+PLAIN = 0
+"""The view that is not varied: what scoring sees."""
+_MIN_INSIDE = 0.6
+_MAX_SHIFT = 0.4
+_OPEN_SLIDES = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """The tissue of one scene of a slide, on the grid of the close look."""
+
+    address: SlideAddress
+    fingerprint: str
+    content_key: str
+    grid: Grid
+    tissue: NDArray[np.bool_]
+
+    def grid_of(self, look: LookName) -> Grid:
+        return self.grid if look == "close" else self.grid.coarser(WIDE_CELLS)
+
+    def cells(self, look: LookName) -> list[Cell]:
+        """Return the cells of a look that hold tissue."""
+        step = 1 if look == "close" else WIDE_CELLS
+        return sorted({(row // step, column // step) for row, column in np.argwhere(self.tissue).tolist()})
+
+
+@dataclass(frozen=True)
+class Crop:
+    """Where a view of an instance lies on its slide, and how it is turned."""
+
+    square: Box
+    mirrored: bool = False
+    quarter_turns: int = 0
+
+    def turned(self, image: np.ndarray) -> np.ndarray:
+        return np.rot90(image[:, ::-1] if self.mirrored else image, self.quarter_turns)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One view of one instance. All that is random in it follows from what it is."""
+
+    section: Section
+    look: LookName
+    cell: Cell
+    view: int = PLAIN
+
+    @cached_property
+    def seed(self) -> int:
+        return int(digest(self.section.fingerprint, self.look, self.cell, self.view)[:16], 16)
+
+    def crop(self, settings: Augment) -> Crop:
+        """Return the square that the view shows. A moved one stays on the slide where it can."""
+        grid = self.section.grid_of(self.look)
+        square = grid.box(self.cell)
+        if self.view == PLAIN:
+            return Crop(square)
+        rng = np.random.default_rng([self.seed, 0])
+        if settings.scale:
+            side = round(grid.cell_px * math.exp(rng.uniform(-1, 1) * math.log1p(settings.scale)))
+            x, y = grid.centres(self.cell)[0] + rng.uniform(-_MAX_SHIFT, _MAX_SHIFT, 2) * grid.cell_px
+            left = max(0, min(round(x - side / 2), grid.width - side))
+            top = max(0, min(round(y - side / 2), grid.height - side))
+            square = Box(left, top, left + side, top + side)
+        if not settings.flips:
+            return Crop(square)
+        return Crop(square, bool(rng.integers(2)), int(rng.integers(4)))
+
+
+def sample_tiles(section: Section, look: LookName, view: int, most: int) -> list[Tile]:
+    """Return a fixed sample of a section's instances, leaving out those that hang far over the slide's edge."""
+    cells, grid = section.cells(look), section.grid_of(look)
+    corners = grid.corners(cells)
+    inside = np.prod(corners[:, 2:] - corners[:, :2], axis=1) / grid.cell_px**2
+    whole = inside >= min(_MIN_INSIDE, inside.max(initial=0))
+    tiles = [Tile(section, look, cell, view) for cell, kept in zip(cells, whole, strict=True) if kept]
+    return sorted(tiles, key=lambda tile: tile.seed)[:most]
+
+
+class TileReader:
+    """Reads tiles, keeping the slides that were last used open."""
+
+    def __init__(self, preprocessing: Preprocessing, settings: Augment) -> None:
+        self._preprocessing, self._settings = preprocessing, settings
+        self._reader = lru_cache(_OPEN_SLIDES)(self._open)
+
+    def _open(self, address: SlideAddress, look: LookName) -> InstanceReader:
+        return InstanceReader(open_slide(address), self._preprocessing.for_look(look))
+
+    def read(self, tiles: Sequence[Tile]) -> Pixels:
+        return np.stack([self._pixels(tile) for tile in tiles])
+
+    def _pixels(self, tile: Tile) -> Pixels:
+        reader = self._reader(tile.section.address, tile.look)
+        if tile.view == PLAIN:
+            return reader.read_cell(tile.cell)
+        crop, rng = tile.crop(self._settings), np.random.default_rng([tile.seed, 1])
+        pixels = crop.turned(reader.read_square(crop.square))
+        return degrade(recolour(pixels, self._settings, rng), self._settings.blur, rng)
