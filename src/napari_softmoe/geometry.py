@@ -51,6 +51,17 @@ class Box(NamedTuple):
             min(self.bottom, other.bottom),
         )
 
+    def scaled(self, factor: int) -> "Box":
+        """Return the same box in pixels that are ``factor`` times smaller."""
+        return Box(*(edge * factor for edge in self))
+
+    def covering(self, factor: int) -> "Box":
+        """Return the smallest box around this one in pixels that are ``factor`` times larger."""
+        return Box(self.left // factor, self.top // factor, -(-self.right // factor), -(-self.bottom // factor))
+
+    def grown(self, margin: int) -> "Box":
+        return Box(self.left - margin, self.top - margin, self.right + margin, self.bottom + margin)
+
     def slices(self, within: "Box | None" = None) -> tuple[slice, slice]:
         """Index this box in an array that holds the pixels of ``within`` (by default, the whole image)."""
         x, y = (within.left, within.top) if within else (0, 0)
@@ -134,6 +145,17 @@ class Grid:
             lengths = np.maximum(np.diff(starts, append=image.shape[axis]), 1)
             mean = np.add.reduceat(mean, starts, axis, np.float32) / np.expand_dims(lengths, 1 - axis)
         return mean
+
+
+def enlarged(values: NDArray[Any], factor: int) -> NDArray[Any]:
+    """Repeat each element over a square of that side."""
+    return values.repeat(factor, axis=0).repeat(factor, axis=1)
+
+
+def highest_in_squares(values: NDArray[Any], side: int) -> NDArray[Any]:
+    """Return the highest of each square of elements; of a mask, whether any is set. Those at the edge may be cut."""
+    rows = np.fmax.reduceat(values, np.arange(0, values.shape[0], side), axis=0)
+    return np.asarray(np.fmax.reduceat(rows, np.arange(0, values.shape[1], side), axis=1))
 
 
 def group_cells(selected: NDArray[np.bool_], side: int = BAG_CELLS) -> list[list[Cell]]:

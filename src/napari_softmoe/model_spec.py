@@ -184,6 +184,10 @@ class ModelSpec(Preprocessing):
         return self.architecture.fine is not None
 
     @property
+    def looks(self) -> tuple[LookName, ...]:
+        return LOOKS if self.looks_twice else ("close",)
+
+    @property
     def patches(self) -> int:
         return patches_per_side(self.architecture, self)
 

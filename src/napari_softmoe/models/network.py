@@ -16,9 +16,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from napari_softmoe.errors import ModelError
-from napari_softmoe.model_spec import Architecture, Preprocessing, ResNet, Tail, Vit
-from napari_softmoe.models.soft_moe import SoftMoE
-from napari_softmoe.models.sparse_moe import SparseMoE
+from napari_softmoe.model_spec import Architecture, LookName, Preprocessing, ResNet, Tail, Vit
+from napari_softmoe.models.patch_tail import tail_mlp
 
 
 @dataclass(frozen=True)
@@ -57,13 +56,17 @@ def build_vit(shape: Vit, input_px: int) -> Any:
     )
 
 
+def normalised(pixels: Tensor, preprocessing: Preprocessing, dtype: torch.dtype) -> Tensor:
+    """Turn uint8 instances, as (b, rows, columns, 3), into a backbone's input."""
+    mean = torch.tensor(preprocessing.mean, dtype=dtype, device=pixels.device)[:, None, None]
+    std = torch.tensor(preprocessing.std, dtype=dtype, device=pixels.device)[:, None, None]
+    return (pixels.permute(0, 3, 1, 2).to(dtype) / 255 - mean) / std
+
+
 def _replacement(dense: Any, tail: Tail) -> nn.Module:
-    width, hidden = dense.fc1.in_features, tail.hidden or dense.fc2.in_features
-    if tail.mlp == "soft_moe":
-        return SoftMoE(width, hidden, tail.experts, tail.slots, tail.experts_per_token)
-    if tail.mlp == "sparse_moe":
-        return SparseMoE(width, hidden, tail.experts, tail.experts_per_token or 2)
-    return dense  # type: ignore[no-any-return]
+    if tail.mlp == "dense":
+        return dense  # type: ignore[no-any-return]
+    return tail_mlp(tail, dense.fc1.in_features, tail.hidden or dense.fc2.in_features)
 
 
 def _vit_layers(vit: Any, pool: str) -> list[_Layer]:
@@ -124,7 +127,8 @@ class Network(nn.Module):
         self._cut = max(0, len(self._layers) - trained[tail.trained])
         self.summary_rows = 2 if tail.look_back else 0
         """How many rows at the end of the trunk's output are no tokens, but the summary of an earlier block."""
-        self._summarised = max(0, min(len(self._layers) - 2 - 2 * tail.look_back, self._cut - 1))
+        last_block_ends = len(self._layers) - 2
+        self._summarised = max(0, min(last_block_ends - per_block * tail.look_back, self._cut - 1))
         features += self.summary_rows * self.backbone.num_features
         self.dropout = nn.Dropout(0.0)
         self.head = nn.Linear(features, 2)
@@ -163,10 +167,7 @@ class Network(nn.Module):
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Turn uint8 instances into the backbone's input."""
-        dtype = self.head.weight.dtype
-        mean = torch.tensor(self.preprocessing.mean, dtype=dtype, device=pixels.device)[:, None, None]
-        std = torch.tensor(self.preprocessing.std, dtype=dtype, device=pixels.device)[:, None, None]
-        return (pixels.permute(0, 3, 1, 2).to(dtype) / 255 - mean) / std
+        return normalised(pixels, self.preprocessing, self.head.weight.dtype)
 
     def trunk(self, images: Tensor) -> Tensor:
         """Run the frozen layers on normalised images."""
@@ -194,6 +195,10 @@ class Network(nn.Module):
         if self.architecture.tail.standardise:
             features = (features - self.feature_mean) / self.feature_std
         return self.head(self.dropout(features))  # type: ignore[no-any-return]
+
+    def outputs(self, pixels: Tensor, look: LookName) -> tuple[Tensor, ...]:
+        """Return one logit of malignancy for each instance. This network has but one look."""
+        return (malignancy(self(pixels)),)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.tail(self.trunk(self.normalise(pixels)))

@@ -8,11 +8,31 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from napari_softmoe.errors import ModelError
+from napari_softmoe.model_spec import Architecture, LookName, Preprocessing
+from napari_softmoe.models.fine_network import FineNetwork
 from napari_softmoe.models.folder import WEIGHTS_FILE, Model
 from napari_softmoe.models.hub import find_trunk
 from napari_softmoe.models.network import Network
 from napari_softmoe.models.pretrained import Pretrained, Weights, read_pretrained
 from napari_softmoe.storage import file_digest
+
+AnyNetwork = Network | FineNetwork
+
+
+def build_network(architecture: Architecture, preprocessing: Preprocessing) -> AnyNetwork:
+    """Return a network with random weights."""
+    return (FineNetwork if architecture.fine else Network)(architecture, preprocessing)
+
+
+class OneLook(torch.nn.Module):
+    """A network's outputs for one look as a module's ``forward``, which is what gets traced."""
+
+    def __init__(self, network: AnyNetwork, look: LookName) -> None:
+        super().__init__()
+        self.network, self.look = network, look
+
+    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self.network.outputs(pixels, self.look)
 
 
 def assign(network: torch.nn.Module, weights: Weights, source: object) -> None:
@@ -33,16 +53,16 @@ def assign(network: torch.nn.Module, weights: Weights, source: object) -> None:
     network.load_state_dict(weights, assign=True)
 
 
-def backbone_weights(network: Network, pretrained: Pretrained) -> Weights:
+def backbone_weights(network: AnyNetwork, pretrained: Pretrained) -> Weights:
     """Return pretrained weights under the names that they have in ``network``."""
     weights = pretrained.weights_for(network.architecture.backbone, network.preprocessing.input_px)
     return {f"backbone.{name}": value for name, value in weights.items()}
 
 
-def load_network(model: Model) -> Network:
+def load_network(model: Model) -> AnyNetwork:
     """Build a model's network, ready to score. No weight is held twice on the way."""
     with torch.device("meta"):
-        network = Network(model.spec.architecture, model.spec.preprocessing)
+        network = build_network(model.spec.architecture, model.spec.preprocessing)
     path = model.folder / WEIGHTS_FILE
     try:
         weights = load_file(path)

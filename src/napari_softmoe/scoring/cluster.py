@@ -7,21 +7,22 @@ keeps the order, the locks and the checkpoints, so a lost worker costs the one b
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
-
-import numpy as np
 
 from napari_softmoe.errors import SlideError, SoftMoEError
 from napari_softmoe.geometry import BAG_CELLS, Cell
 from napari_softmoe.heatmaps.heatmap import HeatmapInfo
+from napari_softmoe.model_spec import LookName
 from napari_softmoe.models.folder import Model, load_model
 from napari_softmoe.scoring.pipeline import Scores
-from napari_softmoe.scoring.run import Scorer, ScoringRun, tissue_cells
+from napari_softmoe.scoring.run import FoundTissue, Scorer, find_cells
 from napari_softmoe.scoring.runtime import Engine, accelerators, choose_engine
+from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.slide import Slide, open_slide
 from napari_softmoe.slides.source import Pixels
 
@@ -41,10 +42,11 @@ def _worker_scorer(folder: Path, key: str, engine: Engine) -> Scorer:
 
 
 @lru_cache(16)
-def _worker_slide(path: Path, mpp: float | None, reader: str | None, fingerprint: str) -> Slide:
-    slide = open_slide(path, mpp, reader=reader)
+def _worker_slide(address: SlideAddress, fingerprint: str, content_key: str) -> Slide:
+    """``content_key`` only keeps a file that was mended from being served by its old handle."""
+    slide = open_slide(address)
     if slide.fingerprint != fingerprint:
-        raise SlideError(path, "is another file on a worker", "Put the slides on a disk that all machines share.")
+        raise SlideError(address, "is another file on a worker", "Put the slides on a disk that all machines share.")
     return slide
 
 
@@ -52,14 +54,11 @@ def _with_slide(function: Callable[..., T], slide: tuple[Any, ...], *arguments: 
     return function(_worker_slide(*slide), *arguments)
 
 
-def _score_bag(slide: Slide, model: tuple[Path, str, Engine], cells: list[Cell]) -> Scores:
+def _score_bag(slide: Slide, model: tuple[Path, str, Engine], cells: list[Cell], look: LookName) -> list[Scores]:
     with _loading:
         scorer = _worker_scorer(*model)
     waiting = iter(cells)
-    parts = list(
-        scorer.score_cells(slide, lambda count: [cell for _, cell in zip(range(count), waiting, strict=False)])
-    )
-    return Scores(cells, np.concatenate([p.logit for p in parts]), np.concatenate([p.quality for p in parts]))
+    return list(scorer.score_cells(slide, lambda count: list(islice(waiting, count)), look))
 
 
 class ClusterScorer(Scorer):
@@ -72,39 +71,50 @@ class ClusterScorer(Scorer):
         self._client = client
         self._executor = client.get_executor(pure=False)
 
-    def _submit(self, function: Callable[..., T], slide: Slide, *arguments: Any) -> Future[T]:
-        address = (slide.path, slide.mpp, slide.reader, slide.fingerprint)
-        return self._executor.submit(_with_slide, function, address, *arguments)  # type: ignore[no-any-return]
-
-    def _result(self, future: Future[T], slide: Slide) -> T:
+    @contextmanager
+    def _blaming_the_cluster(self, slide: Slide) -> Iterator[None]:
         from distributed import KilledWorker
 
         try:
-            return future.result()
+            yield
         except KilledWorker as error:
-            raise SlideError(
-                slide.path, "several workers died on it", "Give them more memory, and run again."
-            ) from error
+            remedy = "Give them more memory, and run again."
+            raise SlideError(slide.path, "several workers died on it", remedy) from error
+        except SoftMoEError:
+            raise
+        except Exception as error:  # dask has several classes for it, by the moment at which the scheduler went
+            if self._client.status == "running" and not isinstance(error, CancelledError | OSError):
+                raise
+            remedy = "Start it again, and repeat the command: it continues where it stopped."
+            raise SoftMoEError("The dask cluster", "closed before the work was done", remedy) from error
 
-    def begin(self, slide: Slide, info: HeatmapInfo) -> ScoringRun:
-        return ScoringRun(info, self._result(self._submit(tissue_cells, slide, info), slide))
+    def _submit(self, function: Callable[..., T], slide: Slide, *arguments: Any) -> Future[T]:
+        which = (slide.address, slide.fingerprint, slide.content_key)
+        return self._executor.submit(_with_slide, function, which, *arguments)  # type: ignore[no-any-return]
+
+    def find_cells(self, slide: Slide, info: HeatmapInfo) -> FoundTissue:
+        with self._blaming_the_cluster(slide):
+            return self._submit(find_cells, slide, info).result()
 
     def overview(self, slide: Slide, downsample: float) -> tuple[Pixels, float]:
-        return self._result(self._submit(Slide.overview, slide, downsample), slide)
+        with self._blaming_the_cluster(slide):
+            return self._submit(Slide.overview, slide, downsample).result()
 
-    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]]) -> Generator[Scores]:
+    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]], look: LookName) -> Generator[Scores]:
         model = (self.model.folder, self.model.key, self.engine)
-        running: set[Future[Scores]] = set()
+        running: set[Future[list[Scores]]] = set()
         try:
-            while True:
-                # Enough for one large slide to keep every worker busy, as workers come and go.
-                room = 2 * max(1, len(self._client.nthreads()))
-                while len(running) < room and (cells := take(BAG_CELLS**2)):
-                    running.add(self._submit(_score_bag, slide, model, cells))
-                if not running:
-                    return
-                done, running = wait(running, return_when=FIRST_COMPLETED)
-                yield from (self._result(future, slide) for future in done)
+            with self._blaming_the_cluster(slide):
+                while True:
+                    # Enough for one large slide to keep every worker busy, as workers come and go.
+                    room = 2 * max(1, len(self._client.nthreads()))
+                    while len(running) < room and (cells := take(BAG_CELLS**2)):
+                        running.add(self._submit(_score_bag, slide, model, cells, look))
+                    if not running:
+                        return
+                    done, running = wait(running, return_when=FIRST_COMPLETED)
+                    for future in done:
+                        yield from future.result()
         finally:
             for future in running:
                 future.cancel()

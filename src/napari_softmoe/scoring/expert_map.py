@@ -48,7 +48,9 @@ class ExpertReader:
         layer, seen = self._network.tail_blocks[-1].mlp, []
         with layer.register_forward_pre_hook(lambda _, tokens: seen.append(layer.expert_weights(tokens[0]))):
             self._network(torch.from_numpy(instance[None]))
-        patches = seen[0][0, self._network.backbone.num_prefix_tokens :]
+        patches = seen[0][0]
+        if not self.model.spec.looks_twice:
+            patches = patches[self._network.backbone.num_prefix_tokens :]
         return np.asarray(patches.unflatten(0, (math.isqrt(len(patches)), -1)))
 
     def map(self, slide: Slide, view: Box) -> ExpertMap:

@@ -4,21 +4,24 @@ import os
 import threading
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from napari_softmoe.caches import Cache
+from napari_softmoe.model_spec import LookName
 from napari_softmoe.models.folder import Model
+from napari_softmoe.scoring.runtime import Outputs, Runtime
 from napari_softmoe.slides.source import Pixels
-from napari_softmoe.storage import cache_folder, digest, locked, replacing_folder
+from napari_softmoe.storage import digest
 
 # Without this, the import itself reports to Google Analytics.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 import openvino
 
-_GRAPH_REVISION = 1
-_GRAPH = "model.xml"
+_GRAPH_REVISION = 2
+_GRAPHS = Cache("openvino", limit_gb=10)
 
 
 def has_bfloat16() -> bool:
@@ -27,54 +30,60 @@ def has_bfloat16() -> bool:
 
 
 def _convert(model: Model, folder: Path) -> None:
+    """Write one graph for each look, so that neither pays for the other's tail."""
     import torch
 
-    from napari_softmoe.models.weights import load_network
+    from napari_softmoe.models.weights import OneLook, load_network
 
     network = load_network(model).requires_grad_(False)
     example = torch.zeros((1, model.spec.input_px, model.spec.input_px, 3), dtype=torch.uint8)
-    with torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # tracing warns that shapes become constants, as they should
-        graph = openvino.convert_model(
-            torch.jit.trace(network, example, check_trace=False), input=[list(example.shape)], example_input=example
-        )
-    with replacing_folder(folder) as scratch:
+    for look in model.spec.looks:
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # tracing warns that shapes become constants, as they should
+            traced = torch.jit.trace(OneLook(network, look), example, check_trace=False)
+            graph = openvino.convert_model(traced, input=[list(example.shape)], example_input=example)
         try:
-            openvino.save_model(graph, scratch / _GRAPH, compress_to_fp16=False)
+            openvino.save_model(graph, folder / f"{look}.xml", compress_to_fp16=False)
         except RuntimeError as error:
             raise OSError(str(error)) from error
 
 
-class OpenVinoRuntime:
-    """A compiled model with one stream per group of cores, each taking one instance at a time."""
+class OpenVinoRuntime(Runtime):
+    """Compiled graphs with one stream per group of cores, each taking one instance at a time."""
 
     batch = 4
 
     def __init__(self, model: Model, precision: str) -> None:
-        core = openvino.Core()
-        folder = cache_folder("openvino") / digest(model.key, openvino.get_version(), _GRAPH_REVISION)[:32]
-        with locked(folder, wait_s=-1):
-            try:
-                graph = core.read_model(folder / _GRAPH)
-            except RuntimeError:  # not converted yet, or damaged since
-                _convert(model, folder)
-                graph = core.read_model(folder / _GRAPH)
+        self._model = model
+        self._core = openvino.Core()
         # Left alone, OpenVINO picks the precision itself.
-        settings = {
+        self._settings = {
             "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision],
             "PERFORMANCE_HINT": "THROUGHPUT",
             "ENABLE_CPU_PINNING": False,
         }
-        self._compiled = core.compile_model(graph, "CPU", settings)
-        self.streams = int(self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
+        self._compiled: dict[LookName, Any] = {}
+        self._compiling = threading.Lock()
         self._thread = threading.local()
+        first = self._compiled_for(model.spec.looks[0])
+        self.streams = int(first.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
         # On a process's first inference, OpenVINO's bindings give up the GIL while they hold a C++ initialisation lock.
         # Two threads that get there together deadlock, so one goes ahead.
-        self.logits(np.zeros((1, model.spec.input_px, model.spec.input_px, 3), np.uint8))
-        del self._thread.request
+        self.outputs(np.zeros((1, model.spec.input_px, model.spec.input_px, 3), np.uint8), model.spec.looks[0])
+        vars(self._thread).clear()
 
-    def logits(self, instances: Pixels) -> NDArray[np.float32]:
-        if not hasattr(self._thread, "request"):
-            self._thread.request = self._compiled.create_infer_request()
-        pairs = np.concatenate([self._thread.request.infer(instance[None])[0] for instance in instances])
-        return np.asarray(pairs[:, 1] - pairs[:, 0], np.float32)
+    def _compiled_for(self, look: LookName) -> Any:
+        """Compile on first use: a quick run never needs the close look."""
+        with self._compiling:
+            if look not in self._compiled:
+                key = digest(self._model.key, openvino.get_version(), _GRAPH_REVISION)[:32]
+                folder = _GRAPHS.folder(key, lambda scratch: _convert(self._model, scratch))
+                self._compiled[look] = self._core.compile_model(folder / f"{look}.xml", "CPU", self._settings)
+            return self._compiled[look]
+
+    def outputs(self, instances: Pixels, look: LookName) -> Outputs:
+        requests = vars(self._thread)
+        if look not in requests:
+            requests[look] = self._compiled_for(look).create_infer_request()
+        results = [requests[look].infer(instance[None]).to_tuple() for instance in instances]
+        return Outputs.named(*(np.concatenate(output) for output in zip(*results, strict=True)))

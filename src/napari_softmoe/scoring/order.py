@@ -1,13 +1,13 @@
 """The order in which cells are scored, so that most of the answer comes early.
 
-First a sparse lattice, then the squares of 2 x 2 cells whose neighbours scored highest. What the user is looking at
-goes before all else. The order never changes a cell's score.
+First a sparse lattice, then the squares of 2 x 2 cells whose neighbours scored highest. After a wide look there is no
+need of the lattice. What the user is looking at goes before all else. The order never changes a cell's score.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_softmoe.geometry import Box, Cell
+from napari_softmoe.geometry import Box, Cell, highest_in_squares
 
 LATTICE_STEP = 3
 _SIDE = 2
@@ -15,14 +15,17 @@ _DONE = -1.0
 
 
 class Order:
-    """Hands out each wanted cell once."""
+    """Hands out each wanted cell once. With a ``suspicion`` of each cell, the most suspicious go first."""
 
-    def __init__(self, wanted: NDArray[np.bool_]) -> None:
+    def __init__(self, wanted: NDArray[np.bool_], suspicion: NDArray[np.float32] | None = None) -> None:
         rows, columns = (-(-extent // _SIDE) for extent in wanted.shape)
         self._waiting = np.zeros((rows * _SIDE, columns * _SIDE), bool)
         self._waiting[: wanted.shape[0], : wanted.shape[1]] = wanted
         self._lattice = self._waiting[1::LATTICE_STEP, 1::LATTICE_STEP]
-        self._urgency = np.where(self._waiting.reshape(rows, _SIDE, columns, _SIDE).any((1, 3)), 0.0, _DONE)
+        self._urgency = np.where(highest_in_squares(wanted, _SIDE), 0.0, _DONE)
+        if suspicion is not None:
+            self._lattice = np.zeros_like(self._lattice)
+            self._urgency = highest_in_squares(np.where(wanted, np.nan_to_num(suspicion, nan=1), _DONE), _SIDE)
 
     def learn(self, cell: Cell, probability: float) -> None:
         """Make the squares that touch a scored cell as urgent as it is suspicious."""

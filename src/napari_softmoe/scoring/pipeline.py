@@ -5,11 +5,13 @@ from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.geometry import Cell
+from napari_softmoe.model_spec import LookName
 from napari_softmoe.scoring.instances import InstanceReader
 from napari_softmoe.scoring.quality import quality_flags
 from napari_softmoe.scoring.runtime import Runtime
@@ -20,31 +22,53 @@ _MAX_DECODERS = 8
 
 @dataclass(frozen=True)
 class Scores:
-    """The outcome for some cells. A cell that could not be read has a logit of NaN."""
+    """The outcome for some cells of one look's grid. A cell that could not be read has a logit of NaN."""
 
     cells: list[Cell]
     logit: NDArray[np.float32]
     quality: NDArray[np.uint8]
+    look: LookName = "close"
+    patches: NDArray[np.float32] | None = None
+    embeddings: NDArray[np.int8] | None = None
 
 
-def _infer(runtime: Runtime, reader: InstanceReader, cells: list[Cell], decoding: Future[dict[Cell, Pixels]]) -> Scores:
-    instances = decoding.result()
-    scores = Scores(cells, np.full(len(cells), np.nan, np.float32), np.zeros(len(cells), np.uint8))
-    if read := [index for index, cell in enumerate(cells) if cell in instances]:
-        pixels = np.stack([instances[cells[index]] for index in read])
-        scores.logit[read] = runtime.logits(pixels)
-        scores.quality[read] = [quality_flags(instance, reader.side_um, reader.mpp) for instance in pixels]
-    return scores
+def _scattered(values: NDArray[Any], read: list[int], count: int, missing: float) -> NDArray[Any]:
+    """Give the values of the cells that were read their places among all ``count``."""
+    whole = np.full((count, *values.shape[1:]), missing, values.dtype)
+    whole[read] = values
+    return whole
 
 
-def score_batches(reader: InstanceReader, runtime: Runtime, batches: Iterable[list[Cell]]) -> Generator[Scores]:
+def _infer(
+    runtime: Runtime, reader: InstanceReader, look: LookName, cells: list[Cell], decoding: Future[dict[Cell, Pixels]]
+) -> Scores:
+    instances, count = decoding.result(), len(cells)
+    read = [index for index, cell in enumerate(cells) if cell in instances]
+    if not read:
+        return Scores(cells, np.full(count, np.nan, np.float32), np.zeros(count, np.uint8), look)
+    pixels = np.stack([instances[cells[index]] for index in read])
+    outputs = runtime.outputs(pixels, look)
+    flags = np.array([quality_flags(instance, reader.side_um, reader.mpp) for instance in pixels], np.uint8)
+    return Scores(
+        cells,
+        logit=_scattered(outputs.logit, read, count, np.nan),
+        quality=_scattered(flags, read, count, 0),
+        look=look,
+        patches=None if outputs.patches is None else _scattered(outputs.patches, read, count, np.nan),
+        embeddings=None if outputs.embeddings is None else _scattered(outputs.embeddings, read, count, 0),
+    )
+
+
+def score_batches(
+    reader: InstanceReader, runtime: Runtime, batches: Iterable[list[Cell]], look: LookName
+) -> Generator[Scores]:
     """Score batches of cells in order. ``batches`` is asked for the next only a little ahead of the results."""
     decoders = min(_MAX_DECODERS, max(1, (os.cpu_count() or 1) // 2))
     decode, infer = ThreadPoolExecutor(decoders, "decode"), ThreadPoolExecutor(runtime.streams, "infer")
     in_flight: deque[Future[Scores]] = deque()
     try:
         for cells in batches:
-            in_flight.append(infer.submit(_infer, runtime, reader, cells, decode.submit(reader.read, cells)))
+            in_flight.append(infer.submit(_infer, runtime, reader, look, cells, decode.submit(reader.read, cells)))
             if len(in_flight) > runtime.streams + decoders:
                 yield in_flight.popleft().result()
         while in_flight:

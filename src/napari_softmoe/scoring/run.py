@@ -1,33 +1,58 @@
 """One slide being scored by one model: a heatmap that fills, and can be stopped and continued."""
 
+import math
 import os
 import threading
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from napari_softmoe.geometry import Box, Cell
-from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, Status
+from napari_softmoe.errors import SlideError
+from napari_softmoe.geometry import MAX_FINE_PIXELS, Box, Cell, highest_in_squares
+from napari_softmoe.heatmaps.embeddings import keep_embeddings
+from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
+from napari_softmoe.model_spec import WIDE_CELLS, LookName
 from napari_softmoe.models.folder import STARTER, Model, load_model
 from napari_softmoe.scoring import quality
 from napari_softmoe.scoring.instances import InstanceReader, instance_grid, require_mpp
 from napari_softmoe.scoring.order import Order
 from napari_softmoe.scoring.pipeline import Scores, score_batches
 from napari_softmoe.scoring.runtime import Engine, Runtime, choose_engine
+from napari_softmoe.scoring.sheets import CellSheet, PatchSheet, Sheet
 from napari_softmoe.slides import tissue
-from napari_softmoe.slides.slide import Slide, open_slide
+from napari_softmoe.slides.address import SlideAddress
+from napari_softmoe.slides.slide import READING_REVISION, Slide, open_slide
 from napari_softmoe.slides.source import Pixels
 from napari_softmoe.storage import digest
 
 
-def tissue_cells(slide: Slide, info: HeatmapInfo) -> NDArray[np.bool_]:
-    """Return the cells of a slide that are to be scored."""
-    return tissue.find_tissue(slide, info.mpp).cells(info.grid)
+@dataclass(frozen=True)
+class FoundTissue:
+    """The cells of a slide that are to be scored, and any doubt that it is stained with H&E."""
+
+    cells: NDArray[np.bool_]
+    stain_warning: str
+
+
+@dataclass(frozen=True)
+class Work:
+    """How far a run is, in passes through the network. The total shrinks as the gate skips tissue."""
+
+    done: int
+    total: int
+    look: LookName
+
+
+def find_cells(slide: Slide, info: HeatmapInfo) -> FoundTissue:
+    """Find the tissue on a heatmap's grid."""
+    found = tissue.find_tissue(slide, info.mpp)
+    return FoundTissue(found.cells(info.grid), found.warning or "")
 
 
 class Scorer:
@@ -46,10 +71,16 @@ class Scorer:
             self._runtime = self._runtime or self.engine.load(self.model)
             return self._runtime
 
-    def describe(self, slide: Slide, *, exclude_flagged: bool = False) -> HeatmapInfo:
-        """Return what the slide's heatmap will record, without reading a pixel."""
-        grid = instance_grid(slide, self.model.spec)
-        return HeatmapInfo(
+    def describe(self, slide: Slide, *, exclude_flagged: bool = False, quick: bool = False) -> HeatmapInfo:
+        """Return what the slide's heatmap will record, without decoding a pixel.
+
+        A model with one look ignores ``quick``. The scoring key does too, so that a full run continues a quick one.
+        """
+        spec = self.model.spec
+        grid, quick = instance_grid(slide, spec), quick and spec.looks_twice
+        pixels = (slide.fingerprint, slide.content_key, slide.mpp, slide.reader, READING_REVISION)
+        method = (self.model.key, tissue.SETTINGS, quality.REVISION, str(self.engine))
+        info = HeatmapInfo(
             slide=slide.id,
             width=slide.width,
             height=slide.height,
@@ -58,34 +89,43 @@ class Scorer:
             content_key=slide.content_key,
             bounds_xy=slide.header.bounds_xy,
             cell_px=grid.cell_px,
+            fine_px=grid.cell_px / spec.patches if spec.looks_twice else None,
+            quick=quick,
             model=self.model.name,
             model_key=self.model.key,
-            operating_point=self.model.spec.operating_point,
+            operating_point=spec.quick_point if quick else spec.operating_point,
             exclude_flagged=exclude_flagged,
             runtime=str(self.engine),
-            scoring_key=digest(
-                slide.fingerprint,
-                slide.mpp,
-                slide.reader,
-                self.model.key,
-                tissue.SETTINGS,
-                quality.REVISION,
-                str(self.engine),
-            )[:32],
+            scoring_key=digest(*pixels, *method)[:32],
         )
+        if math.prod(info.fine_shape) > MAX_FINE_PIXELS:
+            cause = f"would have a fine map of over {MAX_FINE_PIXELS:,} pixels, the limit"
+            raise SlideError(slide.path, cause, "Check its micrometres per pixel.")
+        return info
+
+    def find_cells(self, slide: Slide, info: HeatmapInfo) -> FoundTissue:
+        return find_cells(slide, info)
 
     def begin(self, slide: Slide, info: HeatmapInfo) -> "ScoringRun":
         """Find the tissue, and return a run in which all of it is pending."""
-        return ScoringRun(info, tissue_cells(slide, info))
+        found = self.find_cells(slide, info)
+        return ScoringRun(info.model_copy(update={"stain_warning": found.stain_warning}), found.cells)
 
     def overview(self, slide: Slide, downsample: float) -> tuple[Pixels, float]:
         """Read the slide for its picture."""
         return slide.overview(downsample)
 
-    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]]) -> Generator[Scores]:
-        """Score batches of cells, asking ``take`` for up to so many at a time until it has none."""
-        runtime = self.runtime
-        return score_batches(InstanceReader(slide, self.model.spec), runtime, iter(partial(take, runtime.batch), []))
+    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]], look: LookName) -> Generator[Scores]:
+        """Score batches of one look's cells, asking ``take`` for up to so many at a time until it has none."""
+        runtime, reader = self.runtime, InstanceReader(slide, self.model.spec.for_look(look))
+        return score_batches(reader, runtime, iter(partial(take, runtime.batch), []), look)
+
+    def whole(self, slide: Slide, *, quick: bool = False) -> Heatmap:
+        """Score all the tissue of a slide, in memory."""
+        run = self.begin(slide, self.describe(slide, quick=quick))
+        for _ in run.steps(slide, self):
+            pass
+        return run.snapshot()
 
 
 class ScoringRun:
@@ -95,48 +135,82 @@ class ScoringRun:
         self.info = info
         self.focus: Box | None = None
         """Columns and rows to score before the rest."""
-        self._status = np.where(tissue_cells, Status.PENDING, Status.GLASS).astype(np.uint8)
-        self._logit = np.full(tissue_cells.shape, np.nan, np.float32)
-        self._quality = np.zeros(tissue_cells.shape, np.uint8)
+        self._sheet: Sheet = PatchSheet(tissue_cells, info) if info.fine_px else CellSheet(tissue_cells)
+        self._within = np.ones_like(tissue_cells)
+        self._look = self._sheet.looks[0]
+        self._done = 0
         self._seconds = 0.0
         self._changing = threading.Lock()
 
     @property
     def pending(self) -> NDArray[np.bool_]:
-        return np.asarray(self._status == Status.PENDING)
+        with self._changing:
+            return self._sheet.pending.copy()
+
+    def _waiting(self, look: LookName, within: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Return the instances that need a look, on that look's own grid."""
+        with self._changing:
+            cells = self._sheet.waiting(look) & within
+        return highest_in_squares(cells, WIDE_CELLS) if look == "wide" else cells
+
+    def left(self, within: NDArray[np.bool_] | None = None) -> int:
+        """Return how many passes through the network are still needed, at most."""
+        within = self._within if within is None else within
+        return sum(int(self._waiting(look, within).sum()) for look in self._sheet.looks)
+
+    @property
+    def progress(self) -> Work:
+        """How far the latest call of `steps` is."""
+        return Work(self._done, self._done + self.left(), self._look)
 
     def adopt(self, earlier: Heatmap) -> None:
         """Keep what an earlier run with the same slide, model and engine has scored. Unreadable cells are retried."""
-        kept = earlier.scored & self.pending
         with self._changing:
-            self._logit[kept], self._quality[kept] = earlier.logit[kept], earlier.quality[kept]
-            self._status[kept] = Status.SCORED
+            self._sheet.adopt(earlier)
             self._seconds = max(self._seconds, earlier.info.seconds)
 
     def record(self, scores: Scores, seconds: float) -> None:
         """Enter the outcome for some cells."""
-        index = tuple(np.transpose(scores.cells))
-        finite = np.isfinite(scores.logit)
         with self._changing:
-            self._logit[index], self._quality[index] = np.where(finite, scores.logit, np.nan), scores.quality
-            self._status[index] = np.where(finite, Status.SCORED, Status.UNREADABLE)
+            self._sheet.record(scores)
+            self._done += len(scores.cells)
             self._seconds += seconds
+        if scores.embeddings is not None:
+            for number in np.flatnonzero(np.isfinite(scores.logit)):
+                keep_embeddings(self.info, scores.cells[number], scores.embeddings[number])
 
     def snapshot(self) -> Heatmap:
         """Return the heatmap as it is now."""
         with self._changing:
-            info = self.info.model_copy(update={"seconds": round(self._seconds, 2)})
-            return Heatmap(info, expit(self._logit), self._logit.copy(), self._status.copy(), self._quality.copy())
+            return self._sheet.heatmap(self.info.model_copy(update={"seconds": round(self._seconds, 2)}))
 
     def steps(self, slide: Slide, scorer: Scorer, within: NDArray[np.bool_] | None = None) -> Generator[int]:
         """Score the pending cells, or those of them ``within`` a mask. Yields the size of each finished batch."""
-        wanted = self.pending if within is None else self.pending & within
-        if not wanted.any():
-            return
+        self._within = np.ones_like(self._within) if within is None else within
+        self._done = 0
+        for look in self._sheet.looks:
+            wanted = self._waiting(look, self._within)
+            if wanted.any():
+                self._look = look
+                yield from self._take_look(slide, scorer, look, self._order(look, wanted))
+
+    def _order(self, look: LookName, wanted: NDArray[np.bool_]) -> Order:
+        if look == "wide":
+            return Order(wanted)
+        suspicion = self._sheet.suspicion()
+        if "wide" in self._sheet.looks:
+            return Order(wanted, suspicion)
         order = Order(wanted)
-        for row, column in np.argwhere(self._status == Status.SCORED).tolist():
-            order.learn((row, column), expit(self._logit[row, column]))
-        with closing(scorer.score_cells(slide, lambda count: order.take(count, self.focus))) as results:
+        for row, column in np.argwhere(~np.isnan(suspicion)).tolist():
+            order.learn((row, column), suspicion[row, column])
+        return order
+
+    def _take_look(self, slide: Slide, scorer: Scorer, look: LookName, order: Order) -> Generator[int]:
+        def take(count: int) -> list[Cell]:
+            focus = self.focus
+            return order.take(count, focus.covering(WIDE_CELLS) if focus and look == "wide" else focus)
+
+        with closing(scorer.score_cells(slide, take, look)) as results:
             last = time.monotonic()
             for scores in results:
                 now = time.monotonic()
@@ -148,12 +222,13 @@ class ScoringRun:
 
 
 def score_slide(
-    slide: Slide | str | os.PathLike[str],
+    slide: Slide | SlideAddress | str | os.PathLike[str],
     model: Model | str | os.PathLike[str] = STARTER,
     *,
     mpp: float | None = None,
     device: str = "auto",
     exact: bool = False,
+    quick: bool = False,
 ) -> Heatmap:
     """Score all the tissue of one slide, in memory.
 
@@ -167,6 +242,8 @@ def score_slide(
         ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``mps``.
     exact
         Compute in float32 with torch, not on the fastest engine.
+    quick
+        Stop after the wide look, which is a quarter of the work. A model with one look ignores it.
 
     Raises
     ------
@@ -176,9 +253,6 @@ def score_slide(
     if not isinstance(slide, Slide):
         slide = open_slide(slide, mpp)
     elif mpp is not None:
-        slide = open_slide(slide.path, mpp, reader=slide.reader)
+        slide = open_slide(slide.address, mpp)
     scorer = Scorer(model if isinstance(model, Model) else load_model(model), choose_engine(device, exact=exact))
-    run = scorer.begin(slide, scorer.describe(slide))
-    for _ in run.steps(slide, scorer):
-        pass
-    return run.snapshot()
+    return scorer.whole(slide, quick=quick)

@@ -4,13 +4,17 @@ import importlib.util
 import platform
 import re
 import shutil
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.errors import UsageError
+from napari_softmoe.heatmaps.embeddings import quantised
+from napari_softmoe.heatmaps.fine_map import cell_logits
+from napari_softmoe.model_spec import LookName
 from napari_softmoe.models.folder import WEIGHTS_FILE, Model
 from napari_softmoe.slides.source import Pixels
 from napari_softmoe.storage import reading
@@ -18,14 +22,38 @@ from napari_softmoe.storage import reading
 MAX_OPENVINO_BYTES = 4 * 10**9
 
 
-class Runtime(Protocol):
+@dataclass(frozen=True)
+class Outputs:
+    """What a network says of some instances. The first axis of each array runs over them."""
+
+    logit: NDArray[np.float32]
+    patches: NDArray[np.float32] | None = None
+    """From a network with a fine map: the logit of each patch, as (instances, rows, columns)."""
+    embeddings: NDArray[np.int8] | None = None
+    """From its wide look: a short vector for each patch."""
+
+    @classmethod
+    def named(cls, logits: NDArray[np.float32], embeddings: NDArray[np.float32] | None = None) -> "Outputs":
+        """Name the arrays that a network's ``outputs`` returns."""
+        if logits.ndim == 1:
+            return cls(logits)
+        whole = cell_logits(logits, logits.shape[-1]).ravel()
+        return cls(whole, logits, None if embeddings is None else quantised(embeddings))
+
+
+class Runtime(ABC):
     """A loaded model. ``streams`` threads may call it at once, each with at most ``batch`` instances."""
 
     batch: int
     streams: int
 
+    @abstractmethod
+    def outputs(self, instances: Pixels, look: LookName) -> Outputs:
+        """Run the network on the instances of one look."""
+
     def logits(self, instances: Pixels) -> NDArray[np.float32]:
-        """Return one logit of malignancy per instance."""
+        """Return one logit of malignancy for each instance of the close look."""
+        return self.outputs(instances, "close").logit
 
 
 @dataclass(frozen=True)
@@ -62,7 +90,11 @@ def accelerators() -> list[str]:
         return []
     import torch
 
-    return ["mps"] if torch.backends.mps.is_available() else [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+    if torch.backends.mps.is_available():
+        return ["mps"]
+    # The count comes from the driver's management library, which also answers where CUDA itself cannot start.
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [f"cuda:{index}" for index in range(count)]
 
 
 def resolve_device(device: str) -> str:

@@ -2,44 +2,62 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
 from napari_softmoe.errors import ModelError
+from napari_softmoe.model_spec import LookName
 from napari_softmoe.models.folder import Model
-from napari_softmoe.models.network import malignancy
 from napari_softmoe.models.weights import load_network
+from napari_softmoe.scoring.runtime import Outputs, Runtime
 from napari_softmoe.slides.source import Pixels
 
 _CPU_BATCH = 4
 _GPU_BATCH = 64
 
 
-class TorchRuntime:
+def _out_of_memory(error: RuntimeError) -> bool:
+    """CUDA has a class for it. Apple's MPS raises a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+
+
+class TorchRuntime(Runtime):
     """A network on a torch device."""
 
     streams = 1
 
     def __init__(self, model: Model, device: str, precision: str) -> None:
-        self._device = torch.device(device)
+        self._model, self._device, self._precision = model, torch.device(device), precision
         self.batch = _CPU_BATCH if device == "cpu" else _GPU_BATCH
         self._at_once = self.batch
         try:
             self._network = load_network(model).to(self._device, getattr(torch, precision))
-        except torch.OutOfMemoryError as error:
-            raise ModelError(model.folder, f"does not fit on {device}", "Use --device cpu.") from error
+        except RuntimeError as error:
+            if not _out_of_memory(error):
+                raise
+            raise self._does_not_fit() from error
+
+    def _does_not_fit(self) -> ModelError:
+        return ModelError(self._model.folder, f"does not fit on {self._device}", "Use --device cpu.")
+
+    def _in_parts(self, pixels: Tensor, look: LookName) -> list[tuple[Tensor, ...]]:
+        while True:
+            try:
+                return [self._network.outputs(part, look) for part in pixels.split(self._at_once)]
+            except RuntimeError as error:
+                if not _out_of_memory(error):
+                    raise
+                if self._at_once == 1:
+                    raise self._does_not_fit() from error
+                self._at_once //= 2
 
     @torch.inference_mode()
-    def logits(self, instances: Pixels) -> NDArray[np.float32]:
+    def outputs(self, instances: Pixels, look: LookName) -> Outputs:
         # Kernels are picked by shape, so a full batch every time gives a cell the same bits whatever comes with it.
         shape = (self.batch, *instances.shape[1:])
         padded = torch.zeros(shape, dtype=torch.uint8, pin_memory=self._device.type == "cuda")
         padded[: len(instances)] = torch.from_numpy(instances)
-        pixels = padded.to(self._device, non_blocking=self._device.type == "cuda")
-        while True:
-            try:
-                logits = torch.cat([self._network(part) for part in pixels.split(self._at_once)])
-                return malignancy(logits)[: len(instances)].cpu().numpy()
-            except torch.OutOfMemoryError:
-                if self._at_once == 1:
-                    raise
-                self._at_once //= 2
+        parts = self._in_parts(padded.to(self._device, non_blocking=self._device.type == "cuda"), look)
+        arrays = [torch.cat(output)[: len(instances)].float().cpu().numpy() for output in zip(*parts, strict=True)]
+        if self._precision == "float16" and not np.isfinite(arrays[0]).all():
+            raise ModelError(self._model.folder, "overflows in float16", "Score with --exact, which uses float32.")
+        return Outputs.named(*arrays)

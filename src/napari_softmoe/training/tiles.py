@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_softmoe.geometry import Box, Cell, Grid
+from napari_softmoe.geometry import Box, Cell, Grid, highest_in_squares
 from napari_softmoe.model_spec import WIDE_CELLS, LookName, Preprocessing
 from napari_softmoe.scoring.instances import InstanceReader
 from napari_softmoe.slides.address import SlideAddress
@@ -40,8 +40,8 @@ class Section:
 
     def cells(self, look: LookName) -> list[Cell]:
         """Return the cells of a look that hold tissue."""
-        step = 1 if look == "close" else WIDE_CELLS
-        return sorted({(row // step, column // step) for row, column in np.argwhere(self.tissue).tolist()})
+        tissue = self.tissue if look == "close" else highest_in_squares(self.tissue, WIDE_CELLS)
+        return [(row, column) for row, column in np.argwhere(tissue).tolist()]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,33 @@
+"""What the wide look saw in each patch, kept in a bounded cache so that teaching need not run the trunk."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_softmoe.caches import Cache
+from napari_softmoe.geometry import Cell
+from napari_softmoe.heatmaps.heatmap import HeatmapInfo
+from napari_softmoe.storage import digest
+
+LIMIT_GB = 5.0
+"""At 0.15 MB for each square millimetre, this holds some 150 large slides."""
+UNIT = 127
+"""The length of a stored vector."""
+_CACHE = Cache("embeddings", LIMIT_GB)
+
+
+def _key(info: HeatmapInfo, wide_cell: Cell) -> str:
+    return digest(info.fingerprint, info.content_key, info.mpp, info.model_key, wide_cell)[:32]
+
+
+def quantised(unit_vectors: NDArray[np.floating]) -> NDArray[np.int8]:
+    return np.round(np.nan_to_num(unit_vectors) * UNIT).astype(np.int8)
+
+
+def keep_embeddings(info: HeatmapInfo, wide_cell: Cell, embeddings: NDArray[np.int8]) -> None:
+    """Store the (rows, columns, channels) of one instance of the wide look."""
+    _CACHE.put(_key(info, wide_cell), embeddings)
+
+
+def recall_embeddings(info: HeatmapInfo, wide_cell: Cell) -> NDArray[np.int8] | None:
+    """Return what `keep_embeddings` stored, or None if it has made way or is damaged."""
+    return _CACHE.get(_key(info, wide_cell))

@@ -1,0 +1,59 @@
+"""From the logits of patches, which were scored one instance at a time, to a map without seams."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.special import expit, log_expit, logsumexp
+
+Plane = NDArray[np.float32]
+
+HALO_CELLS = 2
+"""How many cells away a patch can still change the map."""
+_SURE_LOGIT = 8.0
+_SMOOTHING_PATCHES = 0.8
+_ALONG_SEAM_PATCHES = 1.5
+
+
+def cell_logits(patch_logits: NDArray[np.floating], patches: int) -> Plane:
+    """Return, for each square of ``patches`` a side, the logit of its mean probability: its share of tumour."""
+    *leading, rows, columns = patch_logits.shape
+    squares = patch_logits.astype(np.float32).reshape(*leading, rows // patches, patches, columns // patches, patches)
+    tumour = logsumexp(log_expit(squares), axis=(-3, -1))
+    other = logsumexp(log_expit(-squares), axis=(-3, -1))
+    return np.asarray(tumour - other, np.float32)
+
+
+def _smoothed(values: Plane, sigma: tuple[float, float], radius: int) -> Plane:
+    """Blur what is known, and leave NaN where nothing is."""
+    known = ~np.isnan(values)
+    total = ndimage.gaussian_filter(np.where(known, values, 0), sigma, mode="constant", radius=radius)
+    weight = ndimage.gaussian_filter(known.astype(np.float32), sigma, mode="constant", radius=radius)
+    return np.where(known, total / np.maximum(weight, 1e-6), np.nan).astype(np.float32)
+
+
+def _level_columns(logits: Plane, patches: int) -> Plane:
+    """Take out the steps between neighbouring instances, spreading each over the nearer half of both.
+
+    The trunk sees one instance at a time, so each leans a little its own way. A step that the slope on either side
+    continues is the tissue's, and stays.
+    """
+    cells = logits.reshape(len(logits), -1, patches).copy()
+    left, right = cells[:, :-1], cells[:, 1:]
+    slope = (left[..., -1] - left[..., -2] + right[..., 1] - right[..., 0]) / 2
+    step = right[..., 0] - left[..., -1] - slope
+    step = np.nan_to_num(_smoothed(step, (_ALONG_SEAM_PATCHES, 0), patches // 2))
+    reach = patches // 2
+    share = (1 - (np.arange(reach, dtype=np.float32) + 0.5) / reach) / 2
+    right[..., :reach] -= step[..., None] * share
+    left[..., -reach:] += step[..., None] * share[::-1]
+    return cells.reshape(logits.shape)
+
+
+def seamless(patch_logits: NDArray[np.floating], patches: int) -> Plane:
+    """Return the probabilities of a whole number of instances, each ``patches`` a side. NaN stays NaN."""
+    logits = patch_logits.astype(np.float32).clip(-_SURE_LOGIT, _SURE_LOGIT)
+    if patches > 1:
+        logits = _level_columns(logits, patches)
+        logits = _level_columns(logits.T, patches).T
+        logits = _smoothed(logits, (_SMOOTHING_PATCHES, _SMOOTHING_PATCHES), patches // 2)
+    return np.asarray(expit(logits), np.float32)
