@@ -1,17 +1,43 @@
 """One slide's drawing, with undo and redo. A change counts only once it is on disk."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import shapely
 from numpy.typing import ArrayLike
 
 from napari_softmoe.errors import RegionsError
+from napari_softmoe.geometry import area_mm2
 from napari_softmoe.regions.files import write_regions
-from napari_softmoe.regions.regions import DrawingStatus, Region, Regions, TangleError, areas_of, repaired
+from napari_softmoe.regions.regions import MAX_TANGLE, DrawingStatus, Kind, Region, Regions, areas_of
 
-Tool = Literal["tumor", "cut_out", "ignore", "reviewed", "erase"]
+Ink = Literal["tumor", "cut_out", "ignore", "reviewed", "erase"]
+"""What an area does to a drawing: add to a class, come out of the tumour, or come out of everything."""
+_SLIVER = 1e-3
+"""The share of the tumour that may stick out of a reviewed area unremarked, as along an edge drawn twice."""
+
+
+def enclosed(line: ArrayLike) -> shapely.MultiPolygon:
+    """Return all that a line of (x, y) encloses once it is closed, however often it laps or crosses itself."""
+    xy = np.asarray(line, dtype=np.float64)
+    if len(xy) < 3:
+        return shapely.MultiPolygon()
+    ring = shapely.LineString(np.vstack([xy, xy[:1]]))
+    if ring.length > MAX_TANGLE * np.hypot(*np.ptp(xy, axis=0)):
+        cause = f"is over {MAX_TANGLE} times as long as it is wide, the limit"
+        raise RegionsError("This stroke", cause, "Draw once around the area.")
+    pieces = shapely.get_parts(shapely.union_all(ring))
+    faces = shapely.get_parts(shapely.polygonize(pieces))
+    return areas_of(shapely.union_all(faces))
+
+
+def swept(line: ArrayLike, radius_px: float) -> shapely.MultiPolygon:
+    """Return what a round brush covers along a line of (x, y), which may be one point."""
+    xy = np.asarray(line, dtype=np.float64)
+    path = shapely.LineString(xy) if len(xy) > 1 else shapely.Point(xy[0])
+    return areas_of(path.simplify(radius_px / 50).buffer(radius_px))
 
 
 def with_status(regions: Regions, status: DrawingStatus) -> Regions:
@@ -24,18 +50,95 @@ def with_status(regions: Regions, status: DrawingStatus) -> Regions:
     return replace(regions, info=regions.info.model_copy(update={"status": status}))
 
 
+def _united(regions: Regions, kind: Kind) -> shapely.Geometry:
+    # Most regions touch no other, and this union is then many times quicker than the general one.
+    return shapely.disjoint_subset_union_all([one.geometry for one in regions.regions if one.kind == kind])
+
+
+def _area_words(area_px: float, mpp: float | None) -> str:
+    if not mpp:
+        return f"{area_px:,.0f} pixels"
+    digits = np.format_float_positional(area_mm2(area_px, mpp), 3, fractional=False, trim="-")
+    return f"{digits}\N{NO-BREAK SPACE}mm²"
+
+
+def unreviewed_warning(regions: Regions) -> str:
+    """Say how much tumour lies outside the reviewed areas, where it counts in no figure; nothing if none does."""
+    reviewed = _united(regions, "reviewed")
+    if reviewed.is_empty:
+        return ""
+    shapely.prepare(reviewed)
+    tumour = [region.geometry for region in regions.regions if region.kind == "tumor"]
+    outside = sum((one - reviewed).area for one in tumour if not reviewed.covers(one))
+    if outside <= _SLIVER * sum(one.area for one in tumour):
+        return ""
+    return (
+        f"{_area_words(outside, regions.info.mpp)} of tumour is outside the Reviewed area, and counts in no figure. "
+        "Widen that area, or delete it if you checked the whole slide."
+    )
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One connected part of a region: what a click picks."""
+
+    region: Region
+    polygon: shapely.Polygon
+
+
+def _joined(regions: list[Region], new: Region) -> list[Region]:
+    """Add a region, as one with those of its class that it overlaps."""
+    apart, overlapped = [], []
+    for region in regions:
+        meets = region.kind == new.kind and new.geometry.intersects(region.geometry)
+        if meets and not new.geometry.touches(region.geometry):
+            overlapped.append(region)
+        else:
+            apart.append(region)
+    union = areas_of(shapely.union_all([region.geometry for region in (*overlapped, new)]))
+    return [*apart, replace(new, geometry=union)]
+
+
+def _cut(regions: list[Region], area: shapely.Geometry, kind: Kind | None) -> list[Region]:
+    """Take an area out of the regions of one class, or of all."""
+    return [
+        replace(region, geometry=areas_of(region.geometry - area))
+        if kind in (None, region.kind) and area.intersects(region.geometry)
+        else region
+        for region in regions
+    ]
+
+
+def changed_at(path: Path) -> int | None:
+    """Return when a file was last written, or None if it never was."""
+    return path.stat().st_mtime_ns if path.exists() else None
+
+
 class Drawing:
     """The regions in one file. Any change makes a finished drawing a draft again."""
 
     def __init__(self, regions: Regions, path: Path, extent: tuple[int, int]) -> None:
-        self.regions, self.path, self._slide = regions, path, shapely.box(0, 0, *extent)
+        self.regions = regions
+        self.path = path
+        self.saved_at = changed_at(path)
         self.past: list[Regions] = []
         self.future: list[Regions] = []
+        self._slide = shapely.box(0, 0, *extent)
+
+    @property
+    def status(self) -> DrawingStatus | None:
+        """None until something has been saved."""
+        return self.regions.info.status if self.saved_at else None
+
+    def tumour_area(self) -> str:
+        """Say how much tumour is drawn."""
+        return _area_words(_united(self.regions, "tumor").area, self.regions.info.mpp)
 
     def _become(self, regions: Regions) -> None:
         if self.regions.info.heatmap_seen:  # which cannot be undone
             regions = regions.after_seeing_heatmap()
         write_regions(regions, self.path)
+        self.saved_at = changed_at(self.path)
         self.regions = regions
 
     def _change(self, regions: Regions) -> None:
@@ -49,19 +152,46 @@ class Drawing:
         if kept != self.regions.regions:
             self._change(with_status(replace(self.regions, regions=kept), "draft"))
 
-    def stroke(self, tool: Tool, outline: ArrayLike) -> None:
-        """Add the area inside an outline, cut it out of the tumour, or erase it from everything."""
-        try:
-            area, old = areas_of(repaired(outline) & self._slide), self.regions.regions
-        except TangleError as error:
-            raise RegionsError("This stroke", str(error), "Draw once around the area.") from error
-        if tool == "cut_out" or tool == "erase":
-            hit = [(tool == "erase" or r.kind == "tumor") and r.geometry.intersects(area) for r in old]
-            self._set(
-                [replace(r, geometry=areas_of(r.geometry - area)) if h else r for r, h in zip(old, hit, strict=True)]
-            )
+    def apply(self, ink: Ink, area: shapely.Geometry, *, erasing: bool = False) -> None:
+        """Take an area from any tool. With ``erasing``, it comes out of the ink's own class and no other."""
+        area = areas_of(area & self._slide)
+        if area.is_empty:
+            return
+        shapely.prepare(area)
+        regions = list(self.regions.regions)
+        if ink == "erase":
+            self._set(_cut(regions, area, None))
+        elif ink == "cut_out":
+            self._set(_cut(regions, area, "tumor"))
+        elif erasing:
+            self._set(_cut(regions, area, ink))
         else:
-            self._set([*old, Region(area, tool)])
+            self._set(_joined(regions, Region(area, ink)))
+
+    def stroke(self, ink: Ink, outline: ArrayLike) -> None:
+        """Apply all that a line encloses."""
+        self.apply(ink, enclosed(outline))
+
+    def piece_at(self, x: float, y: float) -> Piece | None:
+        """Return the smallest piece at a slide position, so that tumour inside a reviewed area can be picked."""
+        pieces = [
+            Piece(region, polygon)
+            for region in self.regions.regions
+            for polygon in region.geometry.geoms
+            if shapely.intersects_xy(polygon, x, y)
+        ]
+        return min(pieces, key=lambda piece: piece.polygon.area, default=None)
+
+    def _without(self, piece: Piece) -> list[Region]:
+        rest = shapely.MultiPolygon([part for part in piece.region.geometry.geoms if part != piece.polygon])
+        return [replace(one, geometry=rest) if one is piece.region else one for one in self.regions.regions]
+
+    def delete(self, piece: Piece) -> None:
+        self._set(self._without(piece))
+
+    def reclassify(self, piece: Piece, kind: Kind) -> None:
+        if kind != piece.region.kind:
+            self._set(_joined(self._without(piece), Region(areas_of(piece.polygon), kind)))
 
     def add(self, imported: Regions) -> None:
         """Add regions that were drawn elsewhere on this slide."""

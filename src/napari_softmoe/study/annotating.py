@@ -1,32 +1,103 @@
 """A study's drawn regions, and one annotator's way through its slides."""
 
+import filecmp
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from napari_softmoe.errors import RegionsError, StudyError
+from napari_softmoe.errors import RegionsError, SoftMoEError, StudyError
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.store import open_heatmap
-from napari_softmoe.regions.editing import Drawing, with_status
+from napari_softmoe.regions.editing import Drawing, changed_at, with_status
 from napari_softmoe.regions.files import read_regions, write_regions
 from napari_softmoe.regions.regions import DrawingStatus, Regions
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.storage import locked, now, writing
 from napari_softmoe.study.cohort import Entry
-from napari_softmoe.study.grades import grade_files, read_grades, usual_spelling
+from napari_softmoe.study.grades import cases_shown
+from napari_softmoe.study.grading import round_raters
+from napari_softmoe.study.names import checked_name, distinct, name_key, original_of
 from napari_softmoe.study.rounds import open_rounds
 from napari_softmoe.study.study import Study, folder_name, names_in
+from napari_softmoe.study.tally import consensus_folder
+from napari_softmoe.study.walk import Walk
 
 STATUS_WORDS = {None: "not annotated", "draft": "draft", "done": "done", "no_tumor": "no tumour"}
+SETTLE_S = 0.5
+"""Nobody rules out tumour sooner than this after a slide appears."""
+_FILES = "[!.]*.geojson"
 
 
-def annotators(study: Study) -> list[str]:
-    return names_in(study.folder / "regions", "[!.]*.geojson")
+def _folder(study: Study, name: str) -> Path:
+    return study.folder / "regions" / folder_name(name)
 
 
 def regions_path(study: Study, rater: str, slide: str) -> Path:
-    return study.folder / "regions" / folder_name(rater) / f"{slide}.geojson"
+    return _folder(study, rater) / f"{slide}.geojson"
+
+
+def _shares_a_drawing(one: Path, other: Path) -> bool:
+    """Each saved region gets a random id, so two people never write the same file, unless it is empty."""
+    for path in one.glob(_FILES):
+        with suppress(OSError, SoftMoEError):
+            if filecmp.cmp(path, other / path.name, shallow=False) and read_regions(path).regions:
+                return True
+    return False
+
+
+def _copied_from(study: Study, name: str, names: list[str]) -> str | None:
+    """Return the annotator of whose folder this one is a copy, as its name or its content shows."""
+    shorter = [one for one in names if name_key(one) in name_key(name) and name_key(one) != name_key(name)]
+    same_content = (one for one in shorter if _shares_a_drawing(_folder(study, name), _folder(study, one)))
+    return original_of(name, names) or next(same_content, None)
+
+
+def _folder_names(study: Study) -> list[str]:
+    return names_in(study.folder / "regions", _FILES)
+
+
+def annotators(study: Study) -> list[str]:
+    """List who has drawn, once each. A copy of someone's folder is nobody."""
+    names = _folder_names(study)
+    return distinct(name for name in names if not _copied_from(study, name, names))
+
+
+def stray_drawings(study: Study) -> list[str]:
+    """Name each folder that `annotators` leaves out, and say what to do about it."""
+    names = _folder_names(study)
+    originals = {name: _copied_from(study, name, names) for name in names}
+    return [
+        f"{_folder(study, name)}: is a copy of the drawings of {original}, and is left out. "
+        "Move what is newer in it to the original, and delete it."
+        for name, original in originals.items()
+        if original
+    ]
+
+
+def known_people(study: Study) -> list[str]:
+    """List everyone who has graded or drawn in a study, or was named for a round."""
+    raters = [rater for round_ in open_rounds(study) for rater in round_raters(round_)]
+    return distinct([*annotators(study), *raters])
+
+
+def _spellings(study: Study, rater: str) -> list[str]:
+    """Return the names of an annotator's folders: some disks keep ``Ann`` and ``ann`` apart."""
+    return [name for name in _folder_names(study) if name_key(name) == name_key(rater)]
+
+
+def _newest_file(study: Study, spellings: list[str], slide: str) -> Path | None:
+    paths = [regions_path(study, name, slide) for name in spellings]
+    return max((path for path in paths if path.exists()), key=lambda path: path.stat().st_mtime, default=None)
+
+
+def drawn_files(study: Study) -> Iterator[tuple[str, Entry, Path]]:
+    """Yield (annotator, slide, file) for all that has been drawn on the slides that take part."""
+    for rater in annotators(study):
+        spellings = _spellings(study, rater)
+        for entry in study.entries():
+            if path := _newest_file(study, spellings, entry.slide):
+                yield rater, entry, path
 
 
 def placed_on(regions: Regions, slide: Slide) -> Regions:
@@ -35,17 +106,22 @@ def placed_on(regions: Regions, slide: Slide) -> Regions:
 
 def open_drawing(slide: Slide, path: Path) -> Drawing:
     """Continue the drawing in a file, or start one."""
-    return Drawing(
-        placed_on(read_regions(path) if path.exists() else Regions(), slide), path, (slide.width, slide.height)
-    )
+    regions = read_regions(path) if path.exists() else Regions()
+    return Drawing(placed_on(regions, slide), path, (slide.width, slide.height))
 
 
-def drawn_files(study: Study) -> Iterator[tuple[str, Entry, Path]]:
-    """Yield (annotator, slide, file) for all that has been drawn on the slides that take part."""
-    for rater in annotators(study):
-        for entry in study.entries():
-            if (path := regions_path(study, rater, entry.slide)).exists():
-                yield rater, entry, path
+class Sketchbook:
+    """The drawings that one window has opened. Each keeps its undo steps for as long as nobody else changes it."""
+
+    def __init__(self) -> None:
+        self._opened: dict[Path, Drawing] = {}
+
+    def open(self, slide: Slide, path: Path) -> Drawing:
+        kept = self._opened.get(path)
+        same_slide = kept and (kept.regions.info.fingerprint, kept.regions.info.mpp) == (slide.fingerprint, slide.mpp)
+        if not (kept and same_slide and kept.saved_at == changed_at(path)):
+            self._opened[path] = open_drawing(slide, path)
+        return self._opened[path]
 
 
 class Annotating:
@@ -55,45 +131,74 @@ class Annotating:
     """
 
     def __init__(self, study: Study, rater: str, splits: tuple[str, ...] = ("test",)) -> None:
-        self.study, self.rater = study, usual_spelling(rater, annotators(study))
-        in_rounds, self._graded = set(), set()
-        for round_ in open_rounds(study):
-            slides = {case.alias: case.slide for case in round_.plan.cases}
-            in_rounds |= set(slides.values())
-            for name, path in grade_files(round_.grades_folder).items():
-                if name.casefold() == self.rater.casefold():
-                    self._graded |= {slides.get(record.case) for record in read_grades(path)}
+        self.study = study
+        self.rater = checked_name(rater, annotators(study))
+        self.sketchbook = Sketchbook()
+        self._rounds = open_rounds(study)
+        self._spellings = _spellings(study, self.rater)
+        in_rounds = {case.slide for round_ in self._rounds for case in round_.plan.cases}
         self.entries = sorted(study.entries(*splits), key=lambda entry: entry.slide not in in_rounds)
         with ExitStack() as stack:
-            stack.enter_context(locked(study.folder / "regions" / folder_name(self.rater)))
+            stack.enter_context(locked(_folder(study, self.rater)))
             self.statuses = [self._status(entry) for entry in self.entries]
+            self.walk = Walk(len(self.entries), self._is_open, SETTLE_S, self._last_drawn())
             self.close = stack.pop_all().close
-        self.index = self.next_unfinished(-1) or 0
+
+    def _path(self, entry: Entry) -> Path:
+        existing = _newest_file(self.study, self._spellings, entry.slide)
+        return existing or regions_path(self.study, self.rater, entry.slide)
 
     def _status(self, entry: Entry) -> DrawingStatus | None:
-        path = regions_path(self.study, self.rater, entry.slide)
+        path = self._path(entry)
         try:
             return read_regions(path).info.status if path.exists() else None
         except RegionsError:
             return "draft"  # its turn will come, and with it the message
 
-    @property
-    def finished(self) -> int:
-        return sum(status in ("done", "no_tumor") for status in self.statuses)
+    def _is_open(self, index: int) -> bool:
+        return self.statuses[index] in (None, "draft")
 
-    def next_unfinished(self, after: int) -> int | None:
-        """Return the next slide that is a draft or not annotated, going round to the start; None if there is none."""
-        order = [*range(after + 1, len(self.entries)), *range(after + 1)]
-        return next((index for index in order if self.statuses[index] in (None, "draft")), None)
+    def _last_drawn(self) -> list[int]:
+        times = {index: changed_at(self._path(entry)) or 0 for index, entry in enumerate(self.entries)}
+        return sorted((index for index in times if times[index]), key=times.__getitem__)
+
+    @property
+    def entry(self) -> Entry:
+        return self.entries[self.walk.index]
+
+    def _seen_in_a_round(self, entry: Entry) -> bool:
+        for round_ in self._rounds:
+            aliases = {case.alias for case in round_.plan.cases if case.slide == entry.slide}
+            for folder in (round_.grades_folder, consensus_folder(round_)):
+                if aliases and aliases.intersection(cases_shown(folder, self.rater)):
+                    return True
+        return False
+
+    def _note_rounds(self, entry: Entry, drawing: Drawing) -> None:
+        """A drawing that was finished before the round stays blind on disk, until it is changed."""
+        if self._seen_in_a_round(entry):
+            drawing.regions = drawing.regions.after_seeing_heatmap()
 
     def load(self, entry: Entry) -> tuple[Slide, Drawing]:
-        """Open a slide and its drawing. Whoever has graded a slide has seen its heatmap."""
+        """Open a slide and its drawing. Whoever was shown the slide in a round has seen its heatmap."""
         slide = self.study.open_slide(entry)
-        path = regions_path(self.study, self.rater, entry.slide)
-        drawing = open_drawing(slide, path)
-        if entry.slide in self._graded:
-            drawing.regions = drawing.regions.after_seeing_heatmap()
+        drawing = self.sketchbook.open(slide, self._path(entry))
+        self._note_rounds(entry, drawing)
         return slide, drawing
+
+    def changed(self, drawing: Drawing) -> None:
+        """Take note of the status of the slide that is open."""
+        self.statuses[self.walk.index] = drawing.status
+
+    def finish(self, drawing: Drawing, status: DrawingStatus) -> bool:
+        """Mark the open slide, unless the key was meant for the one before. Tell whether it counted."""
+        if not self.walk.accepts(status):
+            return False
+        self._note_rounds(self.entry, drawing)  # a grading window may be open beside this one
+        drawing.finish(status)
+        self.walk.answered(status)
+        self.changed(drawing)
+        return True
 
     def heatmap(self, entry: Entry, slide: Slide) -> Heatmap:
         """Return the slide's heatmap by the first model that has scored it."""
@@ -107,16 +212,16 @@ class Annotating:
     def receive(self, entry: Entry, regions: Regions, status: DrawingStatus, *, heatmap_seen: bool) -> Path:
         """Take regions that were drawn elsewhere in place of the slide's own, which are kept under another name."""
         regions.require_mapped()
-        slide, drawing = self.load(entry)
-        with slide:
-            placed = placed_on(replace(regions, regions=tuple(r for r in regions.regions if r.kind != "other")), slide)
-        if heatmap_seen or drawing.regions.info.heatmap_seen:
+        with self.study.open_slide(entry) as slide:
+            drawing = open_drawing(slide, self._path(entry))
+            drawn = tuple(region for region in regions.regions if region.kind != "other")
+            placed = placed_on(replace(regions, regions=drawn), slide)
+        if heatmap_seen or drawing.regions.info.heatmap_seen or self._seen_in_a_round(entry):
             placed = placed.after_seeing_heatmap()
         placed = with_status(placed, status)
         if drawing.regions.regions:
-            with writing(
-                earlier := drawing.path.parent / "replaced" / f"{entry.slide} {now().replace(':', '')}.geojson"
-            ):
+            earlier = drawing.path.parent / "replaced" / f"{entry.slide} {now().replace(':', '')}.geojson"
+            with writing(earlier):
                 earlier.write_bytes(drawing.path.read_bytes())
         write_regions(placed, drawing.path)
         return drawing.path

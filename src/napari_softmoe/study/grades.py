@@ -1,7 +1,7 @@
 """A rater's grades: one SQLite file, which is only ever appended to."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Literal
@@ -10,15 +10,17 @@ from urllib.parse import unquote
 from pydantic import Field
 
 from napari_softmoe.errors import StorageError
-from napari_softmoe.storage import FORMAT_VERSION, Record, check_version, locked, now, parse_record
+from napari_softmoe.storage import Record, check_version, locked, now, parse_record
+from napari_softmoe.study.names import checked_name, distinct, name_key, original_of, usual_spelling
 from napari_softmoe.study.study import folder_name
 
-Grade = Literal["high", "moderate", "limited", "cannot_assess"]
+Grade = Literal["high", "moderate", "limited", "rightly_empty", "cannot_assess"]
 Reason = Literal["", "compression", "artefact", "no_visible_lesion"]
 RUBRIC: dict[str, str] = {
     "high": "Covers the tumour precisely; nothing nonspecific lights up.",
     "moderate": "The boundary is slightly shifted, or partly on tissue that is not tumour.",
     "limited": "Agrees poorly with the tumour.",
+    "rightly_empty": "There is no tumour, and nothing lights up.",
     "cannot_assess": "The slide does not allow a judgement.",
 }
 REASONS: dict[Reason, str] = {
@@ -27,6 +29,12 @@ REASONS: dict[Reason, str] = {
     "no_visible_lesion": "no visible lesion",
 }
 SUFFIX = ".sqlite"
+GRADES_VERSION = 2
+"""A file takes this version with its first ``rightly_empty``. Until then, every release can read it."""
+
+
+def grade_words(grade: str) -> str:
+    return grade.replace("_", " ").capitalize()
 
 
 class GradeRecord(Record):
@@ -52,9 +60,10 @@ BEGIN;
 CREATE TABLE grades (id INTEGER PRIMARY KEY, {_COLUMNS});
 CREATE TRIGGER no_update BEFORE UPDATE ON grades BEGIN SELECT RAISE(ABORT, 'grades are only appended'); END;
 CREATE TRIGGER no_delete BEFORE DELETE ON grades BEGIN SELECT RAISE(ABORT, 'grades are only appended'); END;
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
+_CREATE_SHOWINGS = 'CREATE TABLE IF NOT EXISTS showings (id INTEGER PRIMARY KEY, "case", "time")'
 
 
 @contextmanager
@@ -65,7 +74,7 @@ def _database(path: Path) -> Iterator[tuple[sqlite3.Connection, int]]:
             # The default journal, not WAL, works on network drives. EXTRA also syncs the journal's removal.
             connection.execute("PRAGMA synchronous = EXTRA")
             (version,) = connection.execute("PRAGMA user_version").fetchone()
-            check_version(version, path)
+            check_version(version, path, GRADES_VERSION)
             yield connection, version
     except sqlite3.Error as error:
         remedy = "Check that the disk has room and that the folder is not read-only; restore the file if it is damaged."
@@ -79,28 +88,73 @@ def read_grades(path: Path) -> list[GradeRecord]:
     return [parse_record(GradeRecord, dict(zip(GradeRecord.model_fields, row, strict=True)), path) for row in rows]
 
 
+def _read_showings(path: Path) -> list[str]:
+    with _database(path) as (connection, _):
+        if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'showings'").fetchone():
+            return []
+        return [case for (case,) in connection.execute('SELECT "case" FROM showings ORDER BY id')]
+
+
 def grade_files(folder: Path) -> dict[str, Path]:
-    """Return each rater's file in a folder."""
+    """Return the files in a folder by their names. Whose grades they hold is said inside them."""
     return {unquote(path.stem): path for path in sorted(folder.glob(f"[!.]*{SUFFIX}"))}
 
 
-def usual_spelling(rater: str, known: list[str]) -> str:
-    """Return a name as it was first spelt: some disks ignore letter case, and so must we."""
-    return next((name for name in known if name.casefold() == rater.strip().casefold()), rater.strip())
+def raters_in(folder: Path) -> list[str]:
+    """List who has a file in a folder, without opening any."""
+    names = list(grade_files(folder))
+    return distinct(name for name in names if not original_of(name, names))
+
+
+def _files_of(folder: Path, rater: str) -> list[Path]:
+    """Return the files that may hold a rater's grades. A copy's name has the original's in it."""
+    return [path for name, path in grade_files(folder).items() if name_key(rater) in name_key(name)]
+
+
+def merged_grades(paths: Iterable[Path]) -> list[GradeRecord]:
+    """Return the records of several files once each, oldest first, with one spelling for each rater.
+
+    A copy of a file therefore adds only what was graded in it alone, and never undoes a later grade.
+    """
+    given_at: dict[GradeRecord, tuple[str, int]] = {}
+    for path in paths:
+        latest = ""
+        for line, record in enumerate(read_grades(path)):
+            # Within a file the order of the lines holds, even if the clock was put back between two.
+            latest = max(latest, record.time)
+            given_at[record] = latest, line
+    records = sorted(given_at, key=given_at.__getitem__)
+    raters = distinct(record.rater for record in records)
+    spellings = {name: usual_spelling(name, raters) for name in {record.rater for record in records}}
+    return [record.model_copy(update={"rater": spellings[record.rater]}) for record in records]
+
+
+def _own_grades(folder: Path, rater: str) -> list[GradeRecord]:
+    records = merged_grades(_files_of(folder, rater))
+    return [record for record in records if name_key(record.rater) == name_key(rater)]
+
+
+def cases_shown(folder: Path, rater: str) -> list[str]:
+    """List the cases whose heatmap a rater has had on screen, graded or not. The one seen last comes last."""
+    files = grade_files(folder)
+    own = [path for name, path in files.items() if name_key(name) == name_key(rater) or original_of(name, [rater])]
+    graded = [record.case for record in _own_grades(folder, rater)]
+    shown = [case for path in own for case in _read_showings(path)]
+    return list(dict.fromkeys(reversed(graded + shown)))[::-1]
 
 
 class GradeBook:
     """A rater's file, open for this one writer until `close`."""
 
     def __init__(self, folder: Path, rater: str) -> None:
-        self.rater = usual_spelling(rater, list(grade_files(folder)))
+        self.rater = checked_name(rater, raters_in(folder))
         self.path = folder / f"{folder_name(self.rater)}{SUFFIX}"
         with ExitStack() as stack:
             stack.enter_context(locked(self.path))
             with _database(self.path) as (connection, version):
                 if not version:
                     connection.executescript(_CREATE)
-            self.latest = {record.case: record for record in read_grades(self.path)}
+            self.latest = {record.case: record for record in _own_grades(folder, self.rater)}
             self.close = stack.pop_all().close
 
     def append(self, record: GradeRecord) -> None:
@@ -108,4 +162,12 @@ class GradeBook:
         values = list(record.model_dump().values())
         with _database(self.path) as (connection, _), connection:
             connection.execute(f"INSERT INTO grades ({_COLUMNS}) VALUES ({', '.join('?' * len(values))})", values)
+            if record.grade == "rightly_empty":
+                connection.execute(f"PRAGMA user_version = {GRADES_VERSION}")
         self.latest[record.case] = record
+
+    def note_showing(self, case: str) -> None:
+        """Record that a case's heatmap is about to be shown."""
+        with _database(self.path) as (connection, _), connection:
+            connection.execute(_CREATE_SHOWINGS)
+            connection.execute('INSERT INTO showings ("case", "time") VALUES (?, ?)', (case, now()))

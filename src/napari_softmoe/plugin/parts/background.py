@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
@@ -74,3 +75,54 @@ def in_background(
         send(lambda: messenger.deleteLater())
 
     threading.Thread(target=work, name="softmoe job").start()
+
+
+class Loader:
+    """Does one job at a time for a widget, and hands back only the result that was asked for last."""
+
+    def __init__(self, owner: Any, errored: Callable[[Exception], object]) -> None:
+        self._messenger = _Messenger(owner)
+        self._errored = errored
+        self._worker = ThreadPoolExecutor(1, "softmoe loader")
+        self._awaited: Future[Any] | None = None
+        self._prepared: dict[object, Future[Any]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return self._awaited is not None
+
+    def prepare(self, key: object, job: Callable[[], Any]) -> None:
+        """Begin the job that is likely to be asked for next, under that key."""
+        if key not in self._prepared:
+            self._prepared = {key: self._worker.submit(job)}
+
+    def request(self, job: Callable[[], Any], result: Callable[[Any], object], key: object = None) -> None:
+        def deliver() -> None:
+            if self._awaited is not future:
+                return
+            self._awaited = None
+            error = future.exception()
+            if isinstance(error, Exception):
+                self._errored(error)
+            else:
+                result(future.result())
+
+        def done(_: object) -> None:
+            with suppress(RuntimeError):  # the widget is gone
+                self._messenger.call.emit(deliver)
+
+        self.forget()
+        future = self._prepared.pop(key, None) or self._worker.submit(job)
+        self._awaited = future
+        future.add_done_callback(done)
+
+    def forget(self) -> None:
+        """Drop the result that is on its way."""
+        awaited = self._awaited
+        self._awaited = None
+        if awaited:
+            awaited.cancel()
+
+    def close(self) -> None:
+        self.forget()
+        self._prepared = {}

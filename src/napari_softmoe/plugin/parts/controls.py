@@ -1,17 +1,22 @@
-"""Small pieces that every widget is made of."""
+"""Labels, buttons and rows."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from PIL import Image
-from qtpy.QtCore import QEvent, QObject, Qt, QTimer
-from qtpy.QtGui import QImage, QKeySequence, QPixmap, QShortcut
-from qtpy.QtWidgets import QDockWidget, QHBoxLayout, QLabel, QPushButton, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtGui import QColor, QIcon, QImage, QPixmap
+from qtpy.QtWidgets import QHBoxLayout, QLabel, QPushButton, QSizePolicy, QSlider, QVBoxLayout, QWidget
 
 from napari_softmoe.errors import SoftMoEError
 
-_REPEAT_GAP_MS = 10
+CHOSEN = "background: #1f6bc0; color: white"
+"""The style of whatever is switched on. Like the boxes below, it is the same in the dark and the light theme."""
+PROBLEM = "background: #8c2f2f; color: white; padding: 6px; border-radius: 3px"
+CAUTION = "background: #ffdf9e; color: black; padding: 6px; border-radius: 3px"
+_COMMAND = re.compile(r"napari-softmoe [a-z]|(^|\s)--[a-z]")
 
 
 class Text(QLabel):  # type: ignore[misc]
@@ -30,14 +35,20 @@ class Text(QLabel):  # type: ignore[misc]
 
 
 class Notice(Text):
-    """Where a widget shows what went wrong. It takes no room while all is well."""
+    """Where a widget shows what went wrong. It takes no room while all is well.
 
-    def __init__(self) -> None:
-        super().__init__(style="background: #8c2f2f; color: white; padding: 6px; border-radius: 3px")
+    A remedy that needs a command line gives way to ``instead``, unless that is None.
+    """
+
+    def __init__(self, style: str = PROBLEM, instead: str | None = "Tell whoever runs the study.") -> None:
+        super().__init__(style=style)
+        self._instead = instead
         self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.hide()
 
     def tell(self, problem: object = "") -> None:
+        if isinstance(problem, SoftMoEError) and self._instead is not None and _COMMAND.search(problem.remedy):
+            problem = SoftMoEError(problem.subject, problem.cause, self._instead)
         self.setText(str(problem))
         self.setVisible(bool(problem))
 
@@ -57,8 +68,44 @@ class Notice(Text):
             raise error
 
 
+class Question(QWidget):  # type: ignore[misc]
+    """Asks, inside a panel, before a step that cannot be taken back. No key answers it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._actions: dict[bool, Callable[[], object]] = {}
+        self.text = Text(style=CAUTION)
+        self.yes = button("", lambda: self._answer(True))
+        self.no = button("", lambda: self._answer(False))
+        stack(self, self.text, row(self.yes, self.no))
+        self.hide()
+
+    def ask(
+        self,
+        text: str,
+        yes: str,
+        agreed: Callable[[], object],
+        no: str = "Cancel",
+        declined: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.text.setText(text)
+        self.yes.setText(yes.replace("&", "&&"))
+        self.no.setText(no.replace("&", "&&"))
+        self._actions = {True: agreed, False: declined}
+        self.show()
+
+    def _answer(self, agreed: bool) -> None:
+        if not self.isHidden():
+            self.hide()
+            self._actions[agreed]()
+
+
 def heading(text: str) -> Text:
     return Text(text, "font-weight: bold; font-size: 15px")
+
+
+def small_print(text: str) -> Text:
+    return Text(text, "font-size: 11px")
 
 
 def button(text: str, action: Callable[[], object], tip: str = "", *, checkable: bool = False) -> Any:
@@ -67,61 +114,56 @@ def button(text: str, action: Callable[[], object], tip: str = "", *, checkable:
     made.setToolTip(tip)
     made.setCheckable(checkable)
     made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-    made.setStyleSheet("QPushButton:checked { background: #2d7dd2; color: white }")
+    made.setStyleSheet(f"QPushButton:checked {{ {CHOSEN} }}")
     made.clicked.connect(lambda: action())
     return made
 
 
-class _Key(QObject):  # type: ignore[misc]
-    """Clicks a button, unless its key is only being held.
-
-    X11 and remote desktops repeat a key as a release and a press at the same moment, which Qt does not always notice.
-    """
-
-    def __init__(self, made: Any) -> None:
-        super().__init__(made)
-        self._released, self._repeating = 0, False
-
-    def pressed(self) -> None:
-        self.parent().window().windowHandle().installEventFilter(self)
-        if not self._repeating:
-            self.parent().click()
-
-    def eventFilter(self, window: Any, event: Any) -> bool:
-        # vispy keeps old mouse events, and PyQt may hand one over for a key event at its address: there is no `key()`.
-        if event.type() == QEvent.Type.KeyRelease:
-            self._released = event.timestamp()
-        elif event.type() == QEvent.Type.ShortcutOverride:
-            self._repeating = self._released > 0 and 0 <= event.timestamp() - self._released < _REPEAT_GAP_MS
+class _NoWheel(QObject):  # type: ignore[misc]
+    def eventFilter(self, widget: Any, event: Any) -> bool:
+        if event.type() == QEvent.Type.Wheel:
+            event.ignore()  # so that the panel scrolls instead
+            return True
         return False
 
 
-def keyed_button(text: str, keys: str, action: Callable[[], object], tip: str = "", *, checkable: bool = False) -> Any:
-    """Return a button that a key presses while it is visible. A held key counts once.
+def without_wheel(widget: Any) -> Any:
+    """Keep a stray notch of the wheel from changing a box's value."""
+    if widget.focusPolicy() == Qt.FocusPolicy.WheelFocus:
+        widget.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+    widget.installEventFilter(_NoWheel(widget))
+    return widget
 
-    Unlike napari's ``bind_key``, a Qt shortcut wins over the selected layer, where 2 moves and 3 deletes.
-    """
-    made = button(text, action, tip, checkable=checkable)
-    # The second form is the key on the number pad.
-    for sequence in (keys, f"Num+{keys}") if keys.isdigit() else (keys,):
-        shortcut = QShortcut(QKeySequence(sequence), made)
-        shortcut.setAutoRepeat(False)
-        shortcut.activated.connect(_Key(made).pressed)
-    return made
+
+def slider(low: int, high: int, value: int, changed: Callable[[int], object], tip: str) -> Any:
+    made = QSlider(Qt.Orientation.Horizontal, minimum=low, maximum=high, value=value, toolTip=tip)
+    made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    made.valueChanged.connect(changed)
+    return without_wheel(made)
 
 
 def narrow(box: Any) -> Any:
-    """Keep a combo box from widening the dock to its longest item."""
+    """Keep a combo box from widening the dock to its longest item, and from turning with the wheel."""
     box.setSizeAdjustPolicy(box.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    return box
+    return without_wheel(box)
+
+
+def qt_image(image: Image.Image) -> Any:
+    rgba = image.convert("RGBA")
+    return QImage(rgba.tobytes(), *rgba.size, 4 * rgba.width, QImage.Format.Format_RGBA8888).copy()
 
 
 def pixmap(image: Image.Image) -> Any:
-    return QPixmap.fromImage(QImage(image.tobytes(), *image.size, 3 * image.width, QImage.Format.Format_RGB888).copy())
+    return QPixmap.fromImage(qt_image(image))
 
 
-def _packed(layout: Any, parts: tuple[Any, ...]) -> Any:
-    holder = QWidget()
+def swatch(colour: str) -> Any:
+    square = QPixmap(10, 10)
+    square.fill(QColor(colour))
+    return QIcon(square)
+
+
+def _pack(holder: Any, layout: Any, parts: tuple[Any, ...]) -> Any:
     holder.setLayout(layout)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(4)
@@ -130,54 +172,14 @@ def _packed(layout: Any, parts: tuple[Any, ...]) -> Any:
     return holder
 
 
+def stack(holder: Any, *parts: Any) -> Any:
+    """Lay parts out in a widget, one under another."""
+    return _pack(holder, QVBoxLayout(), parts)
+
+
 def row(*parts: Any) -> Any:
-    return _packed(QHBoxLayout(), parts)
+    return _pack(QWidget(), QHBoxLayout(), parts)
 
 
 def column(*parts: Any) -> Any:
-    return _packed(QVBoxLayout(), parts)
-
-
-class Panel(QScrollArea):  # type: ignore[misc]
-    """A dock's content, which scrolls on a small screen instead of pushing the window off it."""
-
-    def fill(self, *parts: Any, width: int = 300, stretch: bool = True) -> None:
-        content = column(*parts)
-        content.layout().setContentsMargins(6, 4, 6, 4)
-        if stretch:
-            content.layout().addStretch()
-        self.setWidget(content)
-        self.setWidgetResizable(True)
-        self.setMinimumWidth(width)
-        self.setFrameShape(QScrollArea.Shape.NoFrame)
-
-    def event(self, event: Any) -> bool:
-        # To Qt, a dock behind another tab is still visible, and its keys would go on grading and drawing.
-        if event.type() == QEvent.Type.ParentChange and isinstance(dock := self.parent(), QDockWidget):
-            dock.visibilityChanged.connect(self.widget().setVisible)
-        return bool(super().event(event))
-
-    def in_view(self) -> bool:
-        return bool(self.widget().isVisible())
-
-    def every(self, interval_ms: int, action: Callable[[], object]) -> None:
-        """Look at the viewer now and then, while this panel is in view: layers change in too many ways to listen to."""
-        QTimer(self, interval=interval_ms, timeout=lambda: self.in_view() and action()).start()
-
-
-class OnClose(QObject):  # type: ignore[misc]
-    """Calls back when a widget's dock or window is closed, which stops nothing by itself."""
-
-    def __init__(self, widget: Any, action: Callable[[], object]) -> None:
-        super().__init__(widget)
-        self._action = action
-        widget.installEventFilter(self)
-
-    def eventFilter(self, widget: Any, event: Any) -> bool:
-        undocked = event.type() == QEvent.Type.ParentChange and widget.parent() is None
-        if event.type() == QEvent.Type.Show and widget.window() is not widget:
-            widget.window().installEventFilter(self)
-        if undocked or event.type() == QEvent.Type.Close:
-            # After the window has had its say: napari may ask the user first.
-            self._action()
-        return False
+    return stack(QWidget(), *parts)

@@ -1,206 +1,147 @@
-"""What a viewer does for our layers: keep them aligned and on their scale, and move the camera over them."""
+"""Putting our layers on a viewer, and moving its camera over them."""
 
-import weakref
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from napari.layers import Layer
 
-from napari_softmoe.geometry import Box, placement, slide_to_world, world_to_slide
+from napari_softmoe.geometry import Box, slide_to_world, world_to_slide
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.view.layers import (
-    HEATMAP_LAYERS,
+    HEATMAP_ROLES,
     KEY,
-    OUTLINE_PX,
+    PROBABILITY,
     LayerData,
-    Tag,
-    cutoff_layer,
+    described_tag,
     find_layers,
-    probability_layer,
+    heatmap_layers,
     slide_layer,
-    tag_of,
 )
-from napari_softmoe.slides.slide import Slide, open_slide
+from napari_softmoe.plugin.view.stage import stage_of
+from napari_softmoe.slides.slide import Slide
+from napari_softmoe.study.rounds import ColourScale
 
-STYLES = ("probability", "rank", "outline")
-_HOTSPOT_CELLS = 4
-_watched: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_HOTSPOT_TILES = 4
+_UM_PER_PX_AT_1X = 10.0
+"""As in QuPath and scanners' viewers: 40x is a quarter of a micrometre to each pixel of the screen."""
 
 
 def watch(viewer: Any) -> Any:
     """Look after our layers in this viewer, however they get there. Returns the viewer without napari's proxy."""
-    viewer = getattr(viewer, "__wrapped__", viewer)
-    if id(viewer) not in _watched:
-        _watched[id(viewer)] = viewer
-        weak = weakref.proxy(viewer)
-        viewer.layers.events.inserted.connect(lambda event: _dress(weak, event.value))
-        viewer.scene.camera.events.zoom.connect(lambda event: _thin_outlines(weak))
-        for layer in viewer.layers:
-            _dress(viewer, layer)
-    return viewer
+    stage_of(viewer)
+    return getattr(viewer, "__wrapped__", viewer)
 
 
-def _hold_scale(layer: Any, event: object) -> None:
-    # Auto-contrast would make a benign heatmap look hot.
-    if tuple(layer.contrast_limits) != (0, 1):
-        layer.contrast_limits = (0, 1)
-
-
-def _dress(viewer: Any, layer: Any) -> None:
-    if (tag := tag_of(layer)) is None:
-        return
-    viewer.canvas.overlays.scale_bar.visible = True
-    viewer.canvas.overlays.scale_bar.box = True
-    layer.editable = tag.role in ("tissue", "drawing", "regions")
-    if tag.role == "probability":
-        layer.colorbar.visible = layer.colorbar.box = True
-        layer.events.contrast_limits.connect(partial(_hold_scale, weakref.proxy(layer)))
-    if tag.role in ("slide", "probability"):
-        # A heatmap knows the mpp that its slide was scored at, even if the file does not.
-        for heatmap_layer in find_layers(viewer, "probability", tag.fingerprint)[-1:]:
-            for image in find_layers(viewer, "slide", tag.fingerprint):
-                set_mpp(image, heatmap_layer.metadata[KEY].value.info.mpp)
-    _thin_outlines(viewer)
-
-
-def _thin_outlines(viewer: Any) -> None:
-    for layer in find_layers(viewer):
-        width = OUTLINE_PX / viewer.scene.camera.zoom / layer.scale[-1]
-        if hasattr(layer, "vector_style") and not 0.9 < layer.edge_width / width < 1.1:
-            layer.edge_width = width
-        # Shapes are slow to restyle, so they follow the zoom in coarser steps.
-        elif hasattr(layer, "shape_type") and not 0.5 < layer.current_edge_width / width < 2:
-            layer.edge_width = layer.current_edge_width = width
-
-
-def set_mpp(layer: Any, mpp: float | None) -> None:
-    """Give a slide's layer another resolution."""
-    old = layer.metadata[KEY].value
-    if old.mpp != mpp:
-        slide = open_slide(old.path, mpp, reader=old.reader)
-        layer.metadata[KEY] = Tag("slide", slide.fingerprint, slide)
-        for name, value in placement(1, slide.mpp).items():
-            setattr(layer, name, value)
-
-
-def put(viewer: Any, described: LayerData, *, create: bool = True, on_top: bool = False) -> Any:
+def put(viewer: Any, described: LayerData, *, create: bool = True) -> Any:
     """Update the layer with this role and slide, or add it. What the user has set on it stays."""
-    data, options, kind = described
-    tag = options["metadata"][KEY]
+    tag = described_tag(described)
     existing = find_layers(viewer, tag.role, tag.fingerprint)
-    if not existing:
-        return viewer.add_layer(Layer.create(data, options, kind)) if create else None
-    layer = existing[-1]
-    if on_top and any(not hasattr(other, "vector_style") for other in viewer.layers[viewer.layers.index(layer) :]):
-        viewer.layers.move(viewer.layers.index(layer), len(viewer.layers))
-    return _update(layer, described)
+    with stage_of(viewer).arranging():
+        if existing:
+            return _update(existing[-1], described)
+        return viewer.add_layer(Layer.create(*described)) if create else None
 
 
 def _update(layer: Any, described: LayerData) -> Any:
     data, options, _ = described
-    old, editable, layer.metadata[KEY] = layer.metadata[KEY], layer.editable, options["metadata"][KEY]
+    old = layer.metadata[KEY]
+    layer.metadata[KEY] = described_tag(described)
     if old.role == "slide" or not np.array_equal(layer.data, data, equal_nan=True):
-        # Hidden vectors keep the indices of their old data, and fail on fewer.
-        # Others are left alone: setting `visible`, even to what it is, rebuilds napari's whole scene.
-        if unhidden := hasattr(layer, "vector_style") and not layer.visible:
-            layer.visible = True
-        layer.data = data
-        if "features" in options:
-            layer.features = options["features"]
-        if "edge_color" in options and len(data):
-            layer.edge_color = options["edge_color"]
-        layer.editable = editable  # assigning data resets it
-        if unhidden:
-            layer.visible = False
+        _fill(layer, data, options)
     for name in ("scale", "translate"):
         if tuple(getattr(layer, name)) != options[name]:
             setattr(layer, name, options[name])
-    if old.fingerprint != layer.metadata[KEY].fingerprint:
-        layer.name, layer.units = options["name"], options["units"]
+    if old.fingerprint != layer.metadata[KEY].fingerprint or old.role == "slide":
+        layer.units = options["units"]
+    layer.name = options["name"]
     return layer
 
 
-def remove(viewer: Any, fingerprint: str | None = None, *, keep: tuple[str, ...] = ()) -> None:
-    """Remove our layers, or those of one slide, but for some roles."""
-    for layer in reversed(find_layers(viewer, fingerprint=fingerprint)):
-        if layer.metadata[KEY].role not in keep:
-            viewer.layers.remove(layer)
+def _fill(layer: Any, data: Any, options: dict[str, Any]) -> None:
+    editable = layer.editable
+    # Hidden vectors keep the indices of their old data, and fail on fewer.
+    hidden_vectors = hasattr(layer, "vector_style") and not layer.visible
+    if hidden_vectors:
+        layer.visible = True
+    layer.data = data
+    if "features" in options:
+        layer.features = options["features"]
+    if "edge_color" in options and len(data):
+        layer.edge_color = options["edge_color"]
+    layer.editable = editable  # assigning data resets it
+    if hidden_vectors:
+        layer.visible = False
 
 
-def show_only(viewer: Any, fingerprint: str) -> None:
-    """Hide the layers of other slides, which all lie at the same origin, and bring back those of this one."""
-    for layer in find_layers(viewer):
-        if layer.metadata[KEY].fingerprint not in (fingerprint, ""):
-            layer.metadata.setdefault("softmoe_was_visible", layer.visible)
-            layer.visible = False
-        else:
-            layer.visible = layer.metadata.pop("softmoe_was_visible", layer.visible)
+def remove(viewer: Any, fingerprint: str | None = None, roles: Sequence[str] | None = None) -> None:
+    """Remove our layers: all, or those of one slide, or only those with some roles."""
+    with stage_of(viewer).arranging():
+        for layer in reversed(find_layers(viewer, fingerprint=fingerprint)):
+            if roles is None or layer.metadata[KEY].role in roles:
+                viewer.layers.remove(layer)
 
 
 def show_slide(viewer: Any, slide: Slide) -> None:
     """Show one slide in place of all our layers."""
-    remove(viewer := watch(viewer))
+    remove(viewer)
     swap(viewer, [slide_layer(slide)])
 
 
 def swap(viewer: Any, described: list[LayerData]) -> None:
     """Show these layers, a slide's first, in place of all of ours."""
-    # Filling a layer anew takes a fraction of the time that removing it and adding another does.
-    old, roles = find_layers(viewer), [options["metadata"][KEY].role for _, options, _ in described]
-    kept = [layer for layer in old if layer.metadata[KEY].role in roles]
-    if [layer.metadata[KEY].role for layer in kept] != roles:
-        kept = []
-    for layer in old:
-        if layer not in kept:
-            viewer.layers.remove(layer)
-    layers = list(map(_update, kept, described)) or [put(viewer, one) for one in described]
-    viewer.fit_to_view(layers=layers[:1])
+    stage = stage_of(viewer)
+    roles = [described_tag(one).role for one in described]
+    with stage.arranging():
+        # Filling a layer anew takes a fraction of the time that removing it and adding another does.
+        reused: dict[str, Any] = {}
+        for layer in find_layers(viewer):
+            role = layer.metadata[KEY].role
+            if role in roles and role not in reused:
+                reused[role] = _update(layer, described[roles.index(role)])
+            else:
+                viewer.layers.remove(layer)
+        for role, one in zip(roles, described, strict=True):
+            if role not in reused:
+                put(viewer, one)
+        stage.bring(described_tag(described[0]).fingerprint)
+        fit_slide(viewer)
+
+
+def show_heatmap(viewer: Any, heatmap: Heatmap, colours: ColourScale = PROBABILITY) -> None:
+    """Show a heatmap on its slide."""
+    for _ in heatmap_steps(viewer, heatmap_layers(heatmap, colours)):
+        pass
+
+
+def heatmap_steps(viewer: Any, described: list[LayerData], *, create: bool = True) -> Iterator[None]:
+    """Make these a slide's heatmap layers, yielding after each: a new one takes napari a tenth of a second.
+
+    Without ``create``, layers are only updated, so that those which the user deleted stay away.
+    """
+    fingerprint = described_tag(described[0]).fingerprint
+    roles = [described_tag(one).role for one in described]
+    remove(viewer, fingerprint, [role for role in HEATMAP_ROLES if role not in roles])
+    for one in described:
+        put(viewer, one, create=create)
+        yield
+    if create:
+        # napari's layer controls then belong to the heatmap.
+        for layer in find_layers(viewer, "probability", fingerprint):
+            viewer.layers.selection.active = layer
 
 
 def display_settings(viewer: Any, heatmap: Heatmap) -> dict[str, object]:
     """Describe how a heatmap is shown at this moment."""
-    fill, outline = (find_layers(viewer, role, heatmap.info.fingerprint) for role in ("probability", "outline"))
+    stage = stage_of(viewer)
+    fills = stage.layers_of(heatmap, "probability")
     return {
-        "colours": fill[-1].name if fill else None,
-        "fill": any(layer.visible for layer in fill),
-        "outline": any(layer.visible for layer in outline),
-        "opacity": fill[-1].opacity if fill else None,
+        "colours": fills[-1].metadata[KEY].colours.shows if fills else None,
+        "fill": any(layer.visible for layer in fills),
+        "outline": any(layer.visible for layer in stage.layers_of(heatmap, "outline")),
+        "opacity": fills[-1].opacity if fills else None,
         "view_px": visible_box(viewer, heatmap.info.mpp),
     }
-
-
-def show_heatmap(viewer: Any, heatmap: Heatmap, style: str = "probability", *, create: bool = True) -> None:
-    """Show a heatmap's layers, in one of `STYLES`. Without ``create``, those that the user deleted stay away."""
-    for _ in heatmap_steps(viewer, heatmap, style, create=create):
-        pass
-
-
-def select_heatmap(viewer: Any, fingerprint: str) -> None:
-    """Give napari's layer controls to the heatmap, whose opacity is what people reach for."""
-    for layer in find_layers(viewer, "probability", fingerprint):
-        viewer.layers.selection.active = layer
-
-
-def heatmap_steps(viewer: Any, heatmap: Heatmap, style: str, *, create: bool = True) -> Iterator[None]:
-    """Do what `show_heatmap` does, yielding after each layer: a new one takes napari a tenth of a second."""
-    fingerprint = heatmap.info.fingerprint
-    for role, describe in HEATMAP_LAYERS.items():
-        described = probability_layer(heatmap, rank=style == "rank") if role == "probability" else describe(heatmap)
-        layer = put(watch(viewer), described, create=create)
-        if role == "probability" and create:
-            layer.name = described[1]["name"]
-            if layer.visible == (style == "outline"):
-                layer.visible = not layer.visible
-        yield
-    if style == "outline":
-        put(viewer, cutoff_layer(heatmap), create=create)
-    else:
-        for layer in find_layers(viewer, "outline", fingerprint):
-            viewer.layers.remove(layer)
-    if create:
-        select_heatmap(viewer, fingerprint)
 
 
 def visible_box(viewer: Any, mpp: float | None) -> Box:
@@ -211,9 +152,24 @@ def visible_box(viewer: Any, mpp: float | None) -> Box:
     return Box(*corners.round().astype(int).ravel().tolist())
 
 
-def fly_to(viewer: Any, xy: tuple[float, float], mpp: float | None, cell_px: float | None = None) -> None:
-    """Centre the camera on a slide position; given a cell's size, zoom until a few cells fill the canvas."""
+def fit_slide(viewer: Any) -> None:
+    """Show the whole of the slide on stage."""
+    if layers := stage_of(viewer).layers("slide"):
+        viewer.fit_to_view(layers=layers[-1:])
+
+
+def fly_to(viewer: Any, xy: tuple[float, float], mpp: float | None, tile_px: float | None = None) -> None:
+    """Centre the camera on a slide position; given a tile's size, zoom until a few tiles fill the canvas."""
     camera = viewer.scene.camera
     camera.center = (0, *slide_to_world(xy, mpp))
-    if cell_px:
-        camera.zoom = min(viewer.canvas.size) / (_HOTSPOT_CELLS * cell_px * (mpp or 1))
+    if tile_px:
+        camera.zoom = min(viewer.canvas.size) / (_HOTSPOT_TILES * tile_px * (mpp or 1))
+
+
+def magnification(viewer: Any) -> float:
+    """Return the objective that the view stands for. It means something only on a slide with a resolution."""
+    return float(viewer.scene.camera.zoom * _UM_PER_PX_AT_1X)
+
+
+def set_magnification(viewer: Any, power: float) -> None:
+    viewer.scene.camera.zoom = power / _UM_PER_PX_AT_1X

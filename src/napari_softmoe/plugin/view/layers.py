@@ -10,16 +10,23 @@ from numpy.typing import NDArray
 
 from napari_softmoe.geometry import placement, slide_to_world
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap, Status
-from napari_softmoe.heatmaps.lesions import cell_polygons, find_lesions
-from napari_softmoe.heatmaps.picture import OPACITY, RAMP_RGBA, RAMP_STOPS, STATUS_RGBA
+from napari_softmoe.heatmaps.lesions import find_lesions
+from napari_softmoe.heatmaps.picture import OPACITY, STATUS_RGBA
 from napari_softmoe.slides.slide import LevelView, Slide
 from napari_softmoe.slides.tissue import Tissue
+from napari_softmoe.storage import digest
+from napari_softmoe.study.rounds import ColourScale
 
 LayerData = tuple[Any, dict[str, Any], str]
 KEY = "softmoe"
-OUTLINE_PX = 2.5
-OUTLINE_COLOUR = "#00e040"
-_FLAG_COLOURS = {
+OUTLINE_PX = 2.0
+OUTLINE_COLOUR = "#00752a"
+PROBABILITY = ColourScale()
+RANK = ColourScale(shows="rank")
+STATUS_WORDS = {Status.PENDING: "not scored yet", Status.UNREADABLE: "unreadable"}
+_OUTLINE_TOLERANCE = 0.15
+"""How far the outline on screen may stray, in pixels of its map. It then has a fraction of the segments."""
+FLAG_COLOURS = {
     Flag.BLUR: "#3080ff",
     Flag.FOLD: "#ff8000",
     Flag.BUBBLE: "#00d0d0",
@@ -35,6 +42,7 @@ class Tag:
     role: str
     fingerprint: str
     value: Any = None
+    colours: ColourScale = PROBABILITY
 
     def __deepcopy__(self, memo: object) -> "Tag":
         return self
@@ -47,10 +55,9 @@ def tag_of(layer: Any) -> Tag | None:
 
 def find_layers(viewer: Any, role: str | None = None, fingerprint: str | None = None) -> list[Any]:
     """Return our layers, bottom first: all of them, or those with one role or of one slide."""
+    tagged = ((layer, tag_of(layer)) for layer in viewer.layers)
     return [
-        layer
-        for layer in viewer.layers
-        if (tag := tag_of(layer)) and role in (None, tag.role) and fingerprint in (None, tag.fingerprint)
+        layer for layer, tag in tagged if tag and role in (None, tag.role) and fingerprint in (None, tag.fingerprint)
     ]
 
 
@@ -86,82 +93,109 @@ def labels_layer(
 def tissue_layer(tissue: Tissue, slide: Slide) -> LayerData:
     """Describe the tissue as labels that the user can paint."""
     colours = dict.fromkeys(range(1, 256), "#1090ff")
-    tag, mask = Tag("tissue", slide.fingerprint), tissue.mask.astype(np.uint8)
-    return labels_layer("tissue", tag, mask, colours, tissue.pixel_px, slide.mpp, opacity=0.25)
-
-
-def line_layer(name: str, tag: Tag, xy: NDArray[np.float64], mpp: float | None, colour: str) -> LayerData:
-    """Describe a line through slide positions as napari vectors: a start and a step each."""
-    points = slide_to_world(xy, None)
-    options = _options(name, tag, 1, mpp, edge_color=colour, vector_style="line", opacity=1.0, ndim=2)
-    return np.stack([points[:-1], np.diff(points, axis=0)], axis=1), options, "vectors"
+    tag = Tag("tissue", slide.fingerprint)
+    mask = tissue.mask.astype(np.uint8)
+    return labels_layer(f"{slide.id} tissue", tag, mask, colours, tissue.pixel_px, slide.mpp, opacity=0.25)
 
 
 def outline_layer(name: str, tag: Tag, geometry: shapely.Geometry, mpp: float | None, colour: str) -> LayerData:
-    """Describe outlines. A Labels contour would be a whole cell thick, and Shapes are slow and can be deleted."""
+    """Describe outlines as vectors. A Labels contour would be a whole tile thick, and Shapes are slow."""
     xy, ring = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(geometry)), return_index=True)
-    segments, options, kind = line_layer(name, tag, xy, mpp, colour)
-    return segments[ring[:-1] == ring[1:]], options, kind
+    points = slide_to_world(xy, None)
+    starts_and_steps = np.stack([points[:-1], np.diff(points, axis=0)], axis=1)
+    options = _options(name, tag, 1, mpp, edge_color=colour, vector_style="line", opacity=1.0, ndim=2)
+    return starts_and_steps[ring[:-1] == ring[1:]], options, "vectors"
 
 
-def probability_layer(heatmap: Heatmap, *, rank: bool = False) -> LayerData:
-    """Describe probability, or its rank, on a fixed scale from 0 to 1."""
+def _name(heatmap: Heatmap, what: str) -> str:
+    """Name a layer for its slide, with whatever sets the heatmap apart from the model's full answer."""
     info = heatmap.info
-    ramp = Colormap(RAMP_RGBA, name="softmoe", controls=RAMP_STOPS)
+    return f"{info.slide} {what}{info.title.removeprefix(info.model)}"
+
+
+def _ranks(heatmap: Heatmap) -> NDArray[np.float32]:
+    if heatmap.fine is None:
+        return heatmap.rank
+    known = ~np.isnan(heatmap.fine)
+    values = heatmap.fine[known]
+    ranks = np.full_like(heatmap.fine, np.nan)
+    ranks[known] = np.searchsorted(np.sort(values), values) / max(1, values.size - 1)
+    return ranks
+
+
+def probability_layer(heatmap: Heatmap, colours: ColourScale = PROBABILITY) -> LayerData:
+    """Describe the finest map of probability, or its rank, on a fixed scale from 0 to 1."""
+    rank = colours.shows == "rank"
     options = _options(
-        "rank" if rank else "probability", Tag("probability", info.fingerprint, heatmap), info.cell_px, info.mpp
+        _name(heatmap, "rank" if rank else "heatmap"),
+        Tag("probability", heatmap.info.fingerprint, heatmap, colours),
+        heatmap.finest_px,
+        heatmap.info.mpp,
+        colormap=Colormap(colours.rgba, name=f"softmoe {digest(colours.rgba, colours.stops)[:4]}", controls=colours.stops),
+        contrast_limits=(0, 1),
+        opacity=colours.opacity,
+        interpolation2d="nearest",
+        rgb=False,
     )
-    options |= {
-        "colormap": ramp,
-        "contrast_limits": (0, 1),
-        "opacity": OPACITY,
-        "interpolation2d": "nearest",
-        "rgb": False,
-    }
-    return heatmap.rank if rank else heatmap.probability, options, "image"
+    return _ranks(heatmap) if rank else heatmap.finest, options, "image"
 
 
 def cutoff_layer(heatmap: Heatmap) -> LayerData:
-    """Describe the outline of the cells at or above the cutoff."""
-    outline, tag = cell_polygons(heatmap.positive, heatmap.grid), Tag("outline", heatmap.info.fingerprint, heatmap)
-    return outline_layer("outline", tag, outline, heatmap.info.mpp, OUTLINE_COLOUR)
+    """Describe the heatmap's outline. One that follows whole tiles says little beside the fill, and starts hidden."""
+    outline = shapely.simplify(heatmap.outline, heatmap.finest_px * _OUTLINE_TOLERANCE, preserve_topology=False)
+    tag = Tag("outline", heatmap.info.fingerprint, heatmap)
+    data, options, kind = outline_layer(_name(heatmap, "outline"), tag, outline, heatmap.info.mpp, OUTLINE_COLOUR)
+    return data, options | {"visible": heatmap.fine is not None}, kind
 
 
 def status_layer(heatmap: Heatmap) -> LayerData:
-    """Describe the cells that have no probability and are not glass."""
-    info, shown = heatmap.info, {1: Status.PENDING, 2: Status.UNREADABLE}
-    values = np.select([heatmap.status == status for status in shown.values()], list(shown)).astype(np.uint8)
-    features = {"index": list(shown), "status": [status.name.lower() for status in shown.values()]}
-    colours = {label: STATUS_RGBA[status] for label, status in shown.items()}
+    """Describe the tiles of tissue of which the heatmap shows nothing."""
+    info = heatmap.info
+    values = np.select([heatmap.unseen, heatmap.status == Status.UNREADABLE], [1, 2]).astype(np.uint8)
+    features = {"index": [1, 2], "status": list(STATUS_WORDS.values())}
+    colours = {label: STATUS_RGBA[status] for label, status in enumerate(STATUS_WORDS, 1)}
     tag = Tag("status", info.fingerprint, heatmap)
-    return labels_layer(
-        "pending or unreadable", tag, values, colours, info.cell_px, info.mpp, features=features, opacity=OPACITY
-    )
+    name = f"{info.slide} not scored"
+    return labels_layer(name, tag, values, colours, info.cell_px, info.mpp, features=features, opacity=OPACITY)
 
 
 def lesions_layer(heatmap: Heatmap) -> LayerData:
     """Describe the lesions, with area and peak as features."""
-    info, lesions = heatmap.info, find_lesions(heatmap)
+    lesions = find_lesions(heatmap)
     features = {"index": np.arange(len(lesions.peak)) + 1, "area_mm2": lesions.area_mm2, "peak": lesions.peak}
-    tag = Tag("lesions", info.fingerprint, heatmap)
-    options = _options("lesions", tag, info.cell_px, info.mpp, features=features, opacity=0.45, visible=False)
-    return lesions.labels, options, "labels"
+    tag = Tag("lesions", heatmap.info.fingerprint, heatmap)
+    place = heatmap.finest_px, heatmap.info.mpp
+    return lesions.labels, _options(_name(heatmap, "lesions"), tag, *place, features=features, opacity=0.45), "labels"
 
 
 def quality_layer(heatmap: Heatmap) -> LayerData:
-    """Describe the quality flags. A cell with several has the colour of the first."""
-    info, values = heatmap.info, range(1, sum(Flag) + 1)
-    colours = {bits: _FLAG_COLOURS[next(iter(Flag(bits)))] for bits in values}
+    """Describe the quality flags. A tile with several has the colour of the first."""
+    info = heatmap.info
+    values = range(1, sum(Flag) + 1)
+    colours = {bits: FLAG_COLOURS[next(iter(Flag(bits)))] for bits in values}
     features = {"index": list(values), "flags": [Flag.words(bits) for bits in values]}
     tag = Tag("quality", info.fingerprint, heatmap)
-    return labels_layer(
-        "quality", tag, heatmap.quality, colours, info.cell_px, info.mpp, features=features, opacity=0.55, visible=False
-    )
+    name = f"{info.slide} quality"
+    return labels_layer(name, tag, heatmap.quality, colours, info.cell_px, info.mpp, features=features, opacity=0.55)
 
 
-HEATMAP_LAYERS = {
-    "probability": probability_layer,
-    "status": status_layer,
-    "lesions": lesions_layer,
-    "quality": quality_layer,
-}
+ON_REQUEST = {"lesions": lesions_layer, "quality": quality_layer}
+"""The layers of a heatmap that are there only when someone asks."""
+HEATMAP_ROLES = ("probability", "outline", "status", *ON_REQUEST)
+HEATMAP_LAYERS = {"probability": probability_layer, "outline": cutoff_layer}
+
+
+def heatmap_layers(heatmap: Heatmap, colours: ColourScale = PROBABILITY) -> list[LayerData]:
+    """Describe a heatmap: its fill, its outline and, if there is any, the tissue that it does not cover."""
+    status = status_layer(heatmap)
+    return [probability_layer(heatmap, colours), cutoff_layer(heatmap), *([status] if status[0].any() else [])]
+
+
+def renamed(described: LayerData, name: str) -> LayerData:
+    data, options, kind = described
+    return data, options | {"name": name}, kind
+
+
+def described_tag(described: LayerData) -> Tag:
+    tag: Tag = described[1]["metadata"][KEY]
+    return tag
