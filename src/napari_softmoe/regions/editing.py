@@ -123,7 +123,7 @@ class Drawing:
         self.saved_at = changed_at(path)
         self.past: list[Regions] = []
         self.future: list[Regions] = []
-        self._slide = shapely.box(0, 0, *extent)
+        self._extent = extent
 
     @property
     def status(self) -> DrawingStatus | None:
@@ -154,7 +154,7 @@ class Drawing:
 
     def apply(self, ink: Ink, area: shapely.Geometry, *, erasing: bool = False) -> None:
         """Take an area from any tool. With ``erasing``, it comes out of the ink's own class and no other."""
-        area = areas_of(area & self._slide)
+        area = areas_of(area & shapely.box(0, 0, *self._extent))
         if area.is_empty:
             return
         shapely.prepare(area)
@@ -197,8 +197,8 @@ class Drawing:
         """Add regions that were drawn elsewhere on this slide."""
         imported.require_mapped()
         info = self.regions.info
-        placed = imported.on_slide(info.slide, info.fingerprint, info.mpp, info.bounds_xy)
-        self._set([*self.regions.regions, *(region for region in placed.regions if region.kind != "other")])
+        placed = imported.on_slide(info.slide, info.fingerprint, info.mpp, info.bounds_xy, self._extent)
+        self._set([*self.regions.regions, *placed.regions])
         if placed.info.heatmap_seen:
             self.saw_heatmap()
 

@@ -3,70 +3,136 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from napari_softmoe.reports.agreement import SCALE, fleiss_kappa, paired_kappas
+from napari_softmoe.reports.agreement import ANSWERS, SCALE, Row, fleiss_kappa, paired_kappas, paper_class
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.intervals import proportion_interval
 from napari_softmoe.study.grades import REASONS, GradeRecord
-from napari_softmoe.study.grading import standing_grades
 from napari_softmoe.study.rounds import Case, Round
+from napari_softmoe.study.tally import Graded, consensus_grades, first_showings, heatmap_alias, standing_grades
 
-Graded = Sequence[tuple[Case, GradeRecord]]
+__all__ = ["Graded", "add_round"]
 
 
-def first_showings(round_: Round, standing: Graded) -> Graded:
-    """Leave out repeats: of two showings of one heatmap, a rater's grade is that of the one that came first."""
-    orders = {rater: round_.plan.order(rater) for rater in {record.rater for _, record in standing}}
-    first: dict[tuple[str, str], tuple[Case, GradeRecord]] = {}
-    for case, record in sorted(standing, key=lambda pair: orders[pair[1].rater].index(pair[0])):
-        if record.grade:
-            first.setdefault((record.rater, case.repeat_of or case.alias), (case, record))
-    return list(first.values())
+def _shares(answers: Sequence[tuple[str, str]], prefix: str = "") -> Row:
+    """Count each of the three classes among pairs of a patient and a class."""
+    patients = [patient for patient, _ in answers]
+    row: Row = {f"{prefix}grades": len(answers)}
+    for grade in SCALE:
+        given = [answer == grade for _, answer in answers]
+        row[f"{prefix}{grade}"] = sum(given)
+        row[f"{prefix}{grade}_share"] = sum(given) / len(given) if given else None
+        row[f"{prefix}{grade}_share_ci"] = proportion_interval(given, patients)
+    return row
 
 
 def _add_shares(contents: Contents, round_: Round, by: str, group: str, graded: Graded) -> None:
-    people = {entry.slide: entry.person for entry in round_.study.cohort}
-    assessed = [(case, record) for case, record in graded if record.grade in SCALE]
-    patients = [people.get(case.slide, case.slide) for case, _ in assessed]
-    row: dict[str, object] = {"round": round_.plan.name, "by": by, "group": group, "grades": len(assessed)}
-    for grade in SCALE:
-        given = [record.grade == grade for _, record in assessed]
-        share = sum(given) / len(given) if given else None
-        row |= {grade: sum(given), f"{grade}_share": share, f"{grade}_share_ci": proportion_interval(given, patients)}
-    row |= {reason: sum(record.reason == reason for _, record in assessed) for reason in REASONS}
-    unblinded = sum(not record.blinded for _, record in graded)
-    contents.add("grade_shares", **row, cannot_assess=len(graded) - len(assessed), unblinded=unblinded)
+    people = {entry.slide.casefold(): entry.person for entry in round_.study.cohort}
+    records = [record for _, record in graded]
+    answers = [(people[case.slide.casefold()], record.grade) for case, record in graded if record.grade in ANSWERS]
+    contents.add(
+        "grade_shares",
+        round=round_.plan.name,
+        by=by,
+        group=group,
+        **_shares([(patient, answer) for patient, answer in answers if answer in SCALE]),
+        **{reason: sum(record.reason == reason for record in records) for reason in REASONS},
+        cannot_assess=len(records) - len(answers),
+        unblinded=sum(not record.blinded for record in records),
+        rightly_empty=sum(record.grade == "rightly_empty" for record in records),
+        **_shares([(patient, paper_class(answer)) for patient, answer in answers], prefix="paper_"),
+    )
+
+
+def _add_groups(contents: Contents, round_: Round, first: Graded) -> None:
+    if first:
+        _add_shares(contents, round_, "all", "all", first)
+    for by in ("model", "organ", "label", "rater"):
+        groups: dict[str, list[tuple[Case, GradeRecord]]] = {}
+        for case, record in first:
+            groups.setdefault(getattr(record if by == "rater" else case, by), []).append((case, record))
+        for group in sorted(filter(None, groups)):
+            _add_shares(contents, round_, by, group, groups[group])
+
+
+def _answers_by_heatmap(first: Graded) -> dict[str, dict[str, str]]:
+    """Return each rater's answer on each heatmap, both in alphabetical order."""
+    answers: dict[str, dict[str, str]] = {}
+    for case, record in sorted(first, key=lambda pair: (heatmap_alias(pair[0]), pair[1].rater)):
+        if record.grade in ANSWERS:
+            answers.setdefault(heatmap_alias(case), {})[record.rater] = record.grade
+    return answers
+
+
+def _said(by_rater: dict[str, str]) -> str:
+    return "; ".join(f"{rater}: {grade}" for rater, grade in by_rater.items())
+
+
+def _repeated_pairs(standing: Graded, rater: str) -> list[tuple[str, str]]:
+    own = {case: str(record.grade) for case, record in standing if record.rater == rater and record.grade in ANSWERS}
+    by_alias = {case.alias: grade for case, grade in own.items()}
+    return [(by_alias[case.repeat_of], grade) for case, grade in own.items() if case.repeat_of in by_alias]
 
 
 def _add_agreement(contents: Contents, name: str, standing: Graded, first: Graded) -> None:
-    raters: dict[str, dict[str, str]] = {}
-    for case, record in first:
-        if record.grade in SCALE:
-            raters.setdefault(record.rater, {})[case.repeat_of or case.alias] = record.grade
-    for one, other in combinations(sorted(raters), 2):
-        if pairs := [(grade, raters[other][alias]) for alias, grade in raters[one].items() if alias in raters[other]]:
+    answers = _answers_by_heatmap(first)
+    raters = sorted({rater for by_rater in answers.values() for rater in by_rater})
+    for one, other in combinations(raters, 2):
+        pairs = [(by[one], by[other]) for by in answers.values() if one in by and other in by]
+        if pairs:
             contents.add("agreement", round=name, first=one, second=other, **paired_kappas(pairs))
-    given = {(record.rater, case.alias): str(record.grade) for case, record in standing if record.grade in SCALE}
-    for rater in sorted(raters):
-        repeats = [(c.repeat_of, c.alias) for c, record in standing if record.rater == rater and c.repeat_of]
-        if pairs := [(given[rater, a], given[rater, b]) for a, b in repeats if {(rater, a), (rater, b)} <= set(given)]:
+    for rater in raters:
+        pairs = _repeated_pairs(standing, rater)
+        if pairs:
             contents.add("agreement", round=name, first=rater, second="(the same, on repeats)", **paired_kappas(pairs))
-    cases = {case.repeat_of or case.alias: case for case, _ in first}
-    grades = {
-        alias: {rater: own[alias] for rater, own in sorted(raters.items()) if alias in own} for alias in sorted(cases)
-    }
-    if len(raters) > 1 and (by_all := [list(own.values()) for own in grades.values() if len(own) == len(raters)]):
+    by_all = [list(by_rater.values()) for by_rater in answers.values() if len(by_rater) == len(raters)]
+    if len(raters) > 1 and by_all:
         contents.add("fleiss", round=name, raters=len(raters), cases=len(by_all), fleiss_kappa=fleiss_kappa(by_all))
-    for alias, own in grades.items():
-        if len(set(own.values())) > 1:
-            said = "; ".join(f"{rater}: {grade}" for rater, grade in own.items())
+    cases = {heatmap_alias(case): case for case, _ in first}
+    for alias, by_rater in answers.items():
+        if len(set(by_rater.values())) > 1:
+            about = {"case": alias, "slide": cases[alias].slide, "model": cases[alias].model}
+            contents.add("disagreements", round=name, **about, grades=_said(by_rater))
+
+
+def _add_consensus(contents: Contents, round_: Round, standing: Graded, first: Graded) -> None:
+    """Add the consensus grades, and the shares with one grade a heatmap: the consensus, or what all raters said."""
+    cases = {heatmap_alias(case): case for case, _ in standing}
+    agreed = {alias: record for alias, record in consensus_grades(round_).items() if alias in cases}
+    if not agreed:
+        return
+    final: dict[str, GradeRecord] = {}
+    for alias, case in sorted(cases.items()):
+        records = [record for shown, record in first if heatmap_alias(shown) == alias]
+        if alias in agreed:
+            final[alias] = agreed[alias]
             contents.add(
-                "disagreements", round=name, case=alias, slide=cases[alias].slide, model=cases[alias].model, grades=said
+                "consensus",
+                round=round_.plan.name,
+                case=alias,
+                slide=case.slide,
+                model=case.model,
+                grade=agreed[alias].grade,
+                first_grades=_said({record.rater: str(record.grade) for record in records}),
+                comment=agreed[alias].comment,
             )
+        elif len({record.grade for record in records}) == 1:
+            final[alias] = records[0]
+    # Two models' heatmaps are never pooled here, since this is the figure that gets quoted.
+    for model in sorted({cases[alias].model for alias in final}):
+        own = [(cases[alias], record) for alias, record in final.items() if cases[alias].model == model]
+        _add_shares(contents, round_, "consensus", model, own)
 
 
 def add_round(contents: Contents, round_: Round) -> Graded:
     """Add a round's tables. Return the grades that count in them."""
-    plan, standing = round_.plan, standing_grades(round_)
+    plan = round_.plan
+    faults = {case.alias: round_.fault(case) for case in plan.cases if not case.repeat_of}
+    contents.problems += [fault for fault in dict.fromkeys(faults.values()) if fault]
+    standing = [
+        (case.model_copy(update={"model": round_.model_name(case)}), record)
+        for case, record in standing_grades(round_)
+        if not faults[heatmap_alias(case)]
+    ]
     first = first_showings(round_, standing)
     contents.add(
         "rounds",
@@ -77,18 +143,12 @@ def add_round(contents: Contents, round_: Round) -> Graded:
         colours=plan.colours.shows,
         diagnosis="hidden" if "diagnosis" in plan.hidden else "shown",
         seed=plan.seed,
+        left_out=sum(bool(faults[heatmap_alias(case)]) for case in plan.cases),
     )
     for case, record in standing:
-        contents.add(
-            "grades", round=plan.name, **case.model_dump(exclude={"alias", "heatmap_hash"}), **record.model_dump()
-        )
-    if first:
-        _add_shares(contents, round_, "all", "all", first)
-    for by in ("model", "organ", "label", "rater"):
-        groups: dict[str, list[tuple[Case, GradeRecord]]] = {}
-        for case, record in first:
-            groups.setdefault(getattr(record if by == "rater" else case, by), []).append((case, record))
-        for group in sorted(filter(None, groups)):
-            _add_shares(contents, round_, by, group, groups[group])
+        about = case.model_dump(include={"slide", "model", "organ", "label", "repeat_of"})
+        contents.add("grades", round=plan.name, **about, **record.model_dump())
+    _add_groups(contents, round_, first)
     _add_agreement(contents, plan.name, standing, first)
+    _add_consensus(contents, round_, standing, first)
     return first

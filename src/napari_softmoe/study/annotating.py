@@ -3,12 +3,10 @@
 import filecmp
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from napari_softmoe.errors import RegionsError, SoftMoEError, StudyError
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.heatmaps.store import open_heatmap
 from napari_softmoe.regions.editing import Drawing, changed_at, with_status
 from napari_softmoe.regions.files import read_regions, write_regions
 from napari_softmoe.regions.regions import DrawingStatus, Regions
@@ -19,6 +17,7 @@ from napari_softmoe.study.grades import cases_shown
 from napari_softmoe.study.grading import round_raters
 from napari_softmoe.study.names import checked_name, distinct, name_key, original_of
 from napari_softmoe.study.rounds import open_rounds
+from napari_softmoe.study.standing import Standing
 from napari_softmoe.study.study import Study, folder_name, names_in
 from napari_softmoe.study.tally import consensus_folder
 from napari_softmoe.study.walk import Walk
@@ -101,13 +100,15 @@ def drawn_files(study: Study) -> Iterator[tuple[str, Entry, Path]]:
 
 
 def placed_on(regions: Regions, slide: Slide) -> Regions:
-    return regions.on_slide(slide.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy)
+    size = slide.width, slide.height
+    return regions.on_slide(slide.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
 
 
 def open_drawing(slide: Slide, path: Path) -> Drawing:
     """Continue the drawing in a file, or start one."""
     regions = read_regions(path) if path.exists() else Regions()
-    return Drawing(placed_on(regions, slide), path, (slide.width, slide.height))
+    placed = regions.on_slide(slide.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy)
+    return Drawing(placed, path, (slide.width, slide.height))
 
 
 class Sketchbook:
@@ -200,22 +201,24 @@ class Annotating:
         self.changed(drawing)
         return True
 
-    def heatmap(self, entry: Entry, slide: Slide) -> Heatmap:
-        """Return the slide's heatmap by the first model that has scored it."""
+    def heatmap(self, entry: Entry) -> Heatmap:
+        """Return the heatmap of the first model whose result on the slide is fit for figures, or say why none is."""
+        unfit = []
         for model in self.study.scored_models():
-            if (path := self.study.heatmap_path(model, entry.slide)).exists():
-                heatmap = open_heatmap(path)
-                heatmap.check_slide(slide.fingerprint, slide.path)
-                return heatmap
-        raise StudyError(f"Slide {entry.slide}", "has no heatmap", "Score the study first.")
+            checked = self.study.heatmap(model, entry)
+            if checked.usable:
+                return checked.scenes[0]
+            if checked.standing != Standing.MISSING:
+                unfit.append(f"that of {model} is left out, because {checked.cause}")
+        cause = f"has no heatmap to compare with: {'; '.join(unfit)}" if unfit else "has no heatmap"
+        raise StudyError("This slide", cause, "Ask whoever runs the study to score it.")
 
     def receive(self, entry: Entry, regions: Regions, status: DrawingStatus, *, heatmap_seen: bool) -> Path:
         """Take regions that were drawn elsewhere in place of the slide's own, which are kept under another name."""
         regions.require_mapped()
         with self.study.open_slide(entry) as slide:
             drawing = open_drawing(slide, self._path(entry))
-            drawn = tuple(region for region in regions.regions if region.kind != "other")
-            placed = placed_on(replace(regions, regions=drawn), slide)
+            placed = placed_on(regions, slide)
         if heatmap_seen or drawing.regions.info.heatmap_seen or self._seen_in_a_round(entry):
             placed = placed.after_seeing_heatmap()
         placed = with_status(placed, status)

@@ -234,8 +234,7 @@ class Sitting(Desk):
         except SoftMoEError as error:
             raise StudyError(subject, "its heatmap is missing, damaged or has changed", tell) from error
         try:
-            slide = self.round.study.open_slide(self.round.study.entry(case.slide), heatmap.info.mpp)
-            heatmap.check_slide(slide.fingerprint, slide.path)
+            slide = self.round.study.slide_under(self.round.study.entry(case.slide), heatmap)
         except SoftMoEError as error:
             raise StudyError(subject, "its slide is missing, unreadable or has been replaced", tell) from error
         return slide, heatmap

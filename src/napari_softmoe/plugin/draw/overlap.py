@@ -1,55 +1,75 @@
 """Live overlap figures, with a layer of true positives, false positives and false negatives."""
 
+from functools import partial
 from typing import Any
 
 from magicgui.widgets import ComboBox
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QWidget
 
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.plugin.parts.controls import Notice, Panel, Text, row
+from napari_softmoe.plugin.parts.background import Loader
+from napari_softmoe.plugin.parts.controls import Notice, Text, narrow, row, stack
+from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.layers import find_layers, find_value
+from napari_softmoe.plugin.view.layers import LayerData, find_layers, tag_of
 from napari_softmoe.plugin.view.region_layers import OUTCOMES, layer_regions, outcome_layer
+from napari_softmoe.plugin.view.stage import stage_of
 from napari_softmoe.regions.regions import Regions
 from napari_softmoe.reports.overlap import measure_overlap, outcome_areas
 
+_LOOK_MS = 500
+_FIGURES = (
+    "Dice {dice}, IoU {iou}, recall {recall}, precision {precision}\n"
+    "Lesions found: {overlap.lesions_found} of {overlap.lesions}. False alarms: {overlap.false_alarms}.\n"
+    "Tumour outside scored tiles: {overlap.tumor_outside_scored_mm2:.2f} mm²"
+)
+
+
+def _measure(heatmap: Heatmap, regions: Regions) -> tuple[str, LayerData]:
+    overlap = measure_overlap(heatmap, regions)
+    ratios = {name: "–" if value is None else f"{value:.2f}" for name, value in overlap.figures().items()}
+    return _FIGURES.format(overlap=overlap, **ratios), outcome_layer(heatmap, outcome_areas(heatmap, regions))
+
 
 class OverlapPanel(QWidget):  # type: ignore[misc]
-    """A view of one heatmap against one set of regions."""
+    """A view of one heatmap against one set of regions. Measuring never holds up the next stroke."""
 
     def __init__(self, viewer: Any) -> None:
         super().__init__()
-        self.viewer, self.figures = viewer, Text()
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(
-            row(
-                *(
-                    Text(name, f"border-left: 10px solid {colour}; padding-left: 2px")
-                    for name, colour in OUTCOMES.items()
-                )
-            )
-        )
-        layout.addWidget(self.figures)
+        self.viewer = viewer
+        self.figures = Text()
+        self.notice = Notice(instead="Give each region a class such as Tumor or Other.")
+        self._loader = Loader(self, self.notice.report)
+        # Whoever clears it may be hearing of a change of layers, in the middle of which none may be removed.
+        self._removing = QTimer(self, interval=0, singleShot=True, timeout=self._remove_layer)
+        style = "border-left: 10px solid {}; padding-left: 2px; font-size: 11px"
+        key = row(*(Text(name, style.format(colour)) for name, colour in OUTCOMES.items()))
+        stack(self, key, self.figures, self.notice)
         self.hide()
 
     def clear(self) -> None:
+        self._loader.forget()
+        if not self.isHidden():
+            self._removing.start()
         self.hide()
-        for layer in find_layers(self.viewer, "outcome"):
-            self.viewer.layers.remove(layer)
+
+    def _remove_layer(self) -> None:
+        canvas.remove(self.viewer, roles=["outcome"])
 
     def compare(self, heatmap: Heatmap, regions: Regions) -> None:
-        overlap = measure_overlap(heatmap, regions)
-        shown = {name: "undefined" if value is None else f"{value:.2f}" for name, value in overlap.figures().items()}
-        self.figures.setText(
-            "Dice {dice}, IoU {iou} (grid ceiling {grid_ceiling_iou})\nRecall {recall}, precision {precision}\n".format(
-                **shown
-            )
-            + f"Lesions found: {overlap.lesions_found} of {overlap.lesions}. False alarms: {overlap.false_alarms}.\n"
-            f"Tumour outside scored cells: {overlap.tumor_outside_scored_mm2:.2f} mm²"
-        )
-        canvas.put(self.viewer, outcome_layer(heatmap, outcome_areas(heatmap, regions)))
+        if self.isHidden():
+            self.figures.setText("Measuring…")
+        self.notice.tell()
         self.show()
+        self._loader.request(partial(_measure, heatmap, regions), partial(self._show, heatmap))
+
+    def _show(self, heatmap: Heatmap, measured: tuple[str, LayerData]) -> None:
+        figures, layer = measured
+        if stage_of(self.viewer).fingerprint == heatmap.info.fingerprint:
+            self._removing.stop()
+            self.figures.setText(figures)
+            canvas.put(self.viewer, layer)
 
 
 class OverlapWidget(Panel):
@@ -58,17 +78,30 @@ class OverlapWidget(Panel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
-        self.shapes = ComboBox(choices=lambda _: [(s.name, s) for s in self.viewer.layers if hasattr(s, "shape_type")])
-        self.panel, self.notice = OverlapPanel(self.viewer), Notice()
+        self.stage = stage_of(napari_viewer)
+        self.shapes = ComboBox(choices=self._shapes_layers)
+        self.panel = OverlapPanel(self.viewer)
+        self.notice = Notice()
         self.hint = Text("Open a heatmap and an annotation file, or draw the tumour in a Shapes layer.")
         self._compared: object = None
-        self.fill(row("Regions", self.shapes.native), self.hint, self.panel, self.notice)
-        self.every(500, self._follow)
+        self.fill(row("Regions", narrow(self.shapes.native)), self.hint, self.panel, self.notice)
+        # A Shapes layer changes in too many ways to listen to.
+        looking = QTimer(self, interval=_LOOK_MS, timeout=self._follow)
+        looking.start()
+        OnClose(self, looking.stop)
+
+    def _shapes_layers(self, _: object) -> list[tuple[str, Any]]:
+        """Offer none that belongs to another slide."""
+        own = find_layers(self.viewer, fingerprint=self.stage.fingerprint) + find_layers(self.viewer, fingerprint="")
+        shapes = [layer for layer in self.viewer.layers if hasattr(layer, "shape_type")]
+        return [(layer.name, layer) for layer in shapes if layer in own or tag_of(layer) is None]
 
     def _follow(self) -> None:
+        if not self.in_view():
+            return
         self.shapes.reset_choices()
-        slide, layer = find_value(self.viewer, "slide"), self.shapes.value
-        heatmap = find_value(self.viewer, "probability", slide and slide.fingerprint)
+        layer = self.shapes.value
+        heatmap = self.stage.heatmap
         state = None if layer is None else (heatmap, [shape.tobytes() for shape in layer.data], str(layer.features))
         if state == self._compared:
             return
@@ -78,4 +111,4 @@ class OverlapWidget(Panel):
             if heatmap is None or layer is None:
                 self.panel.clear()
             else:
-                self.panel.compare(heatmap, layer_regions(layer, slide))
+                self.panel.compare(heatmap, layer_regions(layer, self.stage.slide))

@@ -1,123 +1,158 @@
 """Drawing a study's slides, one after another, with the heatmap out of sight."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from PIL import Image
-
-from napari_softmoe.plugin.draw.lasso import stroke_layer
-from napari_softmoe.plugin.draw.widget import HOW, DrawForm
-from napari_softmoe.plugin.parts.background import in_background
-from napari_softmoe.plugin.parts.controls import Text, button, column, keyed_button, row
+from napari_softmoe.plugin.draw.form import HOW, DrawForm
+from napari_softmoe.plugin.parts.background import Loader
+from napari_softmoe.plugin.parts.case_list import CaseList, Move
+from napari_softmoe.plugin.parts.controls import Text, button, column, small_print
 from napari_softmoe.plugin.parts.sign_in import SignIn
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.layers import cutoff_layer, find_layers, slide_layer
-from napari_softmoe.plugin.view.minimap import Minimap, thumbnail
-from napari_softmoe.plugin.view.region_layers import drawing_layers
+from napari_softmoe.plugin.view.layers import slide_layer
+from napari_softmoe.plugin.view.overview import thumbnail
 from napari_softmoe.regions.editing import Drawing
+from napari_softmoe.regions.regions import DrawingStatus
+from napari_softmoe.slides.address import list_scenes
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.storage import RESEARCH_USE
-from napari_softmoe.study.annotating import Annotating, annotators
+from napari_softmoe.study.annotating import STATUS_WORDS, Annotating, known_people
 from napari_softmoe.study.study import Study
+from napari_softmoe.study.walk import Walk
 
 _STATES = (
     "Press Done when all tumour on a slide is drawn, or No tumour if there is none. A slide that you skip stays "
     "'not annotated' and counts in no figure. You can close the window and continue later."
 )
+_COMPARE = "Your drawing of this slide will no longer count as blind, and that cannot be undone."
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    slide: Slide
+    drawing: Drawing
+    scenes: int
+
+
+def _load(queue: Annotating, index: int) -> _Loaded:
+    slide, drawing = queue.load(queue.entries[index])
+    thumbnail(slide)
+    return _Loaded(slide, drawing, len(list_scenes(slide.path)))
 
 
 class QueueWidget(DrawForm):
     """A view of an `Annotating`."""
 
+    queue: Annotating | None = None
+
     def __init__(self, viewer: Any, study: Study, splits: tuple[str, ...]) -> None:
         super().__init__(viewer)
-        self.study, self._splits = study, splits
-        self.queue: Annotating | None = None
-        self._request: object = None
-        self.caption, self.minimap = Text(), Minimap(self.viewer)
-        self.sign_in = SignIn("Draw the lesions", annotators(study), [HOW, _STATES], self._start)
-        tip = "The drawing records that you have seen it."
-        self.heatmap_button = button("Compare with the heatmap (recorded)", self._compare, tip, checkable=True)
-        steps = row(
-            keyed_button("← Back", "Left", lambda: self._step(-1)),
-            keyed_button("Fit slide (F)", "F", self.viewer.fit_to_view),
-            keyed_button("Skip →", "Right", lambda: self._step(1)),
-        )
-        self.work = column(
-            self.title, self.caption, self.minimap, self.controls, steps, self.heatmap_button, self.overlap
-        )
+        self.study = study
+        self._splits = splits
+        self._loader = Loader(self, self._failed)
+        self._scenes = 1
+        self._undrawn = False
+        self.looking.screen_widget.frameSwapped.connect(self._frame_drawn)
+        self.caption = Text()
+        self.sign_in = SignIn("Draw the lesions", known_people(study), [HOW, _STATES], self._start)
+        self.compare_button = button("Compare with the heatmap…", self._ask_to_compare, checkable=True)
+        self.cases = CaseList(self._move)
+        self.work = column(self.title, self.caption, self.controls, self.cases, self.compare_button, self.overlap)
+        self.work.layout().setStretchFactor(self.cases, 1)
         self.work.hide()
-        self.fill(self.sign_in, self.work, Text(RESEARCH_USE, "font-size: 11px"), width=340)
+        self.fill(self.sign_in, self.work, small_print(RESEARCH_USE), width=350, grows=self.work)
+
+    @property
+    def ready(self) -> bool:
+        """Whether a key would now finish the slide."""
+        return self.queue is not None and self.queue.walk.ready
 
     def _start(self, name: str) -> None:
         self.queue = Annotating(self.study, name, self._splits)
         self.work.show()
         self.setFocus()
-        self._go(self.queue, self.queue.index)
+        self._open(self.queue)
 
-    def _go(self, queue: Annotating, index: int) -> None:
-        def load() -> tuple[Slide, Drawing, Image.Image]:
-            slide, drawing = queue.load(queue.entries[index])
-            return slide, drawing, thumbnail(slide)
+    def _move(self, move: Move) -> None:
+        if self.queue and self.may_leave() and move(self.queue.walk):
+            self._open(self.queue)
+        self._show_progress()
 
-        def show(loaded: tuple[Slide, Drawing, Image.Image]) -> None:
-            slide, drawing, picture = loaded
-            if self._request is request:
-                canvas.swap(
-                    self.viewer, [slide_layer(slide, "slide"), stroke_layer(slide), *drawing_layers(drawing.regions)]
-                )
-                self.minimap.show_slide(slide, picture)
-                self.present(slide, drawing)
-
-        def fail(error: Exception) -> None:
-            if self._request is request:
-                canvas.remove(self.viewer)
-                self.minimap.show_slide(None)
-                self.notice.report(error)
-
-        queue.index, self._request = index, (request := object())
+    def _open(self, queue: Annotating) -> None:
+        self._undrawn = False
+        self._scenes = 1
         self.notice.tell()
-        self.heatmap_button.setChecked(False)
+        self.title.setText(f"Slide {queue.walk.index + 1} of {len(queue.entries)}")
+        self._loader.request(partial(_load, queue, queue.walk.index), self._show)
         self.present(None, None)
-        self.title.setText(f"Slide {index + 1} of {len(queue.entries)}")
-        in_background(self, load, result=show, errored=fail)
+
+    def _show(self, loaded: _Loaded) -> None:
+        canvas.swap(self.viewer, [slide_layer(loaded.slide, "slide")])
+        self._scenes = loaded.scenes
+        self.present(loaded.slide, loaded.drawing)
+        self._undrawn = True
+
+    def _failed(self, error: Exception) -> None:
+        canvas.remove(self.viewer)
+        self._show_progress()
+        self.notice.report(error)
+
+    def _frame_drawn(self) -> None:
+        if self._undrawn and self.queue:
+            self._undrawn = False
+            self.queue.walk.drawn()
 
     def refresh(self) -> None:
         super().refresh()
-        if queue := self.queue:
-            if self.drawing and self.drawing.path.exists():
-                queue.statuses[queue.index] = self.drawing.regions.info.status
-            done = (
-                "All slides are finished. Thank you."
-                if queue.finished == len(queue.entries)
-                else f"{queue.finished} finished"
-            )
-            organ = queue.entries[queue.index].organ
-            self.caption.setText(". ".join(filter(None, [organ[:1].upper() + organ[1:], done])))
+        if self.queue:
+            if self.drawing:
+                self.queue.changed(self.drawing)
+            self.compare_button.setChecked(self.heatmap is not None)
+            self._show_progress()
 
-    def _step(self, by: int) -> None:
-        if self.queue and 0 <= self.queue.index + by < len(self.queue.entries):
-            self._go(self.queue, self.queue.index + by)
+    def _show_progress(self) -> None:
+        queue = self.queue
+        if queue is None:
+            return
+        self.cases.show_walk(queue.walk, lambda index: f"{index + 1}.  {STATUS_WORDS[queue.statuses[index]]}")
+        organ = queue.entry.organ
+        remarks = [
+            "Loading…" if self._loader.busy else organ[:1].upper() + organ[1:],
+            f"The first of {self._scenes} scenes; only this one is drawn and measured" if self._scenes > 1 else "",
+            "All slides are finished. Thank you." if queue.walk.finished == len(queue.entries) else "",
+        ]
+        self.caption.setText(". ".join(filter(None, remarks)))
 
-    def finished(self) -> None:
-        if self.queue and (index := self.queue.next_unfinished(self.queue.index)) is not None:
-            self._go(self.queue, index)
+    def finish(self, status: DrawingStatus) -> None:
+        queue = self.queue
+        counted = False
+        if queue and self.drawing:
+            with self.notice.catching():
+                counted = queue.finish(self.drawing, status)
+            self.refresh()
+        if counted:
+            self._move(Walk.advance)
 
-    def _compare(self) -> None:
-        def compare(drawing: Drawing) -> None:
+    def _ask_to_compare(self) -> None:
+        if self.heatmap or not self.drawing:
             self.heatmap = None
-            for layer in find_layers(self.viewer, "outline"):
-                self.viewer.layers.remove(layer)
-            if self.queue and self.lasso.slide and self.heatmap_button.isChecked():
-                heatmap = self.queue.heatmap(self.queue.entries[self.queue.index], self.lasso.slide)
-                drawing.saw_heatmap()  # on disk before it is on screen
-                self.heatmap = heatmap
-                canvas.put(self.viewer, cutoff_layer(heatmap))
+            self.refresh()
+        elif self.drawing.regions.info.heatmap_seen:
+            self.change(self._compare)
+        else:
+            self.compare_button.setChecked(False)
+            self.question.ask(_COMPARE, "Show the heatmap", partial(self.change, self._compare), "Stay blind")
 
-        self.change(compare)
-        self.heatmap_button.setChecked(self.heatmap is not None)
+    def _compare(self, drawing: Drawing) -> None:
+        if self.queue:
+            heatmap = self.queue.heatmap(self.queue.entry)
+            drawing.saw_heatmap()  # on disk before it is on screen
+            self.heatmap = heatmap
 
     def _close(self) -> None:
         super()._close()
+        self._loader.close()
         if self.queue:
             self.queue.close()
-        self.queue = self._request = None
+        self.queue = None

@@ -1,152 +1,151 @@
 """Grading a round, blind: one case after another."""
 
 import gc
-from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from napari.utils.colormaps import Colormap
-from PIL import Image
 from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QCheckBox
 
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.plugin.grade.widget import GradeForm
-from napari_softmoe.plugin.parts.controls import Text, column, keyed_button, row
+from napari_softmoe.plugin.grade.form import GradeForm
+from napari_softmoe.plugin.parts.background import Loader
+from napari_softmoe.plugin.parts.case_list import CaseList, Move
+from napari_softmoe.plugin.parts.controls import column, small_print
 from napari_softmoe.plugin.parts.sign_in import SignIn
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.layers import cutoff_layer, find_layers, probability_layer, slide_layer, status_layer
-from napari_softmoe.plugin.view.minimap import Legend, Minimap, thumbnail
-from napari_softmoe.slides.slide import Slide
+from napari_softmoe.plugin.view.layers import LayerData, described_tag, heatmap_layers, renamed, slide_layer
+from napari_softmoe.plugin.view.overview import thumbnail
 from napari_softmoe.storage import RESEARCH_USE
-from napari_softmoe.study.grades import grade_files
-from napari_softmoe.study.grading import Sitting
+from napari_softmoe.study.annotating import known_people
+from napari_softmoe.study.grading import ConsensusSitting, Sitting, round_raters
+from napari_softmoe.study.names import distinct
 from napari_softmoe.study.rounds import Round
+from napari_softmoe.study.walk import Walk
 
-Loaded = tuple[Slide, Heatmap, Image.Image]
-_SETTLE_MS = 120  # a key that was on its way while the case was being drawn arrives within this
 _HOW = (
     "Look at the coloured areas on each slide, and press a number key. It is saved at once, and the next case "
     "appears. Drag to move, scroll to zoom. You can go back, and you can close the window and continue later."
 )
+_CONSENSUS = "Only the cases on which raters differ, or which one flagged. The first grades are shown, and kept."
+_FINISHED = "All cases are graded. Thank you. You can close the window, or change any grade."
+_LOOK_AHEAD_MS = 150
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    heatmap: Heatmap
+    layers: list[LayerData]
+
+
+def _load(sitting: Sitting, index: int) -> _Loaded:
+    """Do all that can be done for a case away from the window's thread. No layer carries the slide's name."""
+    slide, heatmap = sitting.load(index)
+    thumbnail(slide)
+    overlays = heatmap_layers(heatmap, sitting.round.plan.colours)
+    nameless = [renamed(layer, described_tag(layer).role) for layer in overlays]
+    return _Loaded(heatmap, [slide_layer(slide, f"case {index + 1}"), *nameless])
 
 
 class RoundWidget(GradeForm):
-    """A view of a `Sitting`. ``drawn`` is the canvas's signal that a frame is on screen."""
+    """A view of a `Sitting`."""
 
-    def __init__(self, viewer: Any, round_: Round, drawn: Any) -> None:
+    def __init__(self, viewer: Any, round_: Round) -> None:
         super().__init__(viewer, round_.plan.rubric)
         self.round = round_
         self.sitting: Sitting | None = None
-        self._reader = ThreadPoolExecutor(1, "case")
-        self._loading: dict[int, Future[Loaded]] = {}
-        self._awaited: Future[Loaded] | None = None
-        self._waiting = QTimer(self, interval=20, timeout=self._show_if_loaded)
-        self._settling = QTimer(self, interval=_SETTLE_MS, singleShot=True, timeout=self._accept_keys)
+        self._loader = Loader(self, self._failed)
+        self._looking_ahead = QTimer(self, interval=_LOOK_AHEAD_MS, singleShot=True, timeout=self._look_ahead)
         self._undrawn = False
-        drawn.connect(self._drawn)
-        self.minimap = Minimap(self.viewer)
-        known = list(dict.fromkeys([*round_.plan.orders, *grade_files(round_.grades_folder)]))
-        self.sign_in = SignIn(f"Grade {len(round_.plan.cases)} heatmaps", known, [_HOW, *self.rubric], self._start)
-        steps = row(
-            keyed_button("← Back", "Left", lambda: self._step(-1)),
-            keyed_button("Skip →", "Right", lambda: self._step(1)),
-        )
-        self.work = column(
-            self.title,
-            self.caption,
-            self.minimap,
-            Legend(round_.plan.colours),
-            self.controls,
-            steps,
-            self.saved,
-            self.notice,
-        )
+        self.looking.screen_widget.frameSwapped.connect(self._drawn)
+        known = distinct([*round_raters(round_), *known_people(round_.study)])
+        self.sign_in = SignIn(f"Grade {len(round_.plan.cases)} heatmaps", known, [_HOW], self._start)
+        self.consensus = QCheckBox("Enter consensus grades", toolTip=_CONSENSUS)
+        self.sign_in.layout().addWidget(column(self.consensus, small_print(_CONSENSUS)))
+        self.cases = CaseList(self._move)
+        self.work = column(self.head, self.caption, self.controls, self.cases)
+        self.work.layout().setStretchFactor(self.cases, 1)
         self.work.hide()
-        self.fill(self.sign_in, self.work, Text(RESEARCH_USE, "font-size: 11px"), width=360)
+        self.fill(self.sign_in, self.work, small_print(RESEARCH_USE), width=350, grows=self.work)
+
+    @property
+    def ready(self) -> bool:
+        """Whether a key would now grade the case."""
+        return self.sitting is not None and self.sitting.walk.ready
 
     def _start(self, name: str) -> None:
-        self.desk = self.sitting = Sitting(self.round, name)
+        kind = ConsensusSitting if self.consensus.isChecked() else Sitting
+        self.sitting = kind(self.round, name)
+        self.desk = self.sitting
         self.work.show()
         self.setFocus()
-        self._go(self.sitting.index)
-        self._say_if_finished()
+        self._open(self.sitting)
 
-    def _load(self, sitting: Sitting, index: int) -> Future[Loaded]:
-        def load() -> Loaded:
-            slide, heatmap = sitting.load(index)
-            return slide, heatmap, thumbnail(slide)
+    def _move(self, move: Move) -> None:
+        self.comment.end()
+        if self.sitting and self.remark() and move(self.sitting.walk):
+            self._open(self.sitting)
+        self._show_progress()
 
-        return self._loading.get(index) or self._reader.submit(load)
+    def _open(self, sitting: Sitting) -> None:
+        sitting.hide()
+        self._undrawn = False
+        self._looking_ahead.stop()
+        self.notice.tell()
+        self.show_saved()
+        noun = "Consensus" if isinstance(sitting, ConsensusSitting) else "Case"
+        self.title.setText(f"{noun} {sitting.index + 1} of {len(sitting.cases)}")
+        self._loader.request(partial(_load, sitting, sitting.index), partial(self._show, sitting), sitting.index)
+        self._show_progress()
 
-    def _go(self, index: int) -> None:
-        if sitting := self.sitting:
-            sitting.index, sitting.shown, self.ready, self._undrawn = index, None, False, False
-            self._show_saved_grade()
-            self._settling.stop()
-            self.title.setText(f"Case {index + 1} of {len(sitting.cases)}")
-            self.caption.setText("Loading…")
-            self._awaited, self._loading = self._load(sitting, index), {}
-            self._waiting.start()
-            self._show_if_loaded()
-
-    def _show_if_loaded(self) -> None:
-        if not ((sitting := self.sitting) and self._awaited and self._awaited.done()):
-            return
-        self._waiting.stop()
-        self.caption.setText(sitting.caption(sitting.index))
+    def _show(self, sitting: Sitting, loaded: _Loaded) -> None:
         with self.notice.catching():
-            try:
-                self._show(sitting, *self._awaited.result())
-            finally:
-                if sitting.shown is None:  # the last case must not stay on screen under this one's number
-                    canvas.remove(self.viewer)
-                    self.minimap.show_slide(None)
-
-    def _show(self, sitting: Sitting, slide: Slide, heatmap: Heatmap, picture: Image.Image) -> None:
-        colours = self.round.plan.colours
-        data, options, kind = probability_layer(heatmap, rank=colours.shows == "rank")
-        options |= {
-            "colormap": Colormap(colours.rgba, name="round", controls=colours.stops),
-            "opacity": colours.opacity,
-        }
-        layers = [slide_layer(slide, "slide"), (data, options, kind), status_layer(heatmap), cutoff_layer(heatmap)]
-        canvas.swap(self.viewer, layers)
-        find_layers(self.viewer, "probability")[0].colorbar.visible = False  # the legend says more
-        self.minimap.show_slide(slide, picture)
-        self.present(sitting.cases[sitting.index].alias, heatmap)
-        self.heatmap_button.setChecked(True)  # no case is graded with its heatmap never shown
-        self.restyle()
+            sitting.show(sitting.cases[sitting.index].alias, loaded.heatmap)
+        if sitting.shown is None:
+            canvas.remove(self.viewer)
+            return
+        with self.looking.stage.arranging():
+            canvas.swap(self.viewer, loaded.layers)
+            self.looking.restyle()  # which also shows it: no case is graded with its heatmap never shown
+        self.show_saved()
+        self._show_progress()
         self._undrawn = True
 
+    def _failed(self, error: Exception) -> None:
+        canvas.remove(self.viewer)  # the last case must not stay on screen under this one's number
+        self._show_progress()
+        self.notice.report(error)
+
     def _drawn(self) -> None:
-        if self._undrawn:
+        if self._undrawn and self.sitting:
             self._undrawn = False
-            self._settling.start()
+            self.sitting.walk.drawn()
+            self._looking_ahead.start()
 
-    def _accept_keys(self) -> None:
+    def _look_ahead(self) -> None:
         if sitting := self.sitting:
-            self.ready = True
             gc.collect()  # an earlier slide's tile index lies in reference cycles, and dozens would pile up
-            if (index := sitting.next_ungraded(sitting.index)) not in (None, sitting.index):
-                self._loading = {index: self._load(sitting, index)}
+            following = sitting.walk.next_open(sitting.index)
+            if following is not None and following != sitting.index:
+                self._loader.prepare(following, partial(_load, sitting, following))
 
-    def _step(self, by: int) -> None:
-        if self.sitting and 0 <= self.sitting.index + by < len(self.sitting.cases) and self._remark():
-            self._go(self.sitting.index + by)
+    def _show_progress(self) -> None:
+        sitting = self.sitting
+        if sitting is None:
+            return
+        self.cases.show_walk(sitting.walk, lambda index: f"{index + 1}.  {sitting.status(index)}")
+        about = "Loading…" if self._loader.busy else sitting.caption(sitting.index)
+        finished = sitting.graded == len(sitting.cases)
+        self.caption.setText(f"{about}\n{_FINISHED}".strip() if finished else about)
 
-    def _say_if_finished(self) -> None:
-        if self.sitting and self.sitting.graded == len(self.sitting.cases):
-            self.caption.setText(
-                "All cases are graded. Thank you. You can close the window, or go back and change a grade."
-            )
+    def remarked(self) -> None:
+        self._show_progress()
 
     def graded(self) -> None:
-        if self.sitting and (index := self.sitting.next_ungraded(self.sitting.index)) is not None:
-            self._go(index)
-        else:
-            self.ready = False  # a key too many must not change the last grade
-            self._say_if_finished()
+        self._move(Walk.advance)
 
     def _close(self) -> None:
         super()._close()
         self.sitting = None
-        self._reader.shutdown(wait=False, cancel_futures=True)
+        self._loader.close()

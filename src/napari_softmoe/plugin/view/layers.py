@@ -71,9 +71,9 @@ def _options(name: str, tag: Tag, *place: Any, **others: Any) -> dict[str, Any]:
     return {"name": name, "metadata": {KEY: tag}, **placement(*place), **others}
 
 
-def slide_layer(slide: Slide, name: str | None = None) -> LayerData:
-    """Describe a slide as a lazy multiscale image."""
-    levels = [LevelView(slide, level, tolerant=True) for level in range(len(slide.pyramid))]
+def slide_layer(slide: Slide, name: str | None = None, *, icc: bool = False) -> LayerData:
+    """Describe a slide as a lazy multiscale image; with ``icc``, through its scanner's colour profile."""
+    levels = [LevelView(slide, level, tolerant=True, icc=icc) for level in range(len(slide.pyramid))]
     tag = Tag("slide", slide.fingerprint, slide)
     options = _options(
         name or slide.id, tag, 1, slide.mpp, rgb=True, contrast_limits=(0, 255), interpolation2d="linear"

@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw
 
 from napari_softmoe.geometry import placement, slide_to_world
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.plugin.view.layers import KEY, LayerData, Tag, labels_layer, outline_layer
+from napari_softmoe.plugin.view.areas import Area
+from napari_softmoe.plugin.view.layers import KEY, LayerData, Tag, labels_layer
 from napari_softmoe.plugin.view.shapes import drawn_polygons, one_path
 from napari_softmoe.regions.classes import Shape, classify
 from napari_softmoe.regions.regions import CLASS_NAMES, COLOURS, Kind, Regions
@@ -48,19 +49,16 @@ def layer_regions(layer: Any, slide: Slide | None) -> Regions:
     """Return what a Shapes layer holds now. Shapes without a ``class`` feature are tumour."""
     tag = layer.metadata.get(KEY)
     read = tag.value if isinstance(tag, Tag) and isinstance(tag.value, Regions) else None
-    base = read if read is not None else placed_on(Regions(), slide) if slide else Regions()
+    blank = placed_on(Regions(), slide) if slide else Regions()
+    base = blank if read is None else read
     names = layer.features.get("class", [CLASS_NAMES["tumor"]] * len(layer.data))
     shapes = [Shape(area, str(name)) for area, name in zip(drawn_polygons(layer, base.info.mpp), names, strict=True)]
     return Regions(classify(shapes, {}), base.info, from_qupath=base.from_qupath, source=f"Layer '{layer.name}'")
 
 
-def drawing_layers(regions: Regions) -> list[LayerData]:
-    """Describe a drawing as one layer of outlines per class, which no key can delete and no drag can move."""
-    info = regions.info
-    return [
-        outline_layer(name, Tag(f"drawn {kind}", info.fingerprint), regions.union(kind), info.mpp, hex_colour(kind))
-        for kind, name in CLASS_NAMES.items()
-    ]
+def region_areas(regions: Regions) -> list[Area]:
+    """Describe regions for the glass. A reviewed area is only a line, or it would tint all that lies in it."""
+    return [Area(one.geometry, hex_colour(one.kind), filled=one.kind != "reviewed") for one in regions.regions]
 
 
 def _painted(areas: Sequence[shapely.MultiPolygon], size: tuple[int, int], pixel_px: float) -> NDArray[np.uint8]:
@@ -80,5 +78,6 @@ def outcome_layer(heatmap: Heatmap, areas: Sequence[shapely.MultiPolygon]) -> La
     pixel_px = info.cell_px / min(64, max(1, _MAX_OUTCOME_PX // max(heatmap.grid.shape)))
     values = _painted(areas, (int(info.width / pixel_px) + 1, int(info.height / pixel_px) + 1), pixel_px)
     features = {"index": [1, 2, 3], "outcome": list(OUTCOMES)}
-    tag, colours = Tag("outcome", info.fingerprint), dict(enumerate(OUTCOMES.values(), 1))
-    return labels_layer("true and false", tag, values, colours, pixel_px, info.mpp, features=features, opacity=0.45)
+    tag = Tag("outcome", info.fingerprint)
+    colours = dict(enumerate(OUTCOMES.values(), 1))
+    return labels_layer(f"{info.slide} true and false", tag, values, colours, pixel_px, info.mpp, features=features, opacity=0.45)

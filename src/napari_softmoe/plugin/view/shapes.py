@@ -13,17 +13,21 @@ from napari_softmoe.regions.regions import ellipse, repaired
 def one_path(polygon: shapely.Polygon) -> NDArray[np.float64]:
     """Join a polygon's rings as napari wants them: each closed, and each hole reached from the outline's start."""
     outline, *holes = map(shapely.get_coordinates, shapely.get_rings(polygon))
-    return (
-        np.concatenate([outline, *(part for hole in holes for part in (hole, outline[:1]))]) if holes else outline[:-1]
-    )
+    if not holes:
+        return np.asarray(outline[:-1])
+    return np.concatenate([outline, *(part for hole in holes for part in (hole, outline[:1]))])
 
 
 def _from_one_path(xy: NDArray[np.float64]) -> shapely.MultiPolygon:
-    rings, points, start = [], xy.tolist(), 0
+    rings = []
+    points = xy.tolist()
+    start = 0
     while start < len(points) - 1:
         end = points.index(points[start], start + 1) if points[start] in points[start + 1 :] else len(points)
         rings.append(xy[start : end + 1])
-        start = end + 1 + (len(rings) > 1 and points[end + 1 : end + 2] == points[:1])
+        start = end + 1
+        if len(rings) > 1 and points[start : start + 1] == points[:1]:
+            start += 1  # after a hole, the path returns to the outline's first point
     return repaired(rings[0], rings[1:]) if rings else shapely.MultiPolygon()
 
 

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from qtpy.QtCore import QObject, Signal
@@ -49,7 +50,7 @@ def set_mpp(layer: Any, mpp: float | None) -> None:
     """Give a slide's layer another resolution."""
     old = layer.metadata[KEY].value
     if old.mpp != mpp:
-        slide = open_slide(old.address.at(mpp))
+        slide = open_slide(replace(old.address, mpp=mpp))
         layer.metadata[KEY] = Tag("slide", slide.fingerprint, slide)
         for name, value in placement(1, slide.mpp).items():
             setattr(layer, name, value)

@@ -1,0 +1,224 @@
+"""What drawing in a study and outside one have in common."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import shapely
+from qtpy.QtWidgets import QFileDialog, QInputDialog
+
+from napari_softmoe.errors import RegionsError
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.plugin.draw.overlap import OverlapPanel
+from napari_softmoe.plugin.draw.toolbox import Toolbox
+from napari_softmoe.plugin.parts.controls import CAUTION, Notice, Question, Text, button, column, heading, row
+from napari_softmoe.plugin.parts.keys import bind, keyed_button
+from napari_softmoe.plugin.parts.panel import OnClose, Panel
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.areas import Area
+from napari_softmoe.plugin.view.glass import Point
+from napari_softmoe.plugin.view.looking import looking_at
+from napari_softmoe.plugin.view.region_layers import region_areas
+from napari_softmoe.regions import files, masks
+from napari_softmoe.regions.editing import Drawing, Ink, Piece, unreviewed_warning
+from napari_softmoe.regions.regions import DrawingStatus
+from napari_softmoe.slides.slide import Slide
+from napari_softmoe.study.annotating import STATUS_WORDS
+
+Change = Callable[[Drawing], object]
+HOW = "Every stroke is saved. Drag with the right button to move, and scroll to zoom."
+_MEANINGS = {
+    "Tumour": "tumor",
+    "Not tumour": "other",
+    "Ignore": "ignore",
+    "Reviewed area": "reviewed",
+    "Cut out of the tumour": "cut_out",
+    "Leave it out": "skip",
+}
+_PICKED_COLOUR = "#ffe000"
+_UNSAVED_COLOUR = "#ff00ff"
+
+
+class DrawForm(Panel):
+    """A view of a `Drawing`."""
+
+    def __init__(self, viewer: Any) -> None:
+        super().__init__()
+        self.viewer = canvas.watch(viewer)
+        self.looking = looking_at(viewer)
+        self.slide: Slide | None = None
+        self.drawing: Drawing | None = None
+        self.heatmap: Heatmap | None = None
+        self.picked: Piece | None = None
+        self._unsaved: list[tuple[shapely.MultiPolygon, Change]] = []
+        self.title = heading("")
+        self.state = Text()
+        self.warning = Notice(CAUTION)
+        self.notice = Notice()
+        self.question = Question()
+        self.overlap = OverlapPanel(self.viewer)
+        self.toolbox = Toolbox(self.looking.glass, self._drawn, self._pick, self._reclassify)
+        self.undo_button = keyed_button("Undo", "Ctrl+Z", partial(self._travel, Drawing.undo), "Ctrl+Z")
+        self.redo_button = keyed_button("Redo", "Ctrl+Shift+Z Ctrl+Y", partial(self._travel, Drawing.redo), "Ctrl+Y")
+        self.delete_button = button("Delete", self._delete, "Delete the selected region.")
+        self.retry_button = button("Save the stroke again", self._save_strokes)
+        self.done_button = keyed_button("Done (D)", "D", partial(self._ask_to_finish, "done"), "All tumour is drawn.")
+        tip = "You looked, and there is none."
+        self.none_button = keyed_button("No tumour (N)", "N", partial(self._ask_to_finish, "no_tumor"), tip)
+        import_button = button("Import…", self._import, "From QuPath, ASAP, ImageScope, HALO, NDP.view or a mask.")
+        self.controls = column(
+            self.toolbox,
+            row(self.undo_button, self.redo_button, self.delete_button, import_button),
+            row(self.done_button, self.none_button),
+            self.state,
+            self.warning,
+            self.question,
+            self.notice,
+            self.retry_button,
+        )
+        bind(self.controls, "Delete Backspace", self._delete)
+        self.view_changed.connect(self._hand_tools)
+        OnClose(self, self._close)
+        self.refresh()
+
+    def _hand_tools(self) -> None:
+        self.toolbox.set_active(self.in_view() and self.drawing is not None)
+
+    def present(self, slide: Slide | None, drawing: Drawing | None) -> None:
+        """Draw on a slide that is on the canvas."""
+        self.picked = None
+        self.slide = slide
+        self.drawing = drawing
+        self.heatmap = None
+        self._unsaved = []
+        self.toolbox.start_afresh()
+        self._hand_tools()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Show what is on disk."""
+        drawing = self.drawing
+        self.question.hide()
+        self.undo_button.setEnabled(bool(drawing and drawing.past))
+        self.redo_button.setEnabled(bool(drawing and drawing.future))
+        self.retry_button.setVisible(bool(self._unsaved))
+        self._paint()
+        if drawing and self.heatmap:
+            self.overlap.compare(self.heatmap, drawing.regions)
+        else:
+            self.overlap.clear()
+        self.warning.tell(unreviewed_warning(drawing.regions) if drawing else "")
+        if drawing:
+            seen = ", heatmap seen" if drawing.regions.info.heatmap_seen else ""
+            self.state.setText(f"Tumour: {drawing.tumour_area()}. This slide: {STATUS_WORDS[drawing.status]}{seen}.")
+        else:
+            self.state.setText("")
+
+    def _paint(self) -> None:
+        areas = region_areas(self.drawing.regions) if self.drawing else []
+        areas += [Area(area, _UNSAVED_COLOUR) for area, _ in self._unsaved]
+        if self.picked:
+            areas.append(Area(self.picked.polygon, _PICKED_COLOUR, filled=self.picked.region.kind != "reviewed"))
+        self.looking.show_areas(areas)
+        self.delete_button.setEnabled(self.picked is not None)
+
+    def change(self, action: Change) -> bool:
+        """Change the drawing, and tell whether that was saved."""
+        saved = False
+        if self.drawing:
+            with self.notice.catching():
+                action(self.drawing)
+                saved = True
+                self.picked = None
+            self.refresh()
+        return saved
+
+    def _edit(self, action: Change) -> bool:
+        """Nothing is changed out of sight."""
+        self.looking.stage.show_overlays(True)
+        return self.looking.stage.slide_in_view and self.change(action)
+
+    def _travel(self, step: Change) -> None:
+        if self.toolbox.unfinished:
+            self.toolbox.cancel()
+        elif self._unsaved:
+            self._unsaved.pop()
+            self.refresh()
+        else:
+            self._edit(step)
+
+    def _drawn(self, area: shapely.MultiPolygon, erasing: bool) -> None:
+        ink = self.toolbox.ink
+        self._unsaved.append((area, lambda drawing: drawing.apply(ink, area, erasing=erasing)))
+        self._save_strokes()
+
+    def _save_strokes(self) -> None:
+        """A stroke that could not be saved stays on screen, to be tried again."""
+
+        def save(drawing: Drawing) -> None:
+            while self._unsaved:
+                _, stroke = self._unsaved[0]
+                stroke(drawing)
+                del self._unsaved[0]
+
+        self._edit(save)
+
+    def _pick(self, at: Point | None) -> None:
+        piece = self.drawing.piece_at(*at) if self.drawing and at else None
+        if piece is not self.picked:
+            self.picked = piece
+            self.looking.stage.show_overlays(True)
+            self._paint()
+
+    def _reclassify(self, ink: Ink) -> None:
+        piece = self.picked
+        if piece and ink != "cut_out" and ink != "erase":
+            self._edit(lambda drawing: drawing.reclassify(piece, ink))
+
+    def _delete(self) -> None:
+        piece = self.picked
+        if not self.toolbox.take_back_corner() and piece:
+            self._edit(lambda drawing: drawing.delete(piece))
+
+    def _import(self) -> None:
+        patterns = " ".join(f"*{suffix}" for suffix in (*files.SUFFIXES, *masks.SUFFIXES))
+        path, _ = QFileDialog.getOpenFileName(self, "Import regions", filter=f"Regions and masks ({patterns})")
+        if path:
+            self._edit(partial(self._add_file, Path(path)))
+
+    def _add_file(self, path: Path, drawing: Drawing) -> None:
+        slide_path = self.slide.path if self.slide else None
+        classes = {}
+        for name in files.read_regions(path, slide=slide_path).unmapped:
+            # Qt takes the question for HTML if it starts with a tag; the word joiner prevents that.
+            question = f"What is '{name}' in this file?".replace("<", "<\u2060")
+            meaning, chosen = QInputDialog.getItem(self, "Import", question, list(_MEANINGS), editable=False)
+            if not chosen:
+                return
+            classes[name] = _MEANINGS[meaning]
+        drawing.add(files.read_regions(path, classes, slide=slide_path))
+
+    def may_leave(self) -> bool:
+        """Tell whether all that is on screen is on disk, and say so if it is not."""
+        if self.toolbox.unfinished:
+            self.notice.tell(RegionsError("An outline", "is still open", "Close it, or press Escape to drop it."))
+        elif self._unsaved:
+            self.notice.tell(RegionsError("A stroke", "is not saved", "Save it again, or press Ctrl+Z to drop it."))
+        return not (self.toolbox.unfinished or self._unsaved)
+
+    def _ask_to_finish(self, status: DrawingStatus) -> None:
+        if not self.looking.stage.slide_in_view or not self.may_leave():
+            return
+        if status == "done" and self.warning.text():
+            self.question.ask("Leave that tumour out of the figures?", "Yes, done", partial(self.finish, status))
+        else:
+            self.finish(status)
+
+    def finish(self, status: DrawingStatus) -> None:
+        self.change(lambda drawing: drawing.finish(status))
+
+    def _close(self) -> None:
+        self.drawing = None
+        self.toolbox.set_active(False)
+        self.looking.show_areas([])

@@ -1,0 +1,101 @@
+"""What grading in a round and outside one have in common."""
+
+from typing import Any
+
+from napari_softmoe.errors import SoftMoEError
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.heatmaps.lesions import find_hotspots
+from napari_softmoe.plugin.grade.rubric import GradeButtons
+from napari_softmoe.plugin.parts.controls import Notice, Text, column, heading, row
+from napari_softmoe.plugin.parts.keys import CommentBox, keyed_button
+from napari_softmoe.plugin.parts.panel import OnClose, Panel
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.looking import looking_at
+from napari_softmoe.study.grades import Grade, Reason, grade_words
+from napari_softmoe.study.grading import Desk, Opinion
+
+
+class GradeForm(Panel):
+    """A view of a `Desk`."""
+
+    def __init__(self, viewer: Any, rubric: dict[str, str]) -> None:
+        super().__init__()
+        self.viewer = canvas.watch(viewer)
+        self.looking = looking_at(viewer)
+        self.desk: Desk | None = None
+        self._hotspot = -1
+        self.title = heading("")
+        self.caption = Text()
+        self.saved = Text()
+        self.notice = Notice()
+        self.buttons = GradeButtons(rubric, self._grade)
+        self.grades = self.buttons.by_key
+        self.comment = CommentBox()
+        self.comment.ended.connect(self.remark)
+        self.flag = keyed_button("Flag (Q)", "Q", self.remark, "Mark this case for discussion.", checkable=True)
+        self.hotspot_button = keyed_button("Next hotspot (S)", "S", self._next_hotspot)
+        self.head = row(self.title, self.hotspot_button)
+        self.controls = column(self.buttons, row(self.comment, self.flag), self.saved, self.notice)
+        OnClose(self, self._close)
+
+    @property
+    def heatmap(self) -> Heatmap | None:
+        return self.desk.shown.heatmap if self.desk and self.desk.shown else None
+
+    def show_saved(self) -> None:
+        """Show what is on disk about the heatmap that is on screen."""
+        opinion = self.desk.saved if self.desk else Opinion(None)
+        self._hotspot = -1
+        self.comment.setText(opinion.comment)
+        self.flag.setChecked(opinion.flagged)
+        self.buttons.show_saved(opinion)
+        self.flag.setEnabled(self.heatmap is not None)
+
+    def _next_hotspot(self) -> None:
+        heatmap = self.heatmap
+        hotspots = find_hotspots(heatmap) if heatmap else []
+        if heatmap and hotspots:
+            self._hotspot = (self._hotspot + 1) % len(hotspots)
+            canvas.fly_to(self.viewer, hotspots[self._hotspot].xy, heatmap.info.mpp, heatmap.info.cell_px)
+
+    def _display(self) -> dict[str, object]:
+        return canvas.display_settings(self.viewer, self.heatmap) if self.heatmap else {}
+
+    def remark(self) -> bool:
+        """Save the comment and the flag. Tell whether all is saved."""
+        if self.desk is None or self.heatmap is None:
+            return True
+        with self.notice.catching():
+            self.desk.remark(self.comment.text().strip(), self.flag.isChecked(), self._display())
+            self.remarked()
+            return True
+        return False
+
+    def _grade(self, grade: Grade, reason: Reason) -> None:
+        self.comment.end()
+        if self.desk is None:
+            return
+        counted = False
+        opinion = Opinion(grade, reason, self.comment.text().strip(), self.flag.isChecked())
+        try:
+            counted = self.desk.answer(opinion, self._display())
+        except SoftMoEError as error:
+            self.saved.setText("")
+            self.notice.tell(error)
+        self.buttons.show_saved(self.desk.saved)
+        if counted:
+            self.notice.tell()
+            self.saved.setText(f"Saved: {self.title.text()}, {grade_words(grade).lower()}.")
+            self.graded()
+
+    def remarked(self) -> None:
+        """Act on a comment or a flag that has been saved."""
+
+    def graded(self) -> None:
+        """Act on a grade that has been saved."""
+
+    def _close(self) -> None:
+        if self.desk:
+            self.remark()
+            self.desk.book.close()
+        self.desk = None
