@@ -20,7 +20,8 @@ contributions:
       accepts_directories: true
       filename_patterns:
         ["*.svs", "*.ndpi", "*.scn", "*.tif", "*.tiff", "*.sdpc", "*.mrxs", "*.bif", "*.dcm", "*.zarr", "*.png", "*.jpg",
-         "*.jpeg", "*.geojson", "*.geojson.gz", "*.json", "*.xml"]
+         "*.jpeg", "*.qptiff", "*.czi", "*.btf", "*.tf2", "*.tf8", "*.vms", "*.vmu", "*.svslide", "*.avs", "*.dicom",
+         "*.geojson", "*.geojson.gz", "*.json", "*.json.gz", "*.xml", "*.annotations", "*.ndpa"]
   writers:
     - {command: napari-softmoe.write_heatmap, display_name: heatmap, layer_types: [image], filename_extensions: [.zarr, .geojson]}
     - {command: napari-softmoe.write_shapes, display_name: QuPath regions, layer_types: [shapes], filename_extensions: [.geojson]}

@@ -12,6 +12,7 @@ def grade(
     study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder, or a round's.")],
     round_name: Annotated[str | None, typer.Option("--round", help="By default the newest.")] = None,
     rater: RaterOption = None,
+    consensus: Annotated[bool, typer.Option("--consensus", help="Reopen disagreements and flagged cases.")] = False,
 ) -> None:
     """Open a window for grading a round."""
     from napari_softmoe.study.rounds import locate_round
@@ -23,4 +24,5 @@ def grade(
 
     window = windows.grading_window(round_)
     window.panel.sign_in.name.setCurrentText(rater or "")
+    window.panel.consensus.setChecked(consensus)
     windows.run(window)

@@ -16,10 +16,14 @@ def view(
 ) -> None:
     """Open napari with a slide and the Score widget."""
     from napari_softmoe.heatmaps.store import open_heatmap
+    from napari_softmoe.slides.address import list_scenes
     from napari_softmoe.slides.slide import open_slide
 
-    slide, opened = open_slide(path, mpp, reader=reader), open_heatmap(heatmap) if heatmap else None
+    slide = open_slide(path, mpp, reader=reader)
+    opened = open_heatmap(heatmap) if heatmap else None
     if opened:
+        scored = (scene for scene in list_scenes(path, mpp, reader) if scene.fingerprint() == opened.info.fingerprint)
+        slide = open_slide(next(scored, slide.address))
         opened.check_slide(slide.fingerprint, path)
     require_window()
 

@@ -89,7 +89,7 @@ def read(path: str | list[str]) -> "list[LayerData]":
 
     from napari_softmoe.heatmaps.store import open_heatmap
     from napari_softmoe.plugin.view.canvas import watch
-    from napari_softmoe.plugin.view.layers import HEATMAP_LAYERS, find_value
+    from napari_softmoe.plugin.view.layers import find_value, heatmap_layers
     from napari_softmoe.plugin.view.region_layers import regions_layer
     from napari_softmoe.regions.files import read_regions
 
@@ -101,7 +101,7 @@ def read(path: str | list[str]) -> "list[LayerData]":
             heatmap = open_heatmap(one)
             if slide and not _show_only(heatmap.info.fingerprint, viewer, layers):
                 heatmap.check_slide(slide.fingerprint, slide.path)
-            layers += [describe(heatmap) for describe in HEATMAP_LAYERS.values()]
+            layers += heatmap_layers(heatmap)
         elif _is_regions(one):
             regions = read_regions(one, slide=slide.path if slide else None)
             layers.append(regions_layer(regions, slide, one.stem))

@@ -27,7 +27,7 @@ def _size() -> Any:
 class FocusedWindow(QWidget):  # type: ignore[misc]
     """napari's canvas beside one panel. There is no menu, layer list or status bar, and no key reaches napari."""
 
-    def __init__(self, title: str, panel: Callable[[Any, Any], Any]) -> None:
+    def __init__(self, title: str, panel: Callable[[Any], Any]) -> None:
         get_qapp()
         super().__init__()
         self.viewer = ViewerModel()
@@ -37,7 +37,7 @@ class FocusedWindow(QWidget):  # type: ignore[misc]
             widget.installEventFilter(self)
             widget.setAcceptDrops(False)
         self.viewer.layers.selection.events.active.connect(self._deselect)
-        self.panel = panel(self.viewer, self.canvas.frameSwapped)
+        self.panel = panel(self.viewer)
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self._view, stretch=1)
@@ -55,6 +55,7 @@ class FocusedWindow(QWidget):  # type: ignore[misc]
         return event.type() in _KEYS
 
     def closeEvent(self, event: Any) -> None:
+        self.hide()  # which closes the panel, while what it saves is still on the canvas
         self.viewer.layers.clear()
         self._view.close()
 
@@ -62,13 +63,13 @@ class FocusedWindow(QWidget):  # type: ignore[misc]
 def grading_window(round_: Round) -> FocusedWindow:
     from napari_softmoe.plugin.grade.round import RoundWidget
 
-    return FocusedWindow("Grading", lambda viewer, drawn: RoundWidget(viewer, round_, drawn))
+    return FocusedWindow("Grading", lambda viewer: RoundWidget(viewer, round_))
 
 
 def drawing_window(study: Study, splits: tuple[str, ...] = ("test",)) -> FocusedWindow:
     from napari_softmoe.plugin.draw.queue import QueueWidget
 
-    return FocusedWindow("Drawing", lambda viewer, drawn: QueueWidget(viewer, study, splits))
+    return FocusedWindow("Drawing", lambda viewer: QueueWidget(viewer, study, splits))
 
 
 def scoring_window(slide: Slide, heatmap: Heatmap | None = None) -> Any:
@@ -77,7 +78,7 @@ def scoring_window(slide: Slide, heatmap: Heatmap | None = None) -> Any:
 
     if heatmap:
         heatmap.check_slide(slide.fingerprint, slide.path)
-        slide = open_slide(slide.path, heatmap.info.mpp, reader=slide.reader)
+        slide = open_slide(slide.address, heatmap.info.mpp)
     viewer = napari.Viewer(title="napari-softmoe", show=False)
     # Under the name that the Plugins menu gives it, so that the menu does not open a second.
     viewer.window.add_dock_widget(ScoreWidget(viewer), name="Score (Soft MoE pathology)")

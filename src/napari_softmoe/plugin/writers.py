@@ -11,8 +11,9 @@ def write_heatmap(path: str, data: Any, attributes: dict[str, Any]) -> list[str]
     from napari_softmoe.plugin.score.results import write_heatmap_file
     from napari_softmoe.plugin.view.layers import KEY
 
-    if getattr(tag := attributes["metadata"].get(KEY), "role", None) != "probability":
-        raise UsageError(f"Layer '{attributes['name']}'", "is not a heatmap", "Select the probability layer.")
+    tag = attributes["metadata"].get(KEY)
+    if getattr(tag, "role", None) != "probability":
+        raise UsageError(f"Layer '{attributes['name']}'", "is not a heatmap", "Select the heatmap's layer.")
     write_heatmap_file(tag.value, Path(path))
     return [path]
 
@@ -28,6 +29,7 @@ def write_shapes(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     from napari_softmoe.regions.files import write_regions
 
     kept = ("name", "metadata", "features", "shape_type", "ndim", "scale", "translate", "rotate", "shear", "affine")
-    layer, viewer = Shapes(data, **{name: attributes[name] for name in kept}), napari.current_viewer()
+    layer = Shapes(data, **{name: attributes[name] for name in kept})
+    viewer = napari.current_viewer()
     write_regions(layer_regions(layer, find_value(watch(viewer), "slide") if viewer else None), Path(path))
     return [path]

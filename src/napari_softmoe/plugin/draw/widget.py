@@ -20,7 +20,9 @@ class AnnotateWidget(DrawForm):
         super().__init__(napari_viewer)
         self._sketchbook = Sketchbook()
         self._folder = data_folder("regions")
-        about = small_print(f"{HOW} Drawings are kept in {self._folder}, and come back with their slide. {RESEARCH_USE}")
+        about = small_print(
+            f"{HOW} Drawings are kept in {self._folder}, and come back with their slide. {RESEARCH_USE}"
+        )
         self.fill(self.title, self.controls, self.overlap, button("Export for QuPath…", self._export), about, width=330)
         self.looking.stage.changed.connect(self._follow)
         self.view_changed.connect(self._follow)

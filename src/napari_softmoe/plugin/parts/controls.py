@@ -53,9 +53,10 @@ class Notice(Text):
         self.setVisible(bool(problem))
 
     @contextmanager
-    def catching(self) -> Iterator[None]:
-        """Clear the notice, and show any mistake that the block raises."""
-        self.tell()
+    def catching(self, *, keep: bool = False) -> Iterator[None]:
+        """Clear the notice, unless it is to ``keep`` what it says, and show any mistake that the block raises."""
+        if not keep:
+            self.tell()
         try:
             yield
         except SoftMoEError as error:

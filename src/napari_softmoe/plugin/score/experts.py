@@ -12,9 +12,11 @@ from qtpy.QtWidgets import QFileDialog, QLabel
 from napari_softmoe.errors import UsageError
 from napari_softmoe.models.folder import load_model
 from napari_softmoe.plugin.parts.background import in_background
-from napari_softmoe.plugin.parts.controls import Notice, Panel, Text, button, column, pixmap, row
+from napari_softmoe.plugin.parts.controls import Notice, Text, button, column, pixmap, row
+from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.layers import Tag, find_layers, find_value, labels_layer
+from napari_softmoe.plugin.view.layers import Tag, find_layers, labels_layer
+from napari_softmoe.plugin.view.looking import looking_at
 from napari_softmoe.slides.slide import Slide
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 _PATCH_PX = 42
 _ABOUT = (
     "Colours show where patches are routed, not what the tissue is. Load is an expert's mean share of a patch. "
-    "Colouring hides the probability layer; its eye in the layer list brings it back."
+    "Colouring hides the heatmap; its eye in the layer list brings it back."
 )
 
 
@@ -32,9 +34,13 @@ class ExpertsWidget(Panel):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
-        self.viewer, self.model = canvas.watch(napari_viewer), load_model()
+        self.viewer = canvas.watch(napari_viewer)
+        self.stage = looking_at(napari_viewer).stage
+        self.model = load_model()
         self._reader: ExpertReader | None = None
-        self.name, self.notice, self.rows = Text(f"Model: {self.model.name}"), Notice(), column()
+        self.name = Text(f"Model: {self.model.name}")
+        self.notice = Notice(instead="Check the slide's resolution in the Score widget.")
+        self.rows = column()
         self.show_button = button("Colour the visible patches", self._compute, "Zoom in on some tissue first.")
         self.fill(
             row(self.name, button("Other model…", self._open_model)),
@@ -59,7 +65,8 @@ class ExpertsWidget(Panel):
             return self._reader.map(slide, view)
 
         with self.notice.catching():
-            if (slide := find_value(self.viewer, "slide")) is None:
+            slide = self.stage.slide
+            if slide is None:
                 raise UsageError("Experts", "are shown on a slide, and none is open", "Drop one on the window.")
             view = canvas.visible_box(self.viewer, slide.mpp)
             self.show_button.setEnabled(False)
@@ -72,24 +79,22 @@ class ExpertsWidget(Panel):
             )
 
     def _show(self, slide: Slide, found: "ExpertMap") -> None:
-        if not find_layers(self.viewer, "slide", slide.fingerprint):
+        if slide is not self.stage.slide:
             return
         count = len(found.load)
         palette = colormaps["tab10"](range(count)) if count <= 10 else colormaps["turbo"](np.linspace(0, 1, count))
         colours = dict(enumerate(map(to_hex, palette), 1))
-        for layer in find_layers(self.viewer, "experts"):
-            self.viewer.layers.remove(layer)
+        canvas.remove(self.viewer, roles=["experts"])
         for layer in find_layers(self.viewer, "probability", slide.fingerprint):
             layer.visible = False  # it would tint the experts' colours
         place = found.patch_px, slide.mpp, found.origin
-        canvas.put(
-            self.viewer,
-            labels_layer("experts", Tag("experts", slide.fingerprint), found.leading, colours, *place, opacity=0.45),
-        )
+        tag = Tag("experts", slide.fingerprint)
+        canvas.put(self.viewer, labels_layer(f"{slide.id} experts", tag, found.leading, colours, *place, opacity=0.45))
         while old := self.rows.layout().takeAt(0):
             old.widget().deleteLater()
         for expert in np.argsort(-found.load).tolist():
-            strip, patches = QLabel(), Image.fromarray(np.hstack(found.typical[expert]))
+            strip = QLabel()
+            patches = Image.fromarray(np.hstack(found.typical[expert]))
             strip.setPixmap(pixmap(patches.resize((_PATCH_PX * len(found.typical[expert]), _PATCH_PX))))
             load = Text(
                 f"{expert + 1}: {found.load[expert]:.0%}",

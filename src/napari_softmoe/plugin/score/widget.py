@@ -2,304 +2,286 @@
 
 from collections.abc import Generator
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-import shapely
-from magicgui.widgets import CheckBox, ComboBox, Container, FloatSpinBox, PushButton
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QFileDialog, QProgressBar
+from qtpy.QtWidgets import QCheckBox, QComboBox, QProgressBar
 
-from napari_softmoe.geometry import PLAUSIBLE_MPP, placement
-from napari_softmoe.models.folder import STARTER, Model, load_model
-from napari_softmoe.plugin.parts.background import in_background, in_turns
-from napari_softmoe.plugin.parts.controls import Notice, OnClose, Panel, Text, narrow, row
-from napari_softmoe.plugin.score.results import ResultsPanel
+from napari_softmoe.heatmaps.store import open_heatmap
+from napari_softmoe.models.folder import Model
+from napari_softmoe.plugin.parts.background import Loader, in_background, in_turns
+from napari_softmoe.plugin.parts.controls import CAUTION, Notice, Text, button, column, narrow, row, small_print
+from napari_softmoe.plugin.parts.panel import OnClose, Panel
+from napari_softmoe.plugin.score.chooser import Chooser
+from napari_softmoe.plugin.score.results import ResultsPanel, describe
+from napari_softmoe.plugin.score.scope import Scope
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.layers import KEY, Tag, find_layers, find_value, slide_layer, tissue_layer
-from napari_softmoe.plugin.view.shapes import drawn_polygons
-from napari_softmoe.scoring.run import Scorer
-from napari_softmoe.scoring.runtime import choose_engine
+from napari_softmoe.plugin.view.layers import LayerData, find_layers, find_value, tag_of
+from napari_softmoe.plugin.view.looking import looking_at
+from napari_softmoe.scoring.kept import KeptHeatmap, KeptWork
 from napari_softmoe.scoring.session import Session
-from napari_softmoe.slides.formats import SUFFIXES
-from napari_softmoe.slides.slide import Slide, check_mpp, open_slide
+from napari_softmoe.scoring.workbench import Choices, Task, Workbench
 from napari_softmoe.storage import RESEARCH_USE
 
 _REFRESH_MS = 500  # repaints, not the model, are what stalls the window
-_FIRST_CELLS_MS = 100
+_FIRST_TILES_MS = 100
 _EMPTY = "Drop a slide on the window, or press Open. File > Open Sample has a practice slide."
-_NO_MPP = "This slide does not state its resolution. Type its mpp above: about 0.25 at 40x, 0.5 at 20x."
+_NO_MPP = "This slide does not state its resolution. Type it above: about 0.25 µm per pixel at 40x, and 0.5 at 20x."
+_LOADING = "Loading the model; the first time takes a minute."
 
 
 class ScoreWidget(Panel):
-    """A view of a `Session`."""
+    """A view of a `Workbench`, turned to the slide on stage."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
+        self.stage = looking_at(napari_viewer).stage
+        self.bench = Workbench()
         self.session: Session | None = None
-        self.running = False
-        self._request: tuple[Slide, Model] | None = None
-        self._scorer: Scorer | None = None
-        self._models = {STARTER: load_model()}
+        self._task: Task | None = None
+        self._offered: list[KeptHeatmap] = []
+        self._closed = False
 
-        self.slide = ComboBox(label="Slide", choices=lambda _: [(s.name, s) for s in find_layers(self.viewer, "slide")])
-        self.model = ComboBox(label="Model", choices=lambda _: list(self._models))
-        self.mpp = FloatSpinBox(label="mpp", max=PLAUSIBLE_MPP[1], step=0.0001, tooltip="Micrometres per pixel.")
-        self.mpp.native.setSpecialValueText("unknown")
-        self.mpp.native.setKeyboardTracking(False)
-        self.open_button = PushButton(text="Open slide…")
-        self.model_button = PushButton(text="Other model…", tooltip="Choose the folder of a trained model.")
-        self.region_button = PushButton(text="Draw a region", tooltip="Drag a box on the slide, to score only that.")
-        self.only_region = CheckBox(text="Only the region")
-        self.exclude_flagged = CheckBox(
-            text="Leave flagged cells out of the verdict",
-            tooltip="Cells with a quality flag. The heatmap records this.",
-        )
-        self.score_button = PushButton(text="Score", enabled=False, tooltip="What is on screen is scored first.")
-        self.cancel_button = PushButton(text="Cancel", enabled=False, tooltip="Stop, and keep what is scored.")
-        self.progress = QProgressBar(visible=False)  # magicgui's own runs the event loop at every change
-        self.status, self.notice, self.results = Text(_EMPTY), Notice(), ResultsPanel(self.viewer)
-        self._form = Container(widgets=[self.slide, self.mpp, self.model])
-        self._form.margins = (0, 0, 0, 0)
-        for box in (self.slide.native, self.model.native):
-            narrow(box)
+        self.notice = Notice(instead="Check the slide's resolution and the model, above.")
+        self.caution = Notice(CAUTION)
+        self.status = Text(_EMPTY)
+        self.chooser = Chooser(self.viewer, self.notice)
+        self.scope = Scope(self.viewer, self.bench, self.notice)
+        self.results = ResultsPanel(self.viewer)
+        tip = "Half the magnification, for a quarter of the work. You can have it look closely later."
+        self.quick = QCheckBox("Quick: stop after the wide look", toolTip=tip)
+        tip = "Tiles with a quality flag. The heatmap records this."
+        self.exclude_flagged = QCheckBox("Leave flagged tiles out of the verdict", toolTip=tip)
+        self.score_button = button("Score", self._score, "What is on screen is scored first.")
+        self.cancel_button = button("Stop", self._stop, "What is scored is kept.")
+        self.progress = QProgressBar()
+        self.saved = narrow(QComboBox())
+        self.saved_button = button("Show", self._show_saved)
+        self.offer = column(Text("This slide has a saved heatmap:"), row(self.saved, self.saved_button))
+        self.offer.layout().itemAt(1).widget().layout().setStretch(0, 1)
         self.fill(
-            self._form.native,
-            row(self.open_button.native, self.model_button.native),
-            row(self.region_button.native, self.only_region.native),
-            self.exclude_flagged.native,
+            self.chooser,
+            self.scope,
+            self.quick,
+            self.exclude_flagged,
             self.status,
-            row(self.score_button.native, self.cancel_button.native),
+            row(self.score_button, self.cancel_button),
             self.progress,
             self.notice,
+            self.caution,
+            self.offer,
             self.results,
-            Text(RESEARCH_USE, "font-size: 11px"),
+            small_print(RESEARCH_USE),
+            width=310,
+            grows=self.results,
         )
 
+        self._describer = Loader(self, self.notice.report)
         self._refreshing = QTimer(self, timeout=self._refresh)
         # Deferred, so that a reader has added all its layers by then.
         self._syncing = QTimer(self, interval=0, singleShot=True, timeout=self._sync)
-        for signal, action in (
-            (self.slide.changed, self._sync_soon),
-            (self.model.changed, self._sync_soon),
-            (self.mpp.changed, self._set_mpp),
-            (self.open_button.clicked, self._open_slide),
-            (self.model_button.clicked, self._open_model),
-            (self.region_button.clicked, self._draw_region),
-            (self.exclude_flagged.changed, self._set_exclusion),
-            (self.score_button.clicked, self._score),
-            (self.cancel_button.clicked, self._cancel),
-        ):
-            signal.connect(action)
-        self.viewer.layers.events.inserted.connect(self._layer_added)
+        self.stage.changed.connect(self._sync_soon)
+        self.chooser.model_changed.connect(self._sync_soon)
+        self.quick.clicked.connect(self._replan)
+        self.exclude_flagged.clicked.connect(self._set_exclusion)
+        self.viewer.layers.events.inserted.connect(self._sync_soon)
         self.viewer.layers.events.removed.connect(self._layer_removed)
         OnClose(self, self._close)
+        self._show_state()
         self._sync_soon()
 
     @property
-    def _slide(self) -> Slide | None:
-        return self.slide.value.metadata[KEY].value if self.slide.value is not None else None
+    def running(self) -> bool:
+        """Whether the slide on stage is being scored, or waits for its turn."""
+        return self.session in self.bench.running
 
-    def _sync_soon(self) -> None:
-        self._syncing.start()
-
-    def _layer_added(self, event: Any) -> None:
-        self.slide.reset_choices()
-        if event.value in self.slide.choices:
-            self.slide.value = event.value
-        self._sync_soon()
-
-    def _layer_removed(self, event: Any) -> None:
-        if self.session and not find_layers(self.viewer, "probability", self.session.info.fingerprint):
-            self._cancel()
-        self.slide.reset_choices()
-        self._sync_soon()
-
-    def _adopt_foreign_slides(self) -> None:
-        """Reopen slides that napari's own reader has claimed: it knows neither their mpp nor their coarse levels."""
-        for layer in list(self.viewer.layers):
-            path = layer.source.path or ""
-            if getattr(layer, "rgb", False) and KEY not in layer.metadata and path.lower().endswith(SUFFIXES):
-                layer.metadata[KEY] = None
-                with self.notice.catching():
-                    described = slide_layer(open_slide(path))
-                    self.viewer.layers.remove(layer)
-                    canvas.put(self.viewer, described)
-                    self.viewer.fit_to_view()
-
-    def _sync(self) -> None:
-        """Bring the session in line with the slide, mpp and model that are chosen now."""
-        self._adopt_foreign_slides()
-        slide, model = self._slide, self._models[self.model.value]
-        self.results.show_heatmap(find_value(self.viewer, "probability", slide.fingerprint) if slide else None)
-        request = (slide, model) if slide else None
-        if request == self._request:
-            return
-        self._cancel()
-        self._request, self.session = request, None
-        self._set_running(False)
-        self.notice.tell("\n".join(slide.warnings) if slide else "")
-        with self.mpp.changed.blocked():
-            self.mpp.value = (slide and slide.mpp) or 0
-        if slide is None:
-            self.status.setText(_EMPTY)
-            return
-        canvas.show_only(self.viewer, slide.fingerprint)
-        self.status.setText("Finding tissue…" if slide.mpp else _NO_MPP)
-        if slide.mpp:
-            self._prepare(slide, model)
-
-    def _prepare(self, slide: Slide, model: Model) -> None:
-        request = self._request
-
-        def prepare() -> Generator[Session]:
-            if self._scorer is None or self._scorer.model is not model:
-                self._scorer = Scorer(model, choose_engine())
-            yield (session := Session(slide, self._scorer))
-            session.warm_up()
-            yield session
-
-        def failed(error: Exception) -> None:
-            if self._request is request:
-                self.status.setText("")
-                self.notice.report(error)
-
-        def prepared(session: Session) -> None:
-            if self._request is request:
-                self._ready(session)
-
-        in_background(self, prepare, result=prepared, errored=failed)
-
-    def _ready(self, session: Session) -> None:
-        if self.session is not session:
-            self.session = session
-            for old in find_layers(self.viewer, "tissue", session.info.fingerprint):
-                self.viewer.layers.remove(old)
-            layer = canvas.put(self.viewer, tissue_layer(session.tissue, session.slide))
-            layer.visible = self.results.heatmap is None
-            if self.results.heatmap:
-                session.plan(None, None, self.results.heatmap, exclude_flagged=self.exclude_flagged.value)
-                canvas.select_heatmap(self.viewer, session.info.fingerprint)
-        if not self.running:
-            self._set_running(False)
-            if session.per_second is None:
-                self.status.setText(f"{session.summary()} Loading the model; the first time takes a minute.")
-
-    def _set_running(self, running: bool) -> None:
-        session, self.running = self.session, running
-        self.score_button.enabled = session is not None and not running
-        self.score_button.text = "Continue" if session and not running and session.can_continue else "Score"
-        self.cancel_button.enabled = running
-        self.progress.setVisible(running)
-        if session:
-            self.status.setText(session.summary())
-        self._refreshing.stop()
-
-    def _set_mpp(self) -> None:
-        if slide := self._slide:
-            with self.notice.catching():
-                check_mpp(self.mpp.value or None)
-                # Whatever was computed at the old resolution would lie in the wrong place.
-                canvas.remove(self.viewer, slide.fingerprint, keep=("slide",))
-                canvas.set_mpp(self.slide.value, self.mpp.value or None)
-                self.viewer.fit_to_view(layers=[self.slide.value])
-                self._sync_soon()
-
-    def _open_slide(self) -> None:
-        patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
-        if path := QFileDialog.getOpenFileName(self, "Open a slide", filter=f"Slides ({patterns})")[0]:
-            with self.notice.catching():
-                layer = canvas.put(self.viewer, slide_layer(open_slide(path)))
-                self.slide.value = layer
-                self.viewer.fit_to_view(layers=[layer])
-
-    def _open_model(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
-            with self.notice.catching():
-                self.use_model(load_model(Path(folder)))
+    @property
+    def _choices(self) -> Choices:
+        return Choices(self.exclude_flagged.isChecked(), self.quick.isChecked())
 
     def use_model(self, model: Model) -> None:
         """Offer a model, and choose it."""
-        taken = self._models.get(model.name, model).folder != model.folder
-        self._models[name := f"{model.name} ({model.folder})" if taken else model.name] = model
-        self.model.reset_choices()
-        self.model.value = name
-        self._sync_soon()
+        self.chooser.use_model(model)
 
-    def _draw_region(self) -> None:
-        if slide := self._slide:
-            layers = find_layers(self.viewer, "drawing", slide.fingerprint)
-            layer = (
-                layers[0]
-                if layers
-                else self.viewer.add_shapes(
-                    name="region to score",
-                    metadata={KEY: Tag("drawing", slide.fingerprint)},
-                    face_color="#1090ff20",
-                    edge_color="#1090ff",
-                    edge_width=2 / self.viewer.scene.camera.zoom / (slide.mpp or 1),
-                    **placement(1, slide.mpp),
-                )
-            )
-            self.viewer.layers.selection.active = layer
-            layer.mode, self.only_region.value = "add_rectangle", True
+    def _sync_soon(self) -> None:
+        if not self._closed:
+            self._syncing.start()
 
-    def _set_exclusion(self) -> None:
+    def _layer_removed(self, event: Any) -> None:
+        tag = tag_of(event.value)
+        if tag and not find_layers(self.viewer, tag.role, tag.fingerprint):
+            if tag.role == "slide":
+                self.bench.forget(tag.fingerprint)
+            elif tag.role == "probability":
+                self.bench.stop(tag.fingerprint)
+
+    def _sync(self) -> None:
+        """Bring the session in line with the slide, its resolution and the model."""
+        self.chooser.adopt_foreign_slides()
+        self.chooser.follow()
+        slide = self.stage.slide
+        task = Task(slide, self.chooser.model) if slide else None
+        if task != self._task:
+            self._task = task
+            self.session = None
+            self.scope.show_session(None)
+            self.notice.tell()
+            if task:
+                self._begin(task)
+        self._show_state()
+
+    def _begin(self, task: Task) -> None:
+        def prepare() -> Generator[Session]:
+            session = self.bench.open(task)
+            yield session
+            self.bench.warm_up(session)
+            yield session
+
+        def prepared(session: Session) -> None:
+            if self._task is task and self.session is not session and self.stage.slide is task.slide:
+                self.session = session
+                self.scope.show_session(session)
+                self._replan()
+            self._show_state()
+
+        def failed(error: Exception) -> None:
+            if self._task is task:
+                self.notice.report(error)
+                self._show_state()
+
+        self.bench.turn_to(task)
+        self._list_saved(task.slide.fingerprint)
+        if task.slide.mpp:
+            in_background(self, prepare, result=prepared, errored=failed)
+
+    def _list_saved(self, fingerprint: str) -> None:
+        self._offered = KeptWork(fingerprint).offered()
+        self.saved.clear()
+        self.saved.addItems([str(kept) for kept in self._offered])
+
+    def _replan(self) -> None:
+        if self.session and not self.running:
+            self.bench.plan(self.session, self._choices, self.stage.heatmap, None)
+        self._show_state()
+
+    def _status_words(self) -> str:
+        if self._task is None:
+            return _EMPTY
+        if self._task.slide.mpp is None:
+            return _NO_MPP
+        if self.session is None:
+            return "" if self.notice.text() else "Finding tissue…"
+        loading = self.session.per_second is None and not self.bench.running
+        return f"{self.session.summary()} {_LOADING}" if loading else self.session.summary()
+
+    def _cautions(self) -> list[str]:
+        if self._task is None:
+            return []
+        cautions = list(self._task.slide.warnings)
+        if others := self.chooser.other_scenes():
+            cautions.append(f"This file has {others + 1} scenes. Score each: they are in the list of slides above.")
+        # Beside a heatmap, the verdict says it.
+        if self.session and self.session.info.stain_warning and self.stage.heatmap is None:
+            warning = self.session.info.stain_warning
+            cautions.append(warning[:1].upper() + warning[1:])
+        return cautions
+
+    def _show_state(self) -> None:
+        session = self.session
+        running = self.running
+        self.status.setText(f"{self._status_words()} {self.bench.elsewhere(session)}".strip())
+        self.caution.tell("\n".join(self._cautions()))
+        self.score_button.setEnabled(session is not None and not running)
+        self.score_button.setText("Continue" if session and not running and session.can_continue else "Score")
+        self.cancel_button.setEnabled(bool(self.bench.running))
+        self.quick.setVisible(getattr(self.chooser.model.spec, "looks_twice", False))
+        self.quick.setEnabled(not running)
+        self.progress.setVisible(running)
+        self.progress.setValue(session.percent if session else 0)
+        self.offer.setVisible(bool(self._task and self._offered) and self.stage.heatmap is None)
+        self.scope.refresh()
+
+    def _show_saved(self) -> None:
+        with self.notice.catching():
+            heatmap = open_heatmap(self._offered[self.saved.currentIndex()].path)
+            self.scope.put_tissue_away()
+            self.results.display(heatmap)
+            canvas.fit_slide(self.viewer)
+
+    def _set_exclusion(self, excluded: bool) -> None:
+        change = {"exclude_flagged": excluded}
         if self.session:
-            self.session.run.info = self.session.run.info.model_copy(
-                update={"exclude_flagged": self.exclude_flagged.value}
-            )
-        if heatmap := self.results.heatmap:
-            info = heatmap.info.model_copy(update={"exclude_flagged": self.exclude_flagged.value})
-            self.results.display(replace(heatmap, info=info), create=False)
+            self.session.run.info = self.session.run.info.model_copy(update=change)
+        if heatmap := self.stage.heatmap:
+            self.results.display(replace(heatmap, info=heatmap.info.model_copy(update=change)))
 
     def _score(self) -> None:
-        if (session := self.session) is None:
+        session = self.session
+        if session is None or self.running or self.stage.fingerprint != session.info.fingerprint:
             return
         with self.notice.catching():
-            info, region = session.info, None
-            if self.only_region.value:
-                drawn = [layer for layer in self.viewer.layers if hasattr(layer, "shape_type") and layer.visible]
-                region = shapely.union_all([area for layer in drawn for area in drawn_polygons(layer, info.mpp)])
-            tissue = find_layers(self.viewer, "tissue", info.fingerprint)
-            mask = tissue[-1].data if tissue else None
-            session.plan(mask, region, self.results.heatmap, exclude_flagged=self.exclude_flagged.value)
-            for layer in tissue:
-                layer.visible = False
-            self._set_running(True)
+            self.scope.save_tissue()
+            self.bench.start(session, self._choices, self.stage.heatmap, self.scope.drawn(session.info.mpp))
+            self.scope.put_tissue_away()
+            self._show_state()
             in_turns(self, self._start(session))
 
     def _start(self, session: Session) -> Generator[None]:
-        for _ in canvas.heatmap_steps(self.viewer, session.run.snapshot(), self.results.style_box.currentText()):
+        for _ in canvas.heatmap_steps(self.viewer, describe(session.run.snapshot(), self.results.ticked)):
             yield
-            if session is not self.session:
-                return
+            if session.cancelled or self.stage.fingerprint != session.info.fingerprint:
+                break
         self._refresh()
         self._refreshing.start()
-        in_background(self, session.score, finished=lambda: self._finished(session), errored=self.notice.report)
+        job = partial(self.bench.carry_out, session)
+        in_background(self, job, finished=partial(self._finished, session), errored=self.notice.report)
 
     def _refresh(self) -> None:
-        if session := self.session:
-            self._refreshing.setInterval(_REFRESH_MS if session.done else _FIRST_CELLS_MS)
+        session = self.session
+        self._refreshing.setInterval(_FIRST_TILES_MS if session and self.running and not session.done else _REFRESH_MS)
+        if session and self.running and not self._describer.busy:
             session.look_at(canvas.visible_box(self.viewer, session.info.mpp))
-            self.progress.setValue(100 * session.done // max(1, session.wanted))
-            self.status.setText(session.summary())
-            self.results.display(session.run.snapshot(), create=False)
+            ticked = self.results.ticked
+            self._describer.request(
+                lambda: describe(session.run.snapshot(), ticked), partial(self._show_so_far, session, ticked)
+            )
+        self._show_state()
+
+    def _show_so_far(self, session: Session, ticked: frozenset[str], described: list[LayerData]) -> None:
+        if session is self.session and self.running and ticked == self.results.ticked:
+            self._update_layers(session, described)
+
+    def _update_layers(self, session: Session, described: list[LayerData]) -> None:
+        """Fill the layers that were made for this run. Any that were deleted or replaced since are left alone."""
+        shown = find_value(self.viewer, "probability", session.info.fingerprint)
+        if shown and shown.info.scoring_key == session.run.info.scoring_key:
+            with self.stage.arranging():
+                for _ in canvas.heatmap_steps(self.viewer, described, create=False):
+                    pass
 
     def _finished(self, session: Session) -> None:
-        if session is self.session:
-            self._refresh()
-            self._set_running(False)
+        self.bench.ended(session)
+        if self._closed:
+            return
+        if not self.bench.running:
+            self._refreshing.stop()
+        ticked = self.results.ticked if session is self.session else frozenset()
+        self._update_layers(session, describe(session.run.snapshot(), ticked))
+        if self._task:
+            self._list_saved(self._task.slide.fingerprint)
+        self._show_state()
 
-    def _cancel(self) -> None:
-        if self.session:
-            self.session.cancel()
+    def _stop(self) -> None:
+        self.bench.stop(self.stage.fingerprint if self.running else None)
 
     def _close(self) -> None:
-        self._cancel()
+        self._closed = True
+        self.bench.stop()
+        self.scope.show_session(None)
+        self._describer.close()
         self._refreshing.stop()
         self._syncing.stop()
-        self._request = self.session = None
-        self.viewer.layers.events.inserted.disconnect(self._layer_added)
-        self.viewer.layers.events.removed.disconnect(self._layer_removed)
+        self._task = None
+        self.session = None

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from qtpy.QtCore import QProcess, QProcessEnvironment
 from qtpy.QtWidgets import QApplication, QCheckBox, QPlainTextEdit, QProgressBar, QVBoxLayout, QWidget
 
-from napari_softmoe.plugin.parts.controls import OnClose, Text, button, row
+from napari_softmoe.plugin.parts.controls import Text, button, row
+from napari_softmoe.plugin.parts.panel import OnClose
 from napari_softmoe.progress import PROGRESS_LINES, PROGRESS_MARK
 
 _PROGRESS = re.compile(rf"{PROGRESS_MARK}(\d+)/(\d+) (.*)")
@@ -22,12 +23,10 @@ class CommandPanel(QWidget):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.process, self.stage, self.bar, self.log = (
-            QProcess(self),
-            Text(),
-            QProgressBar(),
-            QPlainTextEdit(readOnly=True),
-        )
+        self.process = QProcess(self)
+        self.stage = Text()
+        self.bar = QProgressBar()
+        self.log = QPlainTextEdit(readOnly=True)
         self.copy_only = QCheckBox("Only copy the command, for a server")
         self.cancel_button = button("Cancel", self.process.kill, "Stop. The same button continues later.")
         self._done: Callable[[int], None] = lambda code: None
@@ -76,7 +75,8 @@ class CommandPanel(QWidget):  # type: ignore[misc]
     def _read(self) -> None:
         while self.process.canReadLine():
             line = bytes(self.process.readLine()).decode(errors="replace").rstrip()
-            if (found := _PROGRESS.fullmatch(line)) and found[2] != "1":
+            found = _PROGRESS.fullmatch(line)
+            if found and found[2] != "1":
                 self.bar.setRange(0, int(found[2]))
                 self.bar.setValue(int(found[1]))
                 self.stage.setText(found[3])
@@ -86,9 +86,8 @@ class CommandPanel(QWidget):  # type: ignore[misc]
     def _finished(self, code: int, how: object) -> None:
         self._read()
         self._running.hide()
-        stopped = how != QProcess.ExitStatus.NormalExit
-        self.stage.setText(
-            "Stopped. Start it again to continue." if stopped else "Please read the message below." if code else "Done."
-        )
-        if not stopped:
+        if how != QProcess.ExitStatus.NormalExit:
+            self.stage.setText("Stopped. Start it again to continue.")
+        else:
+            self.stage.setText("Please read the message below." if code else "Done.")
             self._done(code)

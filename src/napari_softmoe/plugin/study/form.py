@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QComboBox, QFormLayout, QVBoxLayout, QWidget
 
 from napari_softmoe.errors import UsageError
 from napari_softmoe.geometry import PLAUSIBLE_MPP
-from napari_softmoe.plugin.parts.controls import Notice, Text, narrow
+from napari_softmoe.plugin.parts.controls import Notice, Text, narrow, without_wheel
 from napari_softmoe.study.intake import OPTIONAL, REQUIRED
 from napari_softmoe.study.labels import MEANINGS, guess_meanings
 from napari_softmoe.study.tables import NoHeaderError, Table, TableOptions, read_table
@@ -33,7 +33,7 @@ class StudyForm(QWidget):  # type: ignore[misc]
         )
         self.encoding = ComboBox(label="Encoding", choices=list(_ENCODINGS.items()))
         self.mpp = FloatSpinBox(
-            label="mpp", max=PLAUSIBLE_MPP[1], step=0.0001, tooltip="For slides that do not state theirs."
+            label="µm per pixel", max=PLAUSIBLE_MPP[1], step=0.0001, tooltip="For slides that do not state theirs."
         )
         self.mpp.native.setSpecialValueText("from the slides")
         self.seed = SpinBox(label="Seed", max=10**6, tooltip="The same seed gives the same split.")
@@ -47,7 +47,10 @@ class StudyForm(QWidget):  # type: ignore[misc]
         self.columns: dict[str, Any] = {}
         self.meanings: dict[str, Any] = {}
         self._chosen: dict[str, str] = {}
-        self._preview, self.notice = QFormLayout(), Notice()
+        self._preview = QFormLayout()
+        self.notice = Notice(instead=None)
+        for field in (self.encoding, self.mpp, self.seed):
+            without_wheel(field.native)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self._fields.native)
@@ -66,7 +69,8 @@ class StudyForm(QWidget):  # type: ignore[misc]
         self._read()
 
     def _add(self, name: str, choices: list[str], index: int) -> Any:
-        box, label = narrow(QComboBox()), Text(name)
+        box = narrow(QComboBox())
+        label = Text(name)
         box.addItems(choices)
         box.setCurrentIndex(index)
         label.setMinimumWidth(110)
@@ -78,16 +82,15 @@ class StudyForm(QWidget):  # type: ignore[misc]
             taken = self._preview.takeRow(0)
             for item in (taken.labelItem, taken.fieldItem):
                 item.widget().deleteLater()
-        self.columns, self.meanings = {}, {}
+        self.columns = {}
+        self.meanings = {}
+        path = Path(str(self.table.value or ""))
+        options = TableOptions(self._chosen, self.header.value, self.encoding.value)
         with self.notice.catching():
-            if not self.table.value or not (path := Path(str(self.table.value))).is_file():
+            if not path.is_file():
                 return
             try:
-                self._show(
-                    read_table(
-                        path, REQUIRED, OPTIONAL, TableOptions(self._chosen, self.header.value, self.encoding.value)
-                    )
-                )
+                self._show(read_table(path, REQUIRED, OPTIONAL, options))
             except NoHeaderError as error:
                 self._show(Table(path, list(error.headers), error.columns, []))
                 self.notice.tell("Choose the columns for slide and label. If the first row is data, untick the header.")
@@ -99,7 +102,9 @@ class StudyForm(QWidget):  # type: ignore[misc]
                 f"{name}  ({examples})" if at == table.columns.get(role) and examples else name
                 for at, name in enumerate(table.headers)
             ]
-            self.columns[role] = box = self._add(f"{role} column", ["none", *choices], table.columns.get(role, -1) + 1)
+            title = "resolution column" if role == "mpp" else f"{role} column"
+            box = self._add(title, ["none", *choices], table.columns.get(role, -1) + 1)
+            self.columns[role] = box
             box.activated.connect(lambda number, role=role: self._choose(role, number))
         for text, meaning in list(guess_meanings(table, {}).items())[:_MAX_LABELS]:
             self.meanings[text] = self._add(

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,17 @@ from qtpy.QtCore import QProcess, Qt, QUrl
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QFileDialog, QTableWidget, QTableWidgetItem, QTabWidget
 
-from napari_softmoe.heatmaps.store import open_heatmap
 from napari_softmoe.models.folder import STARTER
-from napari_softmoe.plugin.parts.controls import Notice, Panel, Text, button, column, narrow, row
+from napari_softmoe.plugin.parts.background import Loader
+from napari_softmoe.plugin.parts.controls import Notice, Text, button, column, narrow, row, without_wheel
+from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.study.command import OURSELVES, CommandPanel
 from napari_softmoe.plugin.study.form import StudyForm
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.study.overview import slide_rows
+from napari_softmoe.plugin.view.looking import looking_at
+from napari_softmoe.study.overview import SlideRow, slide_rows
 from napari_softmoe.study.rounds import open_round
+from napari_softmoe.study.standing import Checked, Standing
 from napari_softmoe.study.study import Study, is_study, open_study
 from napari_softmoe.training.recipe import shipped_recipes
 
@@ -31,12 +35,14 @@ def _form(*fields: Any) -> Any:
     for field in fields:
         if isinstance(field, ComboBox):
             narrow(field.native)
+        elif isinstance(field, SpinBox):
+            without_wheel(field.native)
     return form.native
 
 
-def _page(*parts: Any, stretch: bool = True) -> Panel:
+def _page(*parts: Any, grows: Any = None) -> Panel:
     page = Panel()
-    page.fill(*parts, stretch=stretch)
+    page.fill(*parts, grows=grows)
     return page
 
 
@@ -47,15 +53,19 @@ class StudyWidget(Panel):
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
         self.study: Study | None = None
-        self.summary, self.notice, self.command = Text("No study is open."), Notice(), CommandPanel()
-        self.form, self.create_button = StudyForm(), button("Create the study", self._create)
+        self.looking = looking_at(napari_viewer)
+        self.summary = Text("No study is open.")
+        self.notice = Notice(instead="Use the Create and Run tabs to put that right.")
+        self.command = CommandPanel()
+        self.form = StudyForm()
+        self.create_button = button("Create the study", self._create)
+        self._lister = Loader(self, self.notice.report)
         self.tabs = QTabWidget()
         self.tabs.addTab(_page(self.form, self.create_button), "Create")
         for page, name in ((self._run_page(), "Run"), (self._slides_page(), "Slides"), (self._round_page(), "Round")):
             self.tabs.setTabEnabled(self.tabs.addTab(page, name), False)
         top = row(self.summary, button("Open a study…", self._choose))
-        self.fill(top, self.notice, self.tabs, self.command, width=380, stretch=False)
-        self.widget().layout().setStretchFactor(self.tabs, 1)
+        self.fill(top, self.notice, self.tabs, self.command, width=380, grows=self.tabs)
 
     def _models(self, _: object) -> list[str]:
         return list(dict.fromkeys([*(self.study.model_names() if self.study else ()), STARTER]))
@@ -98,7 +108,7 @@ class StudyWidget(Panel):
         self.slides.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
         self.slides.cellDoubleClicked.connect(lambda line, _: self._open_slide(self.slides.item(line, 0).text()))
         hint = "Double-click a slide to open it. Error is how far a score lies on the wrong side of the threshold."
-        return _page(_form(self.listed), self.slides, Text(hint), stretch=False)
+        return _page(_form(self.listed), self.slides, Text(hint), grows=self.slides)
 
     def _round_page(self) -> Panel:
         self.round_name = LineEdit(label="Name", value="round-1")
@@ -106,18 +116,15 @@ class StudyWidget(Panel):
         self.second = ComboBox(
             label="Mixed with", choices=self._scored, nullable=True, tooltip="A second model, shown blind."
         )
-        self.cases, self.round_seed = (
-            SpinBox(label="Slides", value=98, min=1, max=9999),
-            SpinBox(label="Seed", max=10**6),
-        )
+        self.cases = SpinBox(label="Slides", value=98, min=1, max=9999)
+        self.round_seed = SpinBox(label="Seed", max=10**6)
         self.repeats = SpinBox(
             label="Repeats", max=9999, tooltip="Cases shown twice, to measure raters against themselves."
         )
-        self.organ, self.label = (
-            ComboBox(label="Organ", choices=self._organs),
-            ComboBox(label="Label", choices=[_ANY, "benign", "malignant"]),
-        )
-        self.diagnosis, self.rank = CheckBox(text="Show the diagnosis"), CheckBox(text="Colour by rank")
+        self.organ = ComboBox(label="Organ", choices=self._organs)
+        self.label = ComboBox(label="Label", choices=[_ANY, "benign", "malignant"])
+        self.diagnosis = CheckBox(text="Show the diagnosis")
+        self.rank = CheckBox(text="Colour by rank")
         fields = (
             self.round_name,
             self.first,
@@ -138,7 +145,8 @@ class StudyWidget(Panel):
     def open(self, folder: Path) -> None:
         """Open a study, or read it again."""
         with self.notice.catching():
-            fresh, self.study = self.study is None, open_study(folder)
+            fresh = self.study is None
+            self.study = open_study(folder)
             self.summary.setText(f"{self.study.folder.name}: {len(self.study.entries())} slides")
             for index in range(self.tabs.count()):
                 self.tabs.setTabEnabled(index, True)
@@ -155,9 +163,8 @@ class StudyWidget(Panel):
     def _create(self) -> None:
         with self.notice.catching():
             arguments = self.form.arguments()
-            self.command.run(
-                arguments, lambda code: self.open(folder) if is_study(folder := Path(arguments[1])) else None
-            )
+            folder = Path(arguments[1])
+            self.command.run(arguments, lambda code: self.open(folder) if is_study(folder) else None)
 
     def _run(self, command: str, *options: str, then: Callable[[Study], None] = lambda study: None) -> None:
         def done(code: int) -> None:
@@ -175,26 +182,16 @@ class StudyWidget(Panel):
             QDesktopServices.openUrl(QUrl.fromLocalFile(str(page)))
 
     def _draw_round(self) -> None:
-        self._run(
-            "round",
-            *(
-                f"--{name}={field.value}"
-                for name, field in (
-                    ("name", self.round_name),
-                    ("cases", self.cases),
-                    ("seed", self.round_seed),
-                    ("repeats", self.repeats),
-                )
-            ),
-            *(f"--model={box.value}" for box in (self.first, self.second) if box.value),
-            *(
-                f"--{name}={box.value}"
-                for name, box in (("organ", self.organ), ("label", self.label))
-                if box.value != _ANY
-            ),
-            *(["--show-diagnosis"] if self.diagnosis.value else []),
-            *(["--colours=rank"] if self.rank.value else []),
-        )
+        given = {"name": self.round_name, "cases": self.cases, "seed": self.round_seed, "repeats": self.repeats}
+        filters = {"organ": self.organ, "label": self.label}
+        options = [f"--{name}={field.value}" for name, field in given.items()]
+        options += [f"--{name}={box.value}" for name, box in filters.items() if box.value != _ANY]
+        options += [f"--model={box.value}" for box in (self.first, self.second) if box.value]
+        if self.diagnosis.value:
+            options.append("--show-diagnosis")
+        if self.rank.value:
+            options.append("--colours=rank")
+        self._run("round", *options)
 
     def _launch(self, command: str) -> None:
         with self.notice.catching():
@@ -202,33 +199,44 @@ class StudyWidget(Panel):
                 QProcess.startDetached(sys.executable, [*OURSELVES, command, str(self.study.folder)])
 
     def _list(self) -> None:
-        with self.notice.catching():
-            rows = slide_rows(self.study, self.listed.value) if self.study else []
-            self.slides.setSortingEnabled(False)
-            self.slides.setRowCount(len(rows))
-            for line, one in enumerate(rows):
-                values = (
-                    one.entry.slide,
-                    one.entry.label,
-                    one.score,
-                    one.verdict,
-                    one.error,
-                    one.entry.split,
-                    one.remark,
-                )
-                for place, value in enumerate(values):
-                    item = QTableWidgetItem()
-                    item.setData(Qt.ItemDataRole.DisplayRole, round(value, 4) if isinstance(value, float) else value)
-                    self.slides.setItem(line, place, item)
-            self.slides.horizontalHeader().setSortIndicator(-1, Qt.SortOrder.DescendingOrder)
-            self.slides.setSortingEnabled(True)
-            self.slides.resizeColumnsToContents()
-            self.slides.setColumnWidth(0, min(120, self.slides.columnWidth(0)))
+        """Checking each heatmap opens its slide, which takes a while in a large study."""
+        self.slides.setRowCount(0)
+        if self.study:
+            self._lister.request(partial(slide_rows, self.study, self.listed.value), self._show_rows)
+
+    def _show_rows(self, rows: list[SlideRow]) -> None:
+        self.slides.setSortingEnabled(False)
+        self.slides.setRowCount(len(rows))
+        for line, one in enumerate(rows):
+            values = (one.entry.slide, one.entry.label, one.score, one.verdict, one.error, one.entry.split, one.remark)
+            for place, value in enumerate(values):
+                item = QTableWidgetItem()
+                item.setData(Qt.ItemDataRole.DisplayRole, round(value, 3) if isinstance(value, float) else value)
+                self.slides.setItem(line, place, item)
+        self.slides.horizontalHeader().setSortIndicator(-1, Qt.SortOrder.DescendingOrder)
+        self.slides.setSortingEnabled(True)
+        self.slides.resizeColumnsToContents()
+        self.slides.setColumnWidth(0, min(120, self.slides.columnWidth(0)))
 
     def _open_slide(self, name: str) -> None:
+        if self.study is None:
+            return
         with self.notice.catching():
-            if study := self.study:
-                canvas.show_slide(self.viewer, slide := study.open_slide(study.entry(name)))
-                if self.listed.value and (path := study.heatmap_path(self.listed.value, name)).exists():
-                    (heatmap := open_heatmap(path)).check_slide(slide.fingerprint, slide.path)
-                    canvas.show_heatmap(self.viewer, heatmap)
+            entry = self.study.entry(name)
+            canvas.show_slide(self.viewer, self.study.open_slide(entry))
+            if self.listed.value:
+                self._show_heatmaps(self.study.heatmap(self.listed.value, entry))
+
+    def _show_heatmaps(self, checked: Checked) -> None:
+        """Show each scene's heatmap, the deciding one in front, and say what keeps them out of the report."""
+        for heatmap in checked.scenes:
+            canvas.show_heatmap(self.viewer, heatmap)
+        if checked.heatmap:
+            self.looking.stage.bring(checked.heatmap.info.fingerprint)
+            canvas.fit_slide(self.viewer)
+        if not checked.usable:
+            shown = "is left out of the report" if checked.scenes else "is not shown"
+            advice = checked.remedy if checked.standing is Standing.LEAKING else "Score it in the Run tab."
+            self.notice.tell(
+                f"The heatmap of {checked.entry.slide} by {checked.model} {shown}: {checked.cause}. {advice}"
+            )

@@ -19,7 +19,8 @@ from napari_softmoe.plugin.view.layers import (
     slide_layer,
 )
 from napari_softmoe.plugin.view.stage import stage_of
-from napari_softmoe.slides.slide import Slide
+from napari_softmoe.slides.address import list_scenes
+from napari_softmoe.slides.slide import Slide, open_slide
 from napari_softmoe.study.rounds import ColourScale
 
 _HOTSPOT_TILES = 4
@@ -82,10 +83,23 @@ def remove(viewer: Any, fingerprint: str | None = None, roles: Sequence[str] | N
                 viewer.layers.remove(layer)
 
 
+def add_slide(viewer: Any, slide: Slide) -> None:
+    """Show a slide beside those that are open, and add its file's other scenes out of sight."""
+    stage = stage_of(viewer)
+    addresses = list_scenes(slide.path, slide.address.mpp, slide.reader)
+    scenes = [slide if address.scene == slide.scene else open_slide(address) for address in addresses]
+    with stage.arranging():
+        for scene in scenes:
+            if not find_layers(viewer, "slide", scene.fingerprint):
+                put(viewer, slide_layer(scene))
+        stage.bring(slide.fingerprint)
+        fit_slide(viewer)
+
+
 def show_slide(viewer: Any, slide: Slide) -> None:
     """Show one slide in place of all our layers."""
     remove(viewer)
-    swap(viewer, [slide_layer(slide)])
+    add_slide(viewer, slide)
 
 
 def swap(viewer: Any, described: list[LayerData]) -> None:

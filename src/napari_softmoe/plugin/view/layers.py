@@ -131,7 +131,9 @@ def probability_layer(heatmap: Heatmap, colours: ColourScale = PROBABILITY) -> L
         Tag("probability", heatmap.info.fingerprint, heatmap, colours),
         heatmap.finest_px,
         heatmap.info.mpp,
-        colormap=Colormap(colours.rgba, name=f"softmoe {digest(colours.rgba, colours.stops)[:4]}", controls=colours.stops),
+        colormap=Colormap(
+            colours.rgba, name=f"softmoe {digest(colours.rgba, colours.stops)[:4]}", controls=colours.stops
+        ),
         contrast_limits=(0, 1),
         opacity=colours.opacity,
         interpolation2d="nearest",
@@ -182,7 +184,6 @@ def quality_layer(heatmap: Heatmap) -> LayerData:
 ON_REQUEST = {"lesions": lesions_layer, "quality": quality_layer}
 """The layers of a heatmap that are there only when someone asks."""
 HEATMAP_ROLES = ("probability", "outline", "status", *ON_REQUEST)
-HEATMAP_LAYERS = {"probability": probability_layer, "outline": cutoff_layer}
 
 
 def heatmap_layers(heatmap: Heatmap, colours: ColourScale = PROBABILITY) -> list[LayerData]:

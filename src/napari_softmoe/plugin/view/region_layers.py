@@ -80,4 +80,6 @@ def outcome_layer(heatmap: Heatmap, areas: Sequence[shapely.MultiPolygon]) -> La
     features = {"index": [1, 2, 3], "outcome": list(OUTCOMES)}
     tag = Tag("outcome", info.fingerprint)
     colours = dict(enumerate(OUTCOMES.values(), 1))
-    return labels_layer(f"{info.slide} true and false", tag, values, colours, pixel_px, info.mpp, features=features, opacity=0.45)
+    return labels_layer(
+        f"{info.slide} true and false", tag, values, colours, pixel_px, info.mpp, features=features, opacity=0.45
+    )

@@ -1,0 +1,129 @@
+"""The top of the Score widget: which slide, at which resolution, and which model."""
+
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QFileDialog, QGridLayout, QLabel, QWidget
+
+from napari_softmoe.geometry import PLAUSIBLE_MPP
+from napari_softmoe.models.folder import Model, load_model
+from napari_softmoe.plugin.parts.controls import Notice, button, narrow, without_wheel
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import KEY, find_layers
+from napari_softmoe.plugin.view.stage import set_mpp, stage_of
+from napari_softmoe.slides.files import SUFFIXES
+from napari_softmoe.slides.slide import check_mpp, open_slide
+
+_MPP_DIGITS = 3
+_DEPEND_ON_MPP = ("probability", "outline", "status", "lesions", "quality", "tissue", "drawing", "experts", "outcome")
+
+
+class Chooser(QWidget):  # type: ignore[misc]
+    """The slide is the stage's, so this list and napari's eye icons cannot disagree."""
+
+    model_changed = Signal()
+
+    def __init__(self, viewer: Any, notice: Notice) -> None:
+        super().__init__()
+        self.viewer = viewer
+        self.stage = stage_of(viewer)
+        self._notice = notice
+        self._models: list[Model] = []
+        self.slides = narrow(QComboBox())
+        self.models = narrow(QComboBox())
+        self.mpp = without_wheel(QDoubleSpinBox(maximum=PLAUSIBLE_MPP[1], decimals=_MPP_DIGITS, singleStep=0.01))
+        self.mpp.setSpecialValueText("unknown")
+        self.mpp.setSuffix(" µm per pixel")
+        self.mpp.setKeyboardTracking(False)
+        self.mpp.setButtonSymbols(QDoubleSpinBox.ButtonSymbols.NoButtons)
+        self.open_button = button("Open…", self._choose_slide_file)
+        self.model_button = button("Other…", self._choose_model_folder, "Choose the folder of a trained model.")
+        layout = QGridLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(4)
+        layout.setColumnStretch(1, 1)
+        lines = [
+            (QLabel("Slide"), self.slides, self.open_button),
+            (QLabel("Resolution"), self.mpp),
+            (QLabel("Model"), self.models, self.model_button),
+        ]
+        for line, parts in enumerate(lines):
+            for place, part in enumerate(parts):
+                layout.addWidget(part, line, place)
+        self.use_model(load_model())
+        self.slides.activated.connect(lambda index: self.stage.bring(self.slides.itemData(index)))
+        self.models.currentIndexChanged.connect(self.model_changed)
+        self.mpp.valueChanged.connect(self._set_mpp)
+
+    @property
+    def model(self) -> Model:
+        model: Model = self._models[self.models.currentIndex()]
+        return model
+
+    def use_model(self, model: Model) -> None:
+        """Offer a model, and choose it."""
+        known = [(one.key, one.spec, one.folder) for one in self._models]
+        identity = model.key, model.spec, model.folder
+        if identity not in known:
+            name_taken = any(one.name == model.name for one in self._models)
+            self._models.append(model)
+            known.append(identity)
+            self.models.addItem(f"{model.name} ({model.folder})" if name_taken else model.name)
+        self.models.setCurrentIndex(known.index(identity))
+
+    def follow(self) -> None:
+        """List the open slides and scenes, and show the one on stage."""
+        names = {layer.metadata[KEY].fingerprint: layer.name for layer in find_layers(self.viewer, "slide")}
+        listed = {self.slides.itemData(index): self.slides.itemText(index) for index in range(self.slides.count())}
+        if listed != names:
+            self.slides.clear()
+            for fingerprint, name in names.items():
+                self.slides.addItem(name, fingerprint)
+        self.slides.setCurrentIndex(self.slides.findData(self.stage.fingerprint))
+        slide = self.stage.slide
+        mpp = round((slide and slide.mpp) or 0, _MPP_DIGITS)
+        if mpp != self.mpp.value():  # setting it would wipe out what is being typed
+            self.mpp.blockSignals(True)
+            self.mpp.setValue(mpp)
+            self.mpp.blockSignals(False)
+
+    def other_scenes(self) -> int:
+        """Count the open scenes that share the file of the slide on stage."""
+        slide = self.stage.slide
+        opened = (layer.metadata[KEY].value for layer in find_layers(self.viewer, "slide"))
+        return len({one.scene for one in opened if slide and one.path == slide.path and one.scene != slide.scene})
+
+    def _set_mpp(self, value: float) -> None:
+        layer = self.stage.top("slide")
+        if layer is None:
+            return
+        with self._notice.catching(), self.stage.arranging():
+            check_mpp(value or None)
+            # What was computed at the old resolution would lie in the wrong place. It is saved, and offered again.
+            canvas.remove(self.viewer, self.stage.fingerprint, _DEPEND_ON_MPP)
+            set_mpp(layer, value or None)
+            canvas.fit_slide(self.viewer)
+        self.follow()
+
+    def _choose_slide_file(self) -> None:
+        patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
+        if path := QFileDialog.getOpenFileName(self, "Open a slide", filter=f"Slides ({patterns})")[0]:
+            with self._notice.catching():
+                canvas.add_slide(self.viewer, open_slide(path))
+
+    def _choose_model_folder(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
+            with self._notice.catching():
+                self.use_model(load_model(Path(folder)))
+
+    def adopt_foreign_slides(self) -> None:
+        """Reopen slides that napari's own reader has claimed: it knows neither their mpp nor their coarse levels."""
+        for layer in list(self.viewer.layers):
+            path = layer.source.path or ""
+            if getattr(layer, "rgb", False) and KEY not in layer.metadata and path.lower().endswith(SUFFIXES):
+                layer.metadata[KEY] = None
+                with self._notice.catching():
+                    slide = open_slide(path)
+                    self.viewer.layers.remove(layer)
+                    canvas.add_slide(self.viewer, slide)

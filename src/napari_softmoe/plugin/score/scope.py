@@ -1,0 +1,123 @@
+"""What of a slide is scored: its tissue, which the user can correct, and a region of it."""
+
+from typing import Any
+
+import shapely
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QCheckBox, QWidget
+
+from napari_softmoe.geometry import placement
+from napari_softmoe.plugin.parts.controls import Notice, button, row, stack
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import KEY, Tag, tissue_layer
+from napari_softmoe.plugin.view.shapes import drawn_polygons
+from napari_softmoe.plugin.view.stage import is_wanted, stage_of, want
+from napari_softmoe.scoring.session import Session
+from napari_softmoe.scoring.workbench import Workbench
+
+_SAVE_AFTER_MS = 1000
+_BRUSH_PX = 30
+
+
+class Scope(QWidget):  # type: ignore[misc]
+    """Both belong to the slide on stage, and stay with it."""
+
+    def __init__(self, viewer: Any, bench: Workbench, notice: Notice) -> None:
+        super().__init__()
+        self.viewer = viewer
+        self.stage = stage_of(viewer)
+        self._bench = bench
+        self._notice = notice
+        self._session: Session | None = None
+        self._layer: Any = None
+        self._saving = QTimer(self, interval=_SAVE_AFTER_MS, singleShot=True, timeout=self.save_tissue)
+        self.region_button = button("Draw a region", self._draw_region, "Drag a box on the slide, to score only that.")
+        self.only_region = QCheckBox("Only the region")
+        self.only_region.clicked.connect(self._limit)
+        tip = "Paint tissue that was missed, or erase with the layer's eraser. Corrections come back with the slide."
+        self.tissue_button = button("Correct the tissue", self._paint_tissue, tip)
+        self.reset_button = button("Reset it", self._reset_tissue, "Go back to the tissue as it was found.")
+        stack(self, row(self.region_button, self.only_region), row(self.tissue_button, self.reset_button))
+        self.setEnabled(False)
+
+    def show_session(self, session: Session | None) -> None:
+        self.save_tissue()
+        self._session = session
+        self._layer = None
+        self.setEnabled(session is not None)
+        if session:
+            self._show_tissue(session)
+        self.refresh()
+
+    def refresh(self) -> None:
+        self.only_region.setChecked(self._bench.only_region.get(self.stage.fingerprint, False))
+
+    def _show_tissue(self, session: Session) -> None:
+        """A heatmap says where the tissue is, so beside one this layer waits until it is asked for."""
+        if self.stage.layers("tissue") or self.stage.heatmap is None:
+            self._add_tissue(session)
+
+    def _add_tissue(self, session: Session) -> Any:
+        self._layer = canvas.put(self.viewer, tissue_layer(self._bench.tissue(session), session.slide))
+        self._layer.events.paint.connect(self._painted)
+        return self._layer
+
+    def _painted(self) -> None:
+        self._saving.start()
+
+    def save_tissue(self) -> None:
+        """Save the corrections. The layer is held here, so they are saved even if it has just been removed."""
+        if self._session and self._layer is not None:
+            with self._notice.catching(keep=True):
+                self._bench.correct_tissue(self._session, self._layer.data)
+
+    def put_tissue_away(self) -> None:
+        self.save_tissue()
+        self._layer = None
+        canvas.remove(self.viewer, self.stage.fingerprint, ["tissue"])
+
+    def _paint_tissue(self) -> None:
+        if self._session:
+            self.save_tissue()
+            layer = self._add_tissue(self._session)
+            want(layer, True)
+            self.stage.show_overlays(True)
+            self.viewer.layers.selection.active = layer
+            layer.brush_size = max(1, round(_BRUSH_PX / self.viewer.scene.camera.zoom / layer.scale[-1]))
+            layer.mode = "paint"
+
+    def _reset_tissue(self) -> None:
+        if self._session:
+            with self._notice.catching():
+                self._bench.correct_tissue(self._session, self._session.tissue.mask)
+                self._add_tissue(self._session)
+
+    def _limit(self, limited: bool) -> None:
+        self._bench.only_region[self.stage.fingerprint] = limited
+        self.refresh()
+
+    def _draw_region(self) -> None:
+        slide = self.stage.slide
+        if slide is None:
+            return
+        layer = self.stage.top("drawing")
+        if layer is None:
+            layer = self.viewer.add_shapes(
+                name=f"{slide.id} region to score",
+                metadata={KEY: Tag("drawing", slide.fingerprint)},
+                face_color="#1090ff20",
+                edge_color="#1090ff",
+                **placement(1, slide.mpp),
+            )
+        want(layer, True)
+        self.stage.show_overlays(True)
+        self.viewer.layers.selection.active = layer
+        layer.mode = "add_rectangle"
+        self._limit(True)
+
+    def drawn(self, mpp: float) -> shapely.Geometry:
+        """Return the shapes that are drawn on this slide, in any layer."""
+        own = [layer for role in ("drawing", "regions") for layer in self.stage.layers(role) if is_wanted(layer)]
+        others = [layer for layer in self.viewer.layers if layer.visible and layer not in own]
+        layers = [layer for layer in (*own, *others) if hasattr(layer, "shape_type")]
+        return shapely.union_all([area for layer in layers for area in drawn_polygons(layer, mpp)])
