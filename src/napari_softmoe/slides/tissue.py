@@ -1,20 +1,23 @@
 """Where a slide holds tissue.
 
-Tissue is told by its colour against this slide's own glass, not by how dark it is. Haematoxylin and eosin both
-absorb green most. Coverslip edges, dust, black marker and unscanned areas absorb all colours alike, and green and
-blue marker absorb red most. No threshold adapts to the tissue, so a pale fragment is kept beside a dark one.
-What is faint and of no clear colour counts only close to stained tissue.
+Tissue is told by its colour against the glass around it, not by how dark it is. Haematoxylin and eosin both absorb
+green most, and an immunostain's brown absorbs blue a little more. Coverslip edges, dust, black marker and unscanned
+areas absorb all colours alike, and green and blue marker absorb red most. So do dense nuclei, a little, but they have
+texture. No threshold adapts to the tissue, so a pale fragment is kept beside a dark one. What is faint and of no clear
+colour counts only close to stained tissue.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_softmoe.geometry import Grid
+from napari_softmoe.slides.glass import Glass, Mask, find_glass
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.source import Pixels, check_brightfield
+from napari_softmoe.slides.stains import absorbance, stain_warning
 
 MASK_MPP = 8.0
 MAX_MASK_PX = 4096
@@ -23,7 +26,9 @@ _MIN_STAIN = 0.012
 _MAX_HOLE_UM2 = 250.0**2
 _MIN_FRAGMENT_UM2 = 30.0**2
 _REACH_UM = 100.0
-SETTINGS = (MASK_MPP, MAX_MASK_PX, MIN_CELL_FRACTION, _MIN_STAIN, _MAX_HOLE_UM2, _MIN_FRAGMENT_UM2, _REACH_UM)
+_REVISION = 2
+SETTINGS = (_REVISION, MASK_MPP, MAX_MASK_PX, MIN_CELL_FRACTION)
+"""Part of the key of whatever depends on the mask: raise the revision when the finder changes."""
 _BAND_ROWS = 256
 
 
@@ -41,31 +46,34 @@ class Tissue:
         return grid.mean_of(self.mask, self.pixel_px) >= MIN_CELL_FRACTION
 
 
-def glass_colour(pixels: Pixels) -> NDArray[np.float32]:
-    """Estimate the colour of empty glass from the flat, bright, nearly grey places. Without any, it is white."""
-    step = max(1, max(pixels.shape) // 1024)
-    here = pixels[:-1:step, :-1:step].astype(np.int16)
-    change = np.maximum(abs(here - pixels[1::step, :-1:step]), abs(here - pixels[:-1:step, 1::step])).max(-1, initial=0)
-    darkest, brightest = here.min(-1, initial=255), here.max(-1, initial=0)
-    glass = (change <= 2) & (darkest > 140) & (brightest - darkest <= 32)
-    # Pure white is often padding, around scanned glass of another tint.
-    for candidates in (glass & (darkest < 254), glass):
-        if candidates.sum() > 0.05 * candidates.size:
-            return np.asarray(np.median(here[candidates], axis=0), np.float32)
-    return np.full(3, 255, np.float32)
-
-
-def absorbance(pixels: Pixels, glass: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Return the natural-log optical density of each colour, against glass, as (3, rows, columns)."""
-    tables = np.log((glass[:, None] + 8) / (np.arange(256, dtype=np.float32) + 8))
-    return np.stack([table[pixels[..., colour]] for colour, table in enumerate(tables)])
-
-
-def _stained_and_faint(pixels: Pixels, glass: NDArray[np.float32]) -> NDArray[np.bool_]:
+def _stained_and_faint(pixels: Pixels, glass: NDArray[np.float32], textured: Mask) -> tuple[Mask, Mask]:
     red, green, blue = absorbance(pixels, glass)
-    stain = green - (red + blue) / 2
-    stained = (stain > _MIN_STAIN + 0.06 * green) & (green > 0.02) & (green > 0.92 * red) & (green > blue)
-    return np.stack([stained, (green > 0.06) & (green < 0.6) & (green > 0.75 * red)])
+    dip = green - (red + blue) / 2
+    pink_or_purple = (dip > _MIN_STAIN + 0.06 * green) & (green > 0.02) & (green > 0.92 * red) & (green > blue)
+    brown = (green > 0.12) & (red < 0.85 * green) & (blue >= green) & (blue < 2 * green)
+    nuclear_blue = (red < 1.3 * green) & (blue > 0.35 * green) & (blue < 0.85 * green - 0.01)
+    faint = (green > 0.06) & (green < 0.6) & (green > 0.75 * red)
+    return pink_or_purple | brown | (nuclear_blue & textured), faint
+
+
+def _classify(pixels: Pixels, glass: Glass) -> tuple[Mask, Mask]:
+    """Return what is stained and what is faint. Only blocks that are not bare are looked at."""
+    side = glass.block_px
+    rows, columns = glass.bare.shape
+    found = np.zeros((2, rows, side, columns, side), bool)
+    band_rows = _BAND_ROWS // side + 1
+    for first in range(0, rows, band_rows):
+        row, column = np.nonzero(~glass.bare[first : first + band_rows])
+        band = pixels[first * side : (first + band_rows) * side]
+        padding = (0, -len(band) % side), (0, columns * side - band.shape[1]), (0, 0)
+        blocks = np.pad(band, padding, "edge").reshape(-1, side, columns, side, 3)[row, :, column]
+        row += first
+        local = glass.local[row, column, None, None]
+        stained, faint = _stained_and_faint(blocks, local, glass.textured[row, column, None, None])
+        found[0][row, :, column] = stained
+        found[1][row, :, column] = faint
+    stained, faint = found.reshape(2, rows * side, columns * side)[:, : pixels.shape[0], : pixels.shape[1]]
+    return stained, faint
 
 
 def _without_small(mask: NDArray[np.bool_], pixels: float) -> NDArray[np.bool_]:
@@ -76,19 +84,28 @@ def _without_small(mask: NDArray[np.bool_], pixels: float) -> NDArray[np.bool_]:
     return np.asarray(mask & np.concatenate([large[parts[band]] for band in bands]))
 
 
+def tissue_in(pixels: Pixels, pixel_um: float) -> tuple[Mask, str | None]:
+    """Return the tissue in an overview whose pixels are that wide, and any doubt about its stain."""
+    glass = find_glass(pixels, pixel_um)
+    stained, faint = _classify(pixels, glass)
+    on_glass = bool(glass.bare.any())
+    if not on_glass and stained.mean() < 0.9:
+        # A camera's field may be all tissue, under a lamp of any colour.
+        lit = replace(glass, bare=~glass.textured, local=np.broadcast_to(glass.lamp, glass.local.shape))
+        stained |= _classify(pixels, lit)[0]
+    reach = max(1, round(_REACH_UM / pixel_um))
+    mask = ndimage.binary_dilation(_without_small(stained, 3), np.ones((3, 3)), reach, mask=faint)
+    mask = _without_small(mask, max(3, _MIN_FRAGMENT_UM2 / pixel_um**2))
+    if not mask.any():
+        return mask, None
+    warning = stain_warning(pixels, mask, glass.lamp, on_glass=on_glass)
+    # Fat is glass inside thin walls.
+    return ~_without_small(~mask, _MAX_HOLE_UM2 / pixel_um**2), warning
+
+
 def find_tissue(slide: Slide, mpp: float) -> Tissue:
     """Find the tissue on a slide of that resolution."""
     pixels, pixel_px = slide.overview(max(MASK_MPP / mpp, max(slide.width, slide.height) / MAX_MASK_PX * 1.5))
     check_brightfield(slide.path, pixels[::4, ::4])
-    glass = glass_colour(pixels)
-    bands = [_stained_and_faint(pixels[top : top + _BAND_ROWS], glass) for top in range(0, len(pixels), _BAND_ROWS)]
-    stained, faint = np.concatenate(bands, axis=1)
-    del pixels, bands
-    pixel_um2 = (pixel_px * mpp) ** 2
-    reach = max(1, round(_REACH_UM / (pixel_px * mpp)))
-    mask = ndimage.binary_dilation(_without_small(stained, 3), np.ones((3, 3)), reach, mask=faint)
-    mask = _without_small(mask, max(3, _MIN_FRAGMENT_UM2 / pixel_um2))
-    if mask.any():
-        # Fat is glass inside thin walls.
-        mask = ~_without_small(~mask, _MAX_HOLE_UM2 / pixel_um2)
-    return Tissue(mask, pixel_px)
+    mask, warning = tissue_in(pixels, pixel_px * mpp)
+    return Tissue(mask, pixel_px, warning)
