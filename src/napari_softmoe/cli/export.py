@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from napari_softmoe.cli.console import StudyArgument, progress_bars
+from napari_softmoe.cli.console import StudyArgument, progress_bars, warn
 
 app = typer.Typer(help="Write results, models or regions for use elsewhere.", no_args_is_help=True)
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="'starter', or a model's folder.")]
@@ -23,12 +23,16 @@ def qupath(
     from napari_softmoe.qupath.objects import export_heatmap
     from napari_softmoe.qupath.studies import StudyExport
 
+    faults = []
     if source.is_dir() and not source.name.endswith(".zarr") and not (source / ".zattrs").exists():
         with progress_bars() as progress:
-            StudyExport(source, model).write_all(out, progress)
+            faults = StudyExport(source, model).write_all(out, progress).faults
     else:
         export_heatmap(open_heatmap(source), out)
     print(f"Wrote {out}. In QuPath: File > Import objects from file.")
+    if faults:
+        warn("\n  ".join(["Left out:", *faults]))
+        raise typer.Exit(1)
 
 
 @app.command()

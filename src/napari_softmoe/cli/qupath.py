@@ -43,7 +43,7 @@ def score(
     """Score a slide, or part of it, straight to QuPath objects."""
     from napari_softmoe.models.folder import load_model
     from napari_softmoe.qupath.objects import export_heatmap
-    from napari_softmoe.qupath.studies import whole_slide
+    from napari_softmoe.qupath.studies import refuse_several_scenes, whole_slide
     from napari_softmoe.regions.files import read_regions
     from napari_softmoe.scoring.run import Scorer
     from napari_softmoe.scoring.runtime import choose_engine
@@ -51,13 +51,15 @@ def score(
     from napari_softmoe.slides.slide import open_slide
     from napari_softmoe.study.annotating import placed_on
 
+    refuse_several_scenes(whole_slide(path))
     with open_slide(whole_slide(path), mpp) as slide, progress_bars() as progress:
         session = Session(slide, Scorer(load_model(model), choose_engine()))
-        session.plan(None, placed_on(read_regions(region), slide).union() if region else None, None)
+        session.plan(None, placed_on(read_regions(region, slide=slide.path), slide).union() if region else None, None)
         for _ in session.score():
             progress("Scoring", session.done, session.wanted)
-    export_heatmap(heatmap := session.run.snapshot(), out)
-    print(f"{heatmap.verdict}\nModel: {heatmap.info.model}. {heatmap.info.notice}")
+    heatmap = session.run.snapshot()
+    export_heatmap(heatmap, out)
+    print(f"{heatmap.verdict}\nModel: {heatmap.info.title}. {heatmap.info.notice}")
 
 
 @app.command()
@@ -73,10 +75,10 @@ def heatmaps(
     with reading(slides):
         paths = [Path(line) for line in slides.read_text(encoding="utf-8").split("\n") if line]
     with progress_bars() as progress:
-        count, faults = StudyExport(source).write_for(paths, out, progress)
-    for fault in faults:
+        exported = StudyExport(source).write_for(paths, out, progress)
+    for fault in exported.faults:
         warn(fault)
-    print(f"Found heatmaps for {count} of {len(paths)} images.")
+    print(f"Found heatmaps for {exported.count} of {len(paths)} images.")
 
 
 @app.command()
@@ -92,16 +94,18 @@ def send(
     """Put regions that were drawn elsewhere into a study."""
     from contextlib import closing
 
-    from napari_softmoe.qupath.studies import whole_slide
+    from napari_softmoe.qupath.studies import refuse_several_scenes, whole_slide
     from napari_softmoe.regions.files import read_regions
     from napari_softmoe.slides.slide import open_slide
     from napari_softmoe.study.annotating import Annotating, placed_on
     from napari_softmoe.study.study import open_study
 
-    opened, slide = open_study(study), open_slide(whole_slide(path))
-    drawn = placed_on(read_regions(regions, pairs(classes)), slide)
+    opened = open_study(study)
+    slide = open_slide(whole_slide(path))
+    refuse_several_scenes(slide.path)
+    drawn = placed_on(read_regions(regions, pairs(classes), slide=slide.path), slide)
     with closing(Annotating(opened, rater, ())) as queue:
-        written = queue.receive(opened.entry(slide.id), drawn, status, heatmap_seen=heatmap_seen)
+        written = queue.receive(opened.entry_of_file(slide.path), drawn, status, heatmap_seen=heatmap_seen)
     print(f"Saved {written}. Skipped {drawn.skipped} points and lines.")
 
 
@@ -115,11 +119,10 @@ def grade(
 ) -> None:
     """Record a grade in a round, as unblinded."""
     from napari_softmoe.qupath.studies import whole_slide
-    from napari_softmoe.slides.formats import slide_id
     from napari_softmoe.study.grading import Opinion, grade_unblinded
     from napari_softmoe.study.rounds import locate_round
 
     round_ = locate_round(round_folder)
-    slide = round_.study.entry(slide_id(whole_slide(path).name)).slide
+    slide = round_.study.entry_of_file(whole_slide(path)).slide
     grade_unblinded(round_, rater, slide, heatmap, Opinion(given))
     print(f"Saved: {slide} is {given}, in round {round_.plan.name}, unblinded.")

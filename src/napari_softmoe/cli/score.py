@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,6 +18,15 @@ from napari_softmoe.cli.console import (
 )
 from napari_softmoe.errors import UsageError
 
+if TYPE_CHECKING:
+    from napari_softmoe.study.scores import Row
+
+
+def _describe(row: "Row") -> str:
+    label = "no verdict" if row["verdict"] == "none" else row["verdict"]
+    numbers = "" if row["score"] is None else f", score {row['score']:.4f} (threshold {row['threshold']:.4f})"
+    return f"{row['slide']}: {label}{numbers}" + (f": {row['reason']}" if row["reason"] else "")
+
 
 def score(
     paths: Annotated[list[Path], typer.Argument(metavar="SLIDE_FOLDER_OR_STUDY...", help="What to score.")],
@@ -30,18 +39,28 @@ def score(
     reader: ReaderOption = None,
     budget: Annotated[float | None, typer.Option(min=0, help="Stop each slide after this many seconds.")] = None,
     exclude_flagged: Annotated[
-        bool, typer.Option("--exclude-flagged", help="Leave cells with a quality flag out of the verdict.")
+        bool, typer.Option("--exclude-flagged", help="Leave tiles with a quality flag out of the verdict.")
     ] = False,
     scheduler: Annotated[str | None, typer.Option(help="The address of a dask scheduler to run on.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="What to call these heatmaps, in place of the model's own name.")
+    ] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Stop after the wide look. A later run without it continues from there.")
+    ] = False,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Replace taught and imported heatmaps, and another slide's of the same name."),
+    ] = False,
 ) -> None:
     """Write a heatmap and a picture of each slide, and scores.csv. A rerun continues where the last one stopped.
 
     Of a study, the test slides and the gray zone are scored, unless --split says otherwise.
     """
-    from napari_softmoe.models.folder import load_model
-    from napari_softmoe.scoring.batch import Batch, Job
+    from napari_softmoe.scoring.batch import Batch
     from napari_softmoe.scoring.cluster import open_scorer
-    from napari_softmoe.slides.formats import check_reader, find_slides
+    from napari_softmoe.scoring.plans import plan_slides, plan_study
+    from napari_softmoe.slides.readers.choice import check_reader
     from napari_softmoe.slides.slide import check_mpp
     from napari_softmoe.storage import RESEARCH_USE
     from napari_softmoe.study.study import is_study, open_study
@@ -49,33 +68,29 @@ def score(
     check_mpp(mpp)
     check_reader(reader)
     if len(paths) == 1 and is_study(paths[0]):
-        study = open_study(paths[0])
-        chosen = study.load_model(model)
-        entries = study.entries(*study.chosen_splits(split or ["test", "gray_zone"]))
-        out = out or study.note_scoring(chosen)
-        jobs = [Job(study.slide_path(entry), mpp or entry.mpp, reader) for entry in entries]
+        plan = plan_study(open_study(paths[0]), model, split or (), name=name, out=out, mpp=mpp, reader=reader)
     elif out is None or split:
         raise UsageError(paths[0], "is not a study", "To score slides, give --out DIR and no --split.")
     else:
-        chosen = load_model(model)
-        jobs = [Job(path, mpp, reader) for path in find_slides(paths)]
+        plan = plan_slides(paths, model, out, name=name, mpp=mpp, reader=reader)
+    for warning in plan.warnings:
+        warn(f"Warning: {warning}")
+    if quick and not plan.model.spec.looks_twice:
+        warn(f"{plan.model.name} has only one look, so --quick changes nothing.")
 
-    failures = 0
-    with open_scorer(chosen, device, exact, scheduler) as scorer, progress_bars() as progress:
-        batch = Batch(scorer, out, budget, exclude_flagged, progress, warn)
-        with closing(batch.score(jobs)) as rows:
-            for done, row in enumerate(rows, 1):
+    scored = 0
+    failed = 0
+    with open_scorer(plan.model, device, exact, scheduler) as scorer, progress_bars() as progress:
+        batch = Batch(scorer, plan.folder, budget, exclude_flagged, progress, warn, plan.name, quick, overwrite)
+        with closing(batch.score(plan.jobs)) as rows:
+            for row in rows:
                 if row["error"]:
-                    failures += 1
+                    failed += 1
                     warn(f"Error: {row['slide']}: {row['error']}")
                 else:
-                    numbers = (
-                        "" if row["score"] is None else f", score {row['score']:.4f} (threshold {row['threshold']:.4f})"
-                    )
-                    verdict = f"no verdict{numbers}: {row['reason']}" if row["reason"] else f"{row['verdict']}{numbers}"
-                    print(f"{row['slide']}: {verdict}", flush=True)
-                if len(jobs) > 1:
-                    progress("All slides", done, len(jobs))
-    print(f"{len(jobs) - failures} of {len(jobs)} slides scored by {chosen.name} into {out}. {RESEARCH_USE}")
-    if failures:
+                    scored += 1
+                    print(_describe(row), flush=True)
+    things = "slides" if scored + failed == len(plan.jobs) else f"scenes, of {len(plan.jobs)} slides,"
+    print(f"{scored} of {scored + failed} {things} scored by {plan.name} into {plan.folder}. {RESEARCH_USE}")
+    if failed:
         raise typer.Exit(1)

@@ -1,20 +1,68 @@
 """A whole study's heatmaps for QuPath, with their grades."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-from napari_softmoe.errors import SoftMoEError, StudyError
+from napari_softmoe.errors import SlideError, SoftMoEError, StudyError
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.heatmaps.store import open_heatmap
 from napari_softmoe.progress import Progress, silent
 from napari_softmoe.qupath.objects import export_heatmap
-from napari_softmoe.slides.formats import is_slide_folder, slide_id
-from napari_softmoe.slides.slide import open_slide
+from napari_softmoe.slides.address import SlideAddress, list_scenes, scene_id
+from napari_softmoe.slides.files import is_slide_folder
+from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.grading import standing_grades
-from napari_softmoe.study.rounds import ROUND_FILE, locate_round, open_rounds
+from napari_softmoe.study.rounds import ROUND_FILE, Round, locate_round, open_rounds
+from napari_softmoe.study.standing import Standing
 from napari_softmoe.study.study import Study, is_study, open_study
+
+_EXPORTED = (Standing.CURRENT, Standing.IMPORTED, Standing.TAUGHT)
+"""A taught or imported heatmap says so in its export. The other standings would not show in QuPath."""
+
+
+@dataclass
+class Exported:
+    """How many heatmaps were written, and a sentence for each slide that was left out."""
+
+    count: int = 0
+    faults: list[str] = field(default_factory=list)
+
+
+def _only_model(folder: Path, models: Sequence[str], model: str | None) -> str:
+    chosen = model or (models[0] if len(models) == 1 else "")
+    if chosen not in models:
+        cause = f"has no heatmaps of '{model}'" if model else f"has heatmaps of {len(models)} models"
+        choose = f"Give --model, or the model's folder under heatmaps: {', '.join(models)}."
+        raise StudyError(folder, cause, choose if models else "Score the study first.")
+    return chosen
+
+
+def _scored_scenes(study: Study, model: str) -> Callable[[Entry], Sequence[Heatmap]]:
+    door = study.heatmaps(model)
+
+    def scenes(entry: Entry) -> Sequence[Heatmap]:
+        checked = door.of(entry)
+        if checked.standing is not Standing.MISSING:
+            checked.require(_EXPORTED)
+        return checked.scenes
+
+    return scenes
+
+
+def _frozen_scenes(round_: Round, model: str) -> Callable[[Entry], Sequence[Heatmap]]:
+    cases = {case.slide.casefold(): case for case in round_.plan.cases if case.model == model}
+
+    def scenes(entry: Entry) -> Sequence[Heatmap]:
+        case = cases.get(entry.slide.casefold())
+        if case is None:
+            return ()
+        fault = round_.fault(case)
+        if fault:
+            raise StudyError(round_.folder, "has a case that no longer counts", fault)
+        return (round_.heatmap(case),)
+
+    return scenes
 
 
 class StudyExport:
@@ -22,47 +70,83 @@ class StudyExport:
 
     def __init__(self, folder: Path, model: str | None = None) -> None:
         folder = folder.resolve()
-        round_ = locate_round(folder) if (folder / ROUND_FILE).exists() else None
-        if not round_ and folder.parent.name == "heatmaps" and is_study(folder.parent.parent):
-            folder, model = folder.parent.parent, unquote(folder.name)
-        self.study = round_.study if round_ else open_study(folder)
-        models = sorted({case.model for case in round_.plan.cases}) if round_ else self.study.scored_models()
-        if (chosen := model or (models[0] if len(models) == 1 else "")) not in models:
-            cause = f"has no heatmaps of '{model}'" if model else f"has heatmaps of {len(models)} models"
-            choose = f"Give --model, or the model's folder under heatmaps: {', '.join(models)}."
-            raise StudyError(folder, cause, choose if models else "Score the study first.")
-        self.heatmaps: dict[str, Callable[[], Heatmap]]
-        if round_:
-            self.heatmaps = {c.slide: partial(round_.heatmap, c) for c in round_.plan.cases if c.model == chosen}
+        if (folder / ROUND_FILE).exists():
+            round_ = locate_round(folder)
+            self.study = round_.study
+            models = sorted({case.model for case in round_.plan.cases})
+            self._scenes = _frozen_scenes(round_, _only_model(folder, models, model))
+            # Whoever loads a round is about to grade it, and must not see what others said.
+            self._grades = {}
+            return
+        if folder.parent.name == "heatmaps" and is_study(folder.parent.parent):
+            self.study = open_study(folder.parent.parent)
+            names = (name for name in self.study.scored_models() if self.study.heatmap_folder(name) == folder)
+            model = next(names, unquote(folder.name))
         else:
-            paths = {entry.slide: self.study.heatmap_path(chosen, entry.slide) for entry in self.study.entries()}
-            self.heatmaps = {slide: partial(open_heatmap, path) for slide, path in paths.items() if path.exists()}
-        # Whoever loads a round is about to grade it, and must not see what others said.
-        self._grades = {} if round_ else _grades_by_heatmap(self.study)
+            self.study = open_study(folder)
+            model = model and self.study.scored_name(model)
+        self._scenes = _scored_scenes(self.study, _only_model(folder, self.study.scored_models(), model))
+        self._grades = _grades_by_heatmap(self.study)
 
     def _write(self, heatmap: Heatmap, path: Path) -> None:
         export_heatmap(heatmap, path, self._grades.get(heatmap.content_hash))
 
-    def write_all(self, folder: Path, progress: Progress = silent) -> None:
-        """Write ``<slide id>.geojson`` for every heatmap."""
-        for done, (slide, heatmap) in enumerate(self.heatmaps.items(), 1):
-            self._write(heatmap(), folder / f"{slide}.geojson")
-            progress("Exporting", done, len(self.heatmaps))
+    def write_all(self, folder: Path, progress: Progress = silent) -> Exported:
+        """Write ``<slide id>.geojson`` for every heatmap that still belongs to its slide and its model."""
+        entries = self.study.entries()
+        exported = Exported()
+        for done, entry in enumerate(entries, 1):
+            try:
+                scenes = self._scenes(entry)
+            except StudyError as error:
+                exported.faults.append(str(error))
+                scenes = ()
+            for heatmap in scenes:
+                self._write(heatmap, folder / f"{_file_id(entry, heatmap)}.geojson")
+                exported.count += 1
+            progress("Exporting", done, len(entries))
+        return exported
 
-    def write_for(self, slides: Sequence[Path], folder: Path, progress: Progress = silent) -> tuple[int, list[str]]:
-        """Write ``<index>.geojson`` for each of a project's slides that has a heatmap. Return how many, and faults."""
-        by_id, count, faults = {slide.casefold(): heatmap for slide, heatmap in self.heatmaps.items()}, 0, []
+    def write_for(self, slides: Sequence[Path], folder: Path, progress: Progress = silent) -> Exported:
+        """Write ``<index>.geojson`` for each of a project's slides that has a heatmap."""
+        exported = Exported()
         for index, path in enumerate(map(whole_slide, slides)):
-            if opener := by_id.get(slide_id(path.name).casefold()):
-                try:
-                    with open_slide(path) as slide:
-                        (heatmap := opener()).check_slide(slide.fingerprint, path)
+            try:
+                for heatmap in self._for_file(path):
                     self._write(heatmap, folder / f"{index}.geojson")
-                    count += 1
-                except SoftMoEError as error:
-                    faults.append(str(error))
+                    exported.count += 1
+            except SoftMoEError as error:
+                exported.faults.append(str(error))
             progress("Exporting", index + 1, len(slides))
-        return count, faults
+        return exported
+
+    def _for_file(self, path: Path) -> Sequence[Heatmap]:
+        try:
+            entry = self.study.entry_of_file(path)
+        except StudyError:
+            return ()  # a project may hold other images too
+        scenes = () if entry.excluded else self._scenes(entry)
+        if scenes:
+            refuse_several_scenes(path)
+            scenes[0].check_slide(SlideAddress(path).fingerprint(), path)
+        return scenes
+
+
+def _file_id(entry: Entry, heatmap: Heatmap) -> str:
+    """Name an export after the cohort's id, with the scene's number if the heatmap has one."""
+    _, mark, number = heatmap.info.slide.removeprefix(entry.slide).rpartition("_scene")
+    return scene_id(entry.slide, int(number)) if mark and number.isdecimal() else entry.slide
+
+
+def refuse_several_scenes(path: Path) -> None:
+    """QuPath gives each scene of a file the same path, so a script cannot say which of them is open."""
+    scenes = len(list_scenes(path))
+    if scenes > 1:
+        raise SlideError(
+            path,
+            f"has {scenes} scenes, and the scripts cannot tell which of them QuPath has open",
+            "Run 'napari-softmoe score' and 'export qupath', and import each scene's file into its image.",
+        )
 
 
 def whole_slide(path: Path) -> Path:

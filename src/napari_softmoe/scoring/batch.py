@@ -1,35 +1,46 @@
 """Scoring slides into a folder, so that a run can be killed, repeated, or shared with another run."""
 
-import shutil
 import threading
 import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from napari_softmoe.errors import HeatmapError, SlideError, SoftMoEError
+from napari_softmoe.errors import HeatmapError, SlideError
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, Status
-from napari_softmoe.heatmaps.picture import PICTURE_PX, save_picture
-from napari_softmoe.heatmaps.store import SUFFIX, check_replaceable, open_heatmap, save_heatmap
+from napari_softmoe.heatmaps.picture import PICTURE_PX
+from napari_softmoe.heatmaps.store import save_heatmap
 from napari_softmoe.progress import Progress, silent
+from napari_softmoe.scoring.outputs import KeptError, Outputs, stored_heatmap
+from napari_softmoe.scoring.reuse import Reuse, can_adopt, is_finished_in_full, is_protected, reuse
 from napari_softmoe.scoring.run import Scorer, ScoringRun
-from napari_softmoe.slides.formats import refuse_shared_ids, slide_id
+from napari_softmoe.slides.address import SlideAddress, list_scenes, scene_id
 from napari_softmoe.slides.slide import Slide, open_slide
-from napari_softmoe.storage import BusyError, NewerFormatError, locked
+from napari_softmoe.storage import BusyError, locked
 from napari_softmoe.study.scores import Row, failure_row, merge_scores, read_scores, score_row
 
 CHECKPOINT_S = 2.0
+KEPT = "kept"
+"""Set in the row of a slide that was refused, so that the earlier row of its id stays in scores.csv."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """A slide to score."""
+    """A slide to score, with all its scenes. ``slide`` is its id in a study, whose cohort says which file is meant."""
 
     path: Path
     mpp: float | None = None
     reader: str | None = None
+    slide: str = ""
+
+
+@dataclass(frozen=True)
+class _Scene:
+    address: SlideAddress
+    outputs: Outputs
+    in_study: bool
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,8 @@ class Batch:
     """One pass of scoring into a folder.
 
     ``budget_s`` stops each slide that long after it was begun; ``tell`` hears what cannot wait for the slide's end.
+    ``name`` is recorded in place of the model's. ``overwrite`` lets results be replaced that scoring cannot make
+    again: taught and imported heatmaps, and those of another slide of the same name.
     """
 
     scorer: Scorer
@@ -45,94 +58,129 @@ class Batch:
     exclude_flagged: bool = False
     progress: Progress = silent
     tell: Callable[[str], None] = lambda message: None
+    name: str = ""
+    quick: bool = False
+    overwrite: bool = False
     _stopping: threading.Event = field(default_factory=threading.Event)
 
     def score(self, jobs: Sequence[Job]) -> Generator[Row]:
-        """Score each slide, and yield its row of scores.csv. A bad slide gets a row too, and stops nothing."""
-        refuse_shared_ids(job.path for job in jobs)
+        """Score each scene, and yield its row of scores.csv. A bad slide gets a row too, and stops nothing."""
+        scenes = self._scenes(jobs)
         read_scores(self.folder)  # a table that could not be merged into is refused before the work, not after it
-        for job in jobs:
-            for output in (self._target(job), self._picture(job)):
-                if output.resolve() == job.path.resolve():
-                    raise SlideError(job.path, "would be overwritten by its own result", "Choose another --out folder.")
         unsaved: list[Row] = []
         due = 0.0
         try:
-            for row in self._rows(jobs):
-                unsaved.append(row)
+            for done, row in enumerate(self._rows(scenes), 1):
+                if KEPT not in row:
+                    unsaved.append(row)
                 # Rewriting the table after each of many quick slides would take quadratic time.
-                if (began := time.monotonic()) >= due:
+                began = time.monotonic()
+                if unsaved and began >= due:
                     merge_scores(self.folder, unsaved)
-                    unsaved, due = [], began + 20 * (time.monotonic() - began)
+                    unsaved = []
+                    due = began + 20 * (time.monotonic() - began)
                 yield row
+                if len(scenes) > 1:
+                    self.progress("All slides", done, len(scenes))
         finally:
             if unsaved:
                 merge_scores(self.folder, unsaved)
 
-    def _rows(self, jobs: Sequence[Job]) -> Generator[Row]:
+    def _scenes(self, jobs: Sequence[Job]) -> list[_Scene]:
+        """List the scenes, and refuse two whose results would land in one file on a disk that ignores letter case."""
+        scenes: dict[str, _Scene] = {}
+        for job in jobs:
+            for address in list_scenes(job.path, job.mpp, reader=job.reader):
+                outputs = Outputs(self.folder, scene_id(job.slide, address.scene) if job.slide else address.id)
+                other = scenes.setdefault(outputs.id.casefold(), _Scene(address, outputs, bool(job.slide))).address
+                if other != address:
+                    raise SlideError(address, f"has the same slide id as {other}", "Rename one, or give only one.")
+                if job.path.resolve() in (outputs.heatmap.resolve(), outputs.picture.resolve()):
+                    raise SlideError(job.path, "would be overwritten by its own result", "Choose another --out folder.")
+        return list(scenes.values())
+
+    def _rows(self, scenes: Sequence[_Scene]) -> Generator[Row]:
         # Slides that another run is working on are put off until the end, when they are mostly finished.
-        pool, wait_s = ThreadPoolExecutor(self.scorer.slides_at_once, "slide"), 0
+        pool = ThreadPoolExecutor(self.scorer.slides_at_once, "slide")
+        wait_s = 0
         try:
-            while jobs:
-                futures = {pool.submit(self._row, job, wait_s): job for job in jobs}
+            while scenes:
+                futures = {pool.submit(self._row, scene, wait_s): scene for scene in scenes}
                 for future in as_completed(futures):
-                    if row := future.result():
+                    row = future.result()
+                    if row:
                         del futures[future]
                         yield row
-                jobs, wait_s = list(futures.values()), 1
+                scenes = list(futures.values())
+                wait_s = 1
         finally:
             self._stopping.set()
             pool.shutdown(cancel_futures=True)
 
-    def _target(self, job: Job) -> Path:
-        return self.folder / f"{slide_id(job.path.name)}{SUFFIX}"
+    @property
+    def _model_name(self) -> str:
+        return self.name or self.scorer.model.name
 
-    def _picture(self, job: Job) -> Path:
-        return self.folder / f"{slide_id(job.path.name)}.png"
-
-    def _row(self, job: Job, wait_s: float) -> Row | None:
+    def _row(self, scene: _Scene, wait_s: float) -> Row | None:
         try:
-            with locked(self._target(job), wait_s=wait_s), open_slide(job.path, job.mpp, reader=job.reader) as slide:
-                return score_row(self._score(job, slide))
+            with locked(scene.outputs.heatmap, wait_s=wait_s):
+                published = self._published(scene)
+                with open_slide(scene.address) as slide:
+                    return score_row(self._score(slide, scene.outputs, published))
         except BusyError:
             return None
+        except KeptError as error:
+            return failure_row(scene.outputs.id, self._model_name, error) | {KEPT: True}
         except (SlideError, HeatmapError) as error:
-            return failure_row(slide_id(job.path.name), self.scorer.model.name, error)
+            return failure_row(scene.outputs.id, self._model_name, error)
 
-    def _score(self, job: Job, slide: Slide) -> Heatmap:
-        began, target, picture = time.monotonic(), self._target(job), self._picture(job)
-        checkpoint = target.with_name(f".{target.name}.part")
-        check_replaceable(target)
-        if picture.exists() and not target.exists() and not checkpoint.exists():
-            raise HeatmapError(picture, "already exists and is not a heatmap's picture", "Choose another --out folder.")
+    def _published(self, scene: _Scene) -> Heatmap | None:
+        """Return the heatmap that is there, unless it must not be replaced. A slide that fails must not oust it."""
+        scene.outputs.check_free()
+        published = stored_heatmap(scene.outputs.heatmap)
+        if published and not self.overwrite:
+            if is_protected(published):
+                raise scene.outputs.refuse_corrected(published)
+            if not scene.in_study:
+                scene.outputs.check_same_slide(published, scene.address)
+        return published
+
+    def _wanted(self, slide: Slide, outputs: Outputs, published: Heatmap | None) -> HeatmapInfo:
+        """Describe the heatmap to be made. A quick look never takes the place of a finished full one."""
+        info = self.scorer.describe(slide, exclude_flagged=self.exclude_flagged)
+        has_full = published is not None and is_finished_in_full(published) and can_adopt(published, info)
+        if self.quick and not has_full:
+            info = self.scorer.describe(slide, exclude_flagged=self.exclude_flagged, quick=True)
+        return info.model_copy(update={"slide": outputs.id, "model": self._model_name})
+
+    def _score(self, slide: Slide, outputs: Outputs, published: Heatmap | None) -> Heatmap:
+        began = time.monotonic()
         for warning in slide.warnings:
             self.tell(warning)
-        info = self.scorer.describe(slide, exclude_flagged=self.exclude_flagged)
-        published = _with_same_key(target, info)
-        if published and not published.count(Status.PENDING) and not published.count(Status.UNREADABLE):
-            heatmap = replace(published, info=info.model_copy(update={"seconds": published.info.seconds}))
-            if heatmap.info == published.info and picture.exists():
-                return published
+        info = self._wanted(slide, outputs, published)
+        if published and reuse(published, info) is Reuse.AS_IT_IS:
+            heatmap = published
         else:
             run = self.scorer.begin(slide, info)
-            for earlier in filter(None, (published, _with_same_key(checkpoint, info))):
-                run.adopt(earlier)
-            self._fill(run, slide, checkpoint, began)
+            for earlier in (published, stored_heatmap(outputs.checkpoint)):
+                if earlier and can_adopt(earlier, info):
+                    run.adopt(earlier)
+            self._fill(run, slide, outputs.checkpoint, began)
             heatmap = run.snapshot()
-        if not self._stopping.is_set():
-            overview = self.scorer.overview(slide, max(slide.width, slide.height) / PICTURE_PX)
-            # With the old picture gone first, a kill between the two writes leaves none rather than a wrong one.
-            with suppress(OSError):
-                picture.unlink()
-            save_heatmap(heatmap, target)
-            save_picture(heatmap, *overview, picture)
-            shutil.rmtree(checkpoint, ignore_errors=True)
+        if self._stopping.is_set():
+            return heatmap
+        if published and published.info.fingerprint != info.fingerprint:
+            self.tell(f"{outputs.id}: the slide is not the one that was scored before, whose result is replaced.")
+        if heatmap is not published or not outputs.picture.exists():
+            outputs.publish(heatmap, *self.scorer.overview(slide, max(slide.width, slide.height) / PICTURE_PX))
+        outputs.note_source(slide.address)
         return heatmap
 
     def _fill(self, run: ScoringRun, slide: Slide, checkpoint: Path, began: float) -> None:
         left = int(run.pending.sum())
         total = left + run.snapshot().count(Status.SCORED)
-        due, announced = time.monotonic() + CHECKPOINT_S, False
+        due = time.monotonic() + CHECKPOINT_S
+        announced = False
         with closing(run.steps(slide, self.scorer)) as steps:
             for count in steps:
                 left -= count
@@ -143,18 +191,7 @@ class Batch:
                     save_heatmap(heatmap, checkpoint)
                     due = now + max(CHECKPOINT_S, 50 * (time.monotonic() - now))
                     if heatmap.verdict.label == "malignant" and not announced:
-                        self.tell(f"{slide.id}: malignant already; the {left} instances to come cannot change that.")
+                        self.tell(f"{slide.id}: malignant already; the {left} tiles to come cannot change that.")
                         announced = True
                 if self._stopping.is_set() or (self.budget_s is not None and now - began >= self.budget_s):
                     return
-
-
-def _with_same_key(path: Path, info: HeatmapInfo) -> Heatmap | None:
-    """Return the heatmap at ``path`` if its work can be kept."""
-    try:
-        heatmap = open_heatmap(path)
-    except NewerFormatError:
-        raise HeatmapError(path, "was written by a later release", "Upgrade, or choose another folder.") from None
-    except SoftMoEError:
-        return None
-    return heatmap if heatmap.info.scoring_key == info.scoring_key and heatmap.grid == info.grid else None

@@ -1,20 +1,29 @@
 """cohort.csv: the slides of a study, and their split by patient."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from napari_softmoe.errors import StudyError
+from napari_softmoe.geometry import plausible_mpp
 from napari_softmoe.model_spec import hashed_id
-from napari_softmoe.storage import Record, digest, parse_record, write_csv
+from napari_softmoe.slides.files import slide_id
+from napari_softmoe.storage import Record, digest, parse_record, read_record, write_csv
+from napari_softmoe.study.ids import NO_VALUE, is_altered, is_rounded, patient_key
 from napari_softmoe.study.labels import Label, label_key
-from napari_softmoe.study.tables import TableOptions, read_table
+from napari_softmoe.study.tables import Table, TableOptions, read_table
 
 Split = Literal["train", "validation", "test", "gray_zone"]
 SHARES: dict[Split, float] = {"train": 0.70, "validation": 0.15, "test": 0.15}
+COLUMNS = ("slide", "file", "patient", "organ", "label", "split", "mpp", "excluded")
+_NOT_EXCLUDED = (
+    *NO_VALUE,
+    *("0", "n", "no", "f", "false", "否", "无", "nein", "falsch", "non", "faux", "falso"),
+    *("not excluded", "include", "included", "keep"),
+)
 
 
 class Entry(Record):
@@ -28,11 +37,13 @@ class Entry(Record):
     split: Split | None = None
     mpp: PositiveFloat | None = None
     excluded: str = ""
+    other: tuple[tuple[str, str], ...] = ()
+    """The cohort's further columns, as pairs of header and text."""
 
     @property
     def person(self) -> str:
         """Who the slide came from. A slide with no patient id stands for a patient of its own."""
-        return self.patient.casefold() or f"slide {self.slide.casefold()}"
+        return patient_key(self.patient) or f"slide {self.slide.casefold()}"
 
     @property
     def malignant(self) -> bool:
@@ -40,7 +51,57 @@ class Entry(Record):
 
     def identities(self, fingerprint: str) -> set[str]:
         """Return the hashes by which a model recognises that it has seen this patient, or this very slide."""
-        return {hashed_id(text) for text in (self.patient, fingerprint) if text}
+        key = patient_key(self.patient)
+        return {hashed_id(text) for text in (key and self.patient, key, fingerprint) if text}
+
+
+class Received(Record):
+    """What ``init`` last found for a slide. Where cohort.csv differs from ``entry``, someone has edited it."""
+
+    entry: Entry
+    fault: str = ""
+    """Why ``init`` itself left the slide out."""
+    fingerprint: str = ""
+    file_mpp: float | None = None
+
+
+class Receipts(Record):
+    """intake.json, by slide id in small letters."""
+
+    format_version: int = 1
+    slides: dict[str, Received] = Field(default_factory=dict)
+
+
+def read_receipts(path: Path) -> dict[str, Received]:
+    """Read intake.json, which a study from the first release does not have."""
+    return dict(read_record(Receipts, path).slides) if path.exists() else {}
+
+
+def exclusion(text: str) -> str:
+    """Return the reason in a cell under ``excluded``; nothing if the cell says no."""
+    return "" if label_key(text) in _NOT_EXCLUDED else text
+
+
+def read_mpp(table: Table, line: int, text: str) -> float | None:
+    """Read a cell under ``mpp``."""
+    if text.casefold() in NO_VALUE:
+        return None
+    mpp = table.number(line, "mpp", text)
+    if not plausible_mpp(mpp):
+        cause = f"{mpp:g} is not a plausible mpp (µm per pixel)"
+        raise StudyError(f"{table.path}, line {line}", cause, "A 40x scan has about 0.25. Correct that cell.")
+    return mpp
+
+
+def read_patient(table: Table, line: int, text: str) -> str:
+    """Read a cell under ``patient``."""
+    if is_rounded(text):
+        raise StudyError(
+            f"{table.path}, line {line}",
+            f"a spreadsheet has rounded the patient id to {text}, so patients can no longer be told apart",
+            "Format that column as text, fill it in again from your records, and save.",
+        )
+    return text
 
 
 def check_split(cohort: Sequence[Entry], source: object) -> None:
@@ -50,10 +111,12 @@ def check_split(cohort: Sequence[Entry], source: object) -> None:
         if entry.label is None or entry.split is None or (entry.label == "borderline") != (entry.split == "gray_zone"):
             cause = f"slide {entry.slide} has label '{entry.label or ''}' and split '{entry.split or ''}'"
             raise StudyError(source, cause, "Give it both; borderline slides, and only they, are in gray_zone.")
-        if entry.split in SHARES and (other := first.setdefault(entry.person, entry)).split != entry.split:
+        other = first.setdefault(entry.person, entry) if entry.split in SHARES else entry
+        if other.split != entry.split:
+            also = f" (also written {other.patient})" if other.patient != entry.patient else ""
             raise StudyError(
                 source,
-                f"the split leaks: patient {entry.patient} has slide {other.slide} in {other.split} "
+                f"the split leaks: patient {entry.patient}{also} has slide {other.slide} in {other.split} "
                 f"and slide {entry.slide} in {entry.split}",
                 "Put all slides of a patient in one split.",
             )
@@ -73,35 +136,63 @@ def assign_splits(cohort: Sequence[Entry], seed: int) -> list[Entry]:
         if not entry.excluded and entry.label != "borderline":
             patients.setdefault(entry.person, []).append(entry)
     # An excluded slide may have been trained on before it was excluded, so it still pins its patient.
-    splits = {entry.person: entry.split for entry in cohort if entry.split in SHARES}
-    slides: Counter[tuple[object, ...]] = Counter()
-    for person in sorted(patients, key=lambda person: (person not in splits, digest(seed, person))):
-        labels, count = frozenset(entry.label for entry in patients[person]), len(patients[person])
+    splits: dict[str, Split] = {entry.person: entry.split for entry in cohort if entry.split and entry.split in SHARES}
+    slides_of_kind: Counter[tuple[frozenset[Label | None], Split]] = Counter()
+    labels_present: set[tuple[Label | None, Split]] = set()
+    for person in sorted(patients, key=lambda person: (person not in splits, _lot(seed, patients[person][0]))):
+        kind = frozenset(entry.label for entry in patients[person])
+        count = len(patients[person])
         if person not in splits:
-            lacking = [split for split in SHARES if not all(slides[label, split] for label in labels)]
-            load = {split: (slides[labels, split] + count / 2) / share for split, share in SHARES.items()}
+            lacking = [split for split in SHARES if any((label, split) not in labels_present for label in kind)]
+            load = {split: (slides_of_kind[kind, split] + count / 2) / share for split, share in SHARES.items()}
             splits[person] = lacking[0] if lacking else min(load, key=load.__getitem__)
-        slides.update({(labels, splits[person]): count} | {(label, splits[person]): 1 for label in labels})
-    return [
-        entry
-        if entry.split or entry.excluded
-        else entry.model_copy(update={"split": "gray_zone" if entry.label == "borderline" else splits[entry.person]})
-        for entry in cohort
-    ]
+        slides_of_kind[kind, splits[person]] += count
+        labels_present |= {(label, splits[person]) for label in kind}
+
+    def with_split(entry: Entry) -> Entry:
+        if entry.split or entry.excluded:
+            return entry
+        return entry.model_copy(update={"split": "gray_zone" if entry.label == "borderline" else splits[entry.person]})
+
+    return [with_split(entry) for entry in cohort]
 
 
-def read_cohort(path: Path) -> list[Entry]:
-    """Read cohort.csv, also after a spreadsheet has saved it."""
-    names = list(Entry.model_fields)
-    table = read_table(path, names[:1], names[1:], TableOptions({name: name for name in names}))
+def _lot(seed: int, entry: Entry) -> str:
+    """Draw a patient's place in the order, by the id as it is written: a seed gives the split that it always gave."""
+    return digest(seed, entry.patient.casefold() if patient_key(entry.patient) else entry.person)
+
+
+def _restored(row: Mapping[str, str], by_file: Mapping[str, Entry]) -> dict[str, str]:
+    """Undo what a spreadsheet did to a row's ids. It leaves the file's name alone, and that says which slide it is."""
+    received = by_file.get(row["file"])
+    ids = {"slide": received.slide if received else slide_id(Path(row["file"]).name)}
+    if received:
+        ids["patient"] = received.patient
+    return dict(row) | {name: text for name, text in ids.items() if is_altered(row[name], text)}
+
+
+def read_cohort(path: Path, receipts: Mapping[str, Received] | None = None) -> list[Entry]:
+    """Read cohort.csv, also after a spreadsheet has saved it. `check_split` says whether it can be used."""
+    table = read_table(path, COLUMNS[:1], COLUMNS[1:], TableOptions({name: name for name in COLUMNS}))
+    further = table.other_columns(COLUMNS)
+    by_file = {one.entry.file: one.entry for one in (receipts or {}).values() if one.entry.file}
     cohort = []
-    for line, row in table.rows:
-        tidy = row | {"label": label_key(row["label"]), "split": row["split"].casefold()}
-        mpp = {"mpp": table.number(line, "mpp", row["mpp"])} if row["mpp"] else {}
-        cohort.append(parse_record(Entry, {k: v for k, v in tidy.items() if v} | mpp, f"{path}, line {line}"))
-    check_split(cohort, path)
+    for line, typed in table.rows:
+        row = _restored(typed, by_file)
+        values = row | {
+            "patient": read_patient(table, line, row["patient"]),
+            "label": label_key(row["label"]),
+            "split": row["split"].casefold(),
+            "mpp": read_mpp(table, line, row["mpp"]),
+            "excluded": exclusion(row["excluded"]),
+            "other": tuple(table.texts(line, further).items()),
+        }
+        cohort.append(parse_record(Entry, {name: v for name, v in values.items() if v}, f"{path}, line {line}"))
     return cohort
 
 
 def write_cohort(path: Path, cohort: Sequence[Entry]) -> None:
-    write_csv(path, list(Entry.model_fields), (entry.model_dump() for entry in cohort))
+    further = dict.fromkeys(header for entry in cohort for header, _ in entry.other)
+    write_csv(
+        path, [*COLUMNS, *further], (entry.model_dump(include=set(COLUMNS)) | dict(entry.other) for entry in cohort)
+    )

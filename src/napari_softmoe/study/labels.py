@@ -1,11 +1,11 @@
 """What the words and numbers in a label column mean."""
 
 import re
-import unicodedata
 from collections.abc import Mapping
 from typing import Literal
 
 from napari_softmoe.errors import StudyError, UsageError
+from napari_softmoe.study.ids import plain_id
 from napari_softmoe.study.tables import Table
 
 Label = Literal["benign", "borderline", "malignant"]
@@ -16,25 +16,33 @@ _WORDS = {
     **dict.fromkeys(("borderline", "交界性"), "borderline"),
     **dict.fromkeys(("malignant", "tumor", "tumour", "恶性"), "malignant"),
 }
+_NOT_MALIGNANT = re.compile(r"(non|not|no|非)[\W_]*(malignant|tumou?r|恶性)")
 PAPER_NUMBERS = {"0": "benign", "1": "borderline", "2": "malignant"}
 BINARY_NUMBERS = {"0": "benign", "1": "malignant"}
 
 
 def label_key(text: str) -> str:
     """Return a label without its letter case, full-width forms, or the decimals that a spreadsheet gave it."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", text).strip().casefold())
+    return plain_id(text).casefold()
+
+
+def _meaning_of_word(value: str) -> str | None:
+    """What is not malignant is benign. What is not benign may be borderline, so that is the user's to say."""
+    return "benign" if _NOT_MALIGNANT.fullmatch(value) else _WORDS.get(value)
 
 
 def guess_meanings(table: Table, given: Mapping[str, str]) -> dict[str, str | None]:
     """Return the meaning of each value in the label column, or None where only the user can say."""
+    told = {}
     for text, meaning in given.items():
-        if _WORDS.get(label_key(meaning), label_key(meaning)) not in MEANINGS:
+        told[label_key(text)] = _WORDS.get(label_key(meaning), label_key(meaning))
+        if told[label_key(text)] not in MEANINGS:
             raise UsageError(f"label mapping {text}={meaning}", "has no known meaning", f"Use {', '.join(MEANINGS)}.")
     values = dict.fromkeys(label_key(row["label"]) for _, row in table.rows if row["label"])
     # Only with both 0 and 2 beside it is 1 surely the paper's "borderline".
-    numbers = PAPER_NUMBERS if {"0", "2"} <= set(values) else {"0": "benign"} if "1" in values else PAPER_NUMBERS
-    known = _WORDS | numbers | {label_key(t): _WORDS.get(label_key(m), label_key(m)) for t, m in given.items()}
-    return {value: known.get(value) for value in values}
+    is_ambiguous = "1" in values and not {"0", "2"} <= set(values)
+    numbers = {"0": "benign"} if is_ambiguous else PAPER_NUMBERS
+    return {value: told.get(value) or numbers.get(value) or _meaning_of_word(value) for value in values}
 
 
 def label_meanings(table: Table, given: Mapping[str, str]) -> dict[str, str]:
@@ -52,6 +60,6 @@ def label_meanings(table: Table, given: Mapping[str, str]) -> dict[str, str]:
         raise StudyError(
             f"{table.path}, line {line}",
             f"these labels are not benign, borderline or malignant: {', '.join(unknown[:8])}",
-            f'Give a mapping, such as --labels "{unknown[0]}=malignant" (or =benign, =borderline, =exclude).',
+            f'Say what each means with --labels "{unknown[0]}=MEANING", where MEANING is one of {", ".join(MEANINGS)}.',
         )
     return {value: meaning for value, meaning in meanings.items() if meaning}

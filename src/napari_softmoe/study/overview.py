@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from napari_softmoe.study.cohort import Entry
-from napari_softmoe.study.scores import read_scores
+from napari_softmoe.study.standing import Checked, Standing
 from napari_softmoe.study.study import Study
 
 
@@ -18,17 +18,25 @@ class SlideRow:
     remark: str
 
 
+def _row(checked: Checked) -> SlideRow:
+    entry = checked.entry
+    if checked.standing is Standing.MISSING:
+        return SlideRow(entry, None, "", None, "")
+    heatmap = checked.heatmap
+    if heatmap is None or not checked.usable:
+        return SlideRow(entry, None, "none", None, f"{checked.cause}. {checked.remedy}")
+    verdict = heatmap.verdict
+    error = None
+    if verdict.score is not None and verdict.threshold is not None and entry.label in ("benign", "malignant"):
+        error = verdict.threshold - verdict.score if entry.malignant else verdict.score - verdict.threshold
+    return SlideRow(entry, verdict.score, verdict.label, error, checked.cause or verdict.reason)
+
+
 def slide_rows(study: Study, model: str | None) -> list[SlideRow]:
-    """List every slide of the cohort, the worst errors first."""
-    scores, rows = read_scores(study.heatmap_folder(model)) if model else {}, []
-    for entry in study.cohort:
-        found = scores.get(entry.slide.casefold(), {})
-        score, threshold = (
-            float(found[name].replace(",", ".")) if found.get(name) else None for name in ("score", "threshold")
-        )
-        error = None
-        if score is not None and threshold is not None and entry.label in ("benign", "malignant"):
-            error = threshold - score if entry.malignant else score - threshold
-        remark = entry.excluded or found.get("error") or found.get("reason", "")
-        rows.append(SlideRow(entry, score, found.get("verdict", ""), error, remark))
+    """List every slide of the cohort, the worst errors first. It opens each scored slide, so it can take seconds."""
+    door = study.heatmaps(model) if model else None
+    rows = [
+        _row(door.of(entry)) if door and not entry.excluded else SlideRow(entry, None, "", None, entry.excluded)
+        for entry in study.cohort
+    ]
     return sorted(rows, key=lambda row: (row.error is None, -(row.error or 0)))

@@ -1,5 +1,6 @@
 """A grading round: cases drawn at random, with frozen heatmaps, aliases and an order for each rater."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,7 +28,7 @@ from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.grades import RUBRIC
 from napari_softmoe.study.launchers import write_launchers
 from napari_softmoe.study.scorings import RELEASED_STARTER, SHORT_KEY
-from napari_softmoe.study.standing import LEAK_REMEDY, Checked, ModelHeatmaps, left_out, slide_change
+from napari_softmoe.study.standing import LEAK_CAUSE, LEAK_REMEDY, Checked, ModelHeatmaps, left_out, slide_change
 from napari_softmoe.study.study import Study, folder_name, names_in, open_study
 
 ROUND_FILE = "round.json"
@@ -125,7 +126,7 @@ class Round:
             return f"{subject}: {cause}. Score the study again, and draw a new round."
         door = self._graded_models[case.model].door
         if door and door.leaks(entry, [heatmap]):
-            return f"{subject}: the model was trained or calibrated on this test slide or its patient. {LEAK_REMEDY}"
+            return f"{subject}: {LEAK_CAUSE}. {LEAK_REMEDY}"
         return ""
 
     @cached_property
@@ -221,6 +222,7 @@ def _cases(study: Study, options: RoundOptions, folder: Path, notes: list[str]) 
     models = list(dict.fromkeys(map(study.scored_name, options.models)))
     doors = [study.heatmaps(model) for model in models]
     cases: list[Case] = []
+    quick: Counter[str] = Counter()
     passed_over: list[Checked] = []
     for entry in _candidates(study, options):
         if len(cases) == options.cases * len(models):
@@ -232,13 +234,17 @@ def _cases(study: Study, options: RoundOptions, folder: Path, notes: list[str]) 
             continue
         for result in results:
             heatmap = result.require()
-            save_heatmap(heatmap, folder / "heatmaps" / f"{heatmap.content_hash}{SUFFIX}")
+            quick[result.model] += heatmap.info.quick
+            # A round is never scored further, so it needs the fine map but not what that was put together from.
+            save_heatmap(replace(heatmap, patch_logits=None), folder / "heatmaps" / f"{heatmap.content_hash}{SUFFIX}")
             about = {"slide": entry.slide, "model": result.model, "organ": entry.organ, "label": str(entry.label)}
             cases.append(Case(alias="C", heatmap_hash=heatmap.content_hash, **about))
     if not cases:
         cause = f"has no test slide with a finished, current heatmap by {' and '.join(models)}"
         raise StudyError(study.folder, cause, "\n".join(left_out(passed_over)) or "Add test slides.")
     notes += [f"Passed over: {sentence}" for sentence in left_out(passed_over)]
+    for model, count in (+quick).items():
+        notes.append(f"{count} of the heatmaps of {model} are quick looks, which are coarser than full ones.")
     if len(cases) < options.cases * len(models):
         notes.append(f"Only {len(cases) // len(models)} slides could be drawn, not {options.cases}.")
     repeated = sorted(range(len(cases)), key=lambda index: digest(options.seed, "repeat", index))[: options.repeats]

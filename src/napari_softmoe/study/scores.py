@@ -1,23 +1,27 @@
 """scores.csv: one row for every slide that was ever given to a folder."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from napari_softmoe.errors import SoftMoEError
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap, Status
+from napari_softmoe.heatmaps.store import SUFFIX
 from napari_softmoe.storage import RESEARCH_USE, locked, write_csv
+from napari_softmoe.study.ids import is_altered, without_zeros
 from napari_softmoe.study.tables import TableOptions, read_table
 
 SCORES_FILE = "scores.csv"
 _MAIN = ("slide", "model", "score", "threshold", "verdict", "reason", "instances", "positive_mm2", "seconds", "error")
-_FURTHER = ("unreadable", *map(Flag.words, Flag), "flagged_excluded", "notice")
+_FURTHER = ("unreadable", *map(Flag.words, Flag), "flagged_excluded", "notice", "quick")
 COLUMNS = (*_MAIN, *_FURTHER)
 Row = dict[str, object]
 
 
 def score_row(heatmap: Heatmap) -> Row:
     """Summarise a heatmap."""
-    info, verdict, unreadable = heatmap.info, heatmap.verdict, heatmap.count(Status.UNREADABLE)
+    info = heatmap.info
+    verdict = heatmap.verdict
+    unreadable = heatmap.count(Status.UNREADABLE)
     return {
         "slide": info.slide,
         "model": info.model,
@@ -28,11 +32,12 @@ def score_row(heatmap: Heatmap) -> Row:
         "instances": heatmap.count(Status.SCORED),
         "positive_mm2": round(heatmap.positive_mm2, 4),
         "seconds": info.seconds,
-        "error": f"{unreadable} instances are unreadable. Copy or scan the slide again." if unreadable else "",
+        "error": f"{unreadable} tiles are unreadable. Copy or scan the slide again." if unreadable else "",
         "unreadable": unreadable,
         **{Flag.words(flag): int(((heatmap.quality & flag) > 0).sum()) for flag in Flag},
         "flagged_excluded": "yes" if info.exclude_flagged else "no",
         "notice": RESEARCH_USE,
+        "quick": "yes" if info.quick else "no",
     }
 
 
@@ -42,17 +47,38 @@ def failure_row(slide: str, model: str, error: SoftMoEError) -> Row:
     return row | {"error": str(error), "notice": RESEARCH_USE}
 
 
-def read_scores(folder: Path) -> dict[str, dict[str, str]]:
-    """Return the rows of a folder's scores.csv by slide id, in lower case. No file means no rows."""
+def has_failed(row: dict[str, str]) -> bool:
+    """Tell the row of a slide whose last scoring gave no heatmap. An earlier one may still lie beside it."""
+    return bool(row["error"]) and not row["instances"]
+
+
+def read_scores(folder: Path, slides: Collection[str] = ()) -> dict[str, dict[str, str]]:
+    """Return the rows of a folder's scores.csv by slide id in lower case, with any columns that people have added.
+
+    Ids that a spreadsheet has altered are restored from the heatmaps in the folder, and from ``slides``.
+    """
     if not (folder / SCORES_FILE).exists():
         return {}
     table = read_table(folder / SCORES_FILE, _MAIN[:1], COLUMNS[1:], TableOptions({name: name for name in _MAIN}))
-    return {row["slide"].casefold(): row for _, row in table.rows}
+    added = table.other_columns(COLUMNS)
+    known = {*slides, *(path.name.removesuffix(SUFFIX) for path in folder.glob(f"[!.]*{SUFFIX}"))}
+    without_row = known - {row["slide"] for _, row in table.rows}
+    by_number = {without_zeros(slide): slide for slide in without_row}
+    rows = {}
+    for line, row in table.rows:
+        original = by_number.get(without_zeros(row["slide"]), "")
+        is_restored = row["slide"] not in known and is_altered(row["slide"], original)
+        slide = original if is_restored else row["slide"]
+        rows[slide.casefold()] = row | table.texts(line, added) | {"slide": slide}
+    return rows
 
 
 def merge_scores(folder: Path, rows: Iterable[Row]) -> None:
-    """Add rows to a folder's scores.csv, each in place of any earlier one for its slide."""
+    """Add rows to a folder's scores.csv, each in place of any earlier one for its slide. Added columns stay."""
+    new = {str(row["slide"]): row for row in rows}
     with locked(folder / SCORES_FILE, wait_s=60):
-        merged: dict[str, Row] = {slide: dict(row) for slide, row in read_scores(folder).items()}
-        merged |= {str(row["slide"]).casefold(): row for row in rows}
-        write_csv(folder / SCORES_FILE, COLUMNS, merged.values())
+        merged: dict[str, Row] = {slide: dict(row) for slide, row in read_scores(folder, new).items()}
+        columns = dict.fromkeys([*COLUMNS, *(column for row in merged.values() for column in row)])
+        for slide, row in new.items():
+            merged[slide.casefold()] = merged.get(slide.casefold(), {}) | dict.fromkeys(COLUMNS) | row
+        write_csv(folder / SCORES_FILE, list(columns), merged.values())

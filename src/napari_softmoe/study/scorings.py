@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_softmoe.errors import SoftMoEError, StudyError, UsageError
-from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap
+from napari_softmoe.heatmaps.store import SUFFIX, read_info
 from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.models.folder import SPEC_FILE, STARTER, WEIGHTS_FILE, Model, load_model
 from napari_softmoe.storage import Record, locked, now, read_record, write_record, writing
@@ -61,7 +61,7 @@ def _key_of_heatmaps(folder: Path, spec: ModelSpec) -> str:
     others: Counter[str] = Counter()
     for path in sorted(folder.glob(f"[!.]*{SUFFIX}")):
         try:
-            info = open_heatmap(path).info
+            info = read_info(path)
         except SoftMoEError:
             continue  # it is named when its slide's turn comes
         if info.operating_point == spec.operating_point:

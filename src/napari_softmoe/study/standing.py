@@ -8,19 +8,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from itertools import count, takewhile
 from typing import TYPE_CHECKING
 
 from napari_softmoe.errors import SlideError, SoftMoEError, StudyError
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
-from napari_softmoe.heatmaps.store import open_heatmap
+from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap
+from napari_softmoe.slides.address import scene_id
+from napari_softmoe.slides.slide import open_slide
 from napari_softmoe.storage import recover_folder
 from napari_softmoe.study.cohort import Entry
-from napari_softmoe.study.scores import read_scores
+from napari_softmoe.study.scores import has_failed, read_scores
 from napari_softmoe.study.scorings import model_now, read_scoring
 
 if TYPE_CHECKING:
     from napari_softmoe.study.study import Study
 
+LEAK_CAUSE = "the model was trained or calibrated on this test slide or its patient, which is a leak"
 LEAK_REMEDY = "Test it on other patients. If another lab's patient merely has the same id, give your ids a prefix."
 _SAME_MPP = 1e-4
 """A spreadsheet that saves cohort.csv may round the resolution by this share."""
@@ -59,6 +63,7 @@ class Checked:
     remedy: str = ""
     slide_seen: bool = True
     """False if the slide's file could not be reached, so that a replaced slide would have gone unnoticed."""
+    scene_count: int = 1
 
     @property
     def usable(self) -> bool:
@@ -66,8 +71,12 @@ class Checked:
 
     @property
     def heatmap(self) -> Heatmap | None:
-        """The heatmap that decides the slide's verdict."""
-        return deciding_scene(self.scenes) if self.scenes else None
+        """The heatmap that decides the slide's verdict. A benign scene decides nothing while others are unscored."""
+        if not self.scenes:
+            return None
+        deciding = deciding_scene(self.scenes)
+        is_open = len(self.scenes) < self.scene_count and deciding.verdict.label == "benign"
+        return None if is_open else deciding
 
     @property
     def sentence(self) -> str:
@@ -96,18 +105,22 @@ def deciding_scene(scenes: Sequence[Heatmap]) -> Heatmap:
     return max(scenes, key=weight)
 
 
+def name_slides(slides: Sequence[str], most: int = 10) -> str:
+    """Start a sentence with some slides' ids."""
+    more = f" and {len(slides) - most} more" if len(slides) > most else ""
+    return f"Slide{'s' if len(slides) > 1 else ''} {', '.join(slides[:most])}{more}"
+
+
 def left_out(checked: Sequence[Checked], most: int = 10) -> list[str]:
     """Say which of these cannot be used: one sentence for all the slides that share a model and a cause."""
     groups: dict[tuple[str, str, str], list[str]] = {}
     for one in checked:
         if not one.usable:
             groups.setdefault((one.model, one.cause, one.remedy), []).append(one.entry.slide)
-    sentences = []
-    for (model, cause, remedy), slides in groups.items():
-        more = f" and {len(slides) - most} more" if len(slides) > most else ""
-        named = f"Slide{'s' if len(slides) > 1 else ''} {', '.join(slides[:most])}{more}"
-        sentences.append(f"{named}, model {model}: {cause}. {remedy}")
-    return sentences
+    return [
+        f"{name_slides(slides, most)}, model {model}: {cause}. {remedy}"
+        for (model, cause, remedy), slides in groups.items()
+    ]
 
 
 def command(*arguments: object) -> str:
@@ -116,19 +129,22 @@ def command(*arguments: object) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
-def slide_change(study: "Study", entry: Entry, heatmap: Heatmap) -> str:
+def slide_change(study: "Study", entry: Entry, heatmap: Heatmap, scene: int | None = None) -> str:
     """Say how a slide differs from the one that a heatmap was made from; nothing if it does not, or is out of reach."""
+    info = heatmap.info
     mpp = entry.mpp
     if study.slide_path(entry).exists():
         try:
-            with study.open_slide(entry) as slide:
-                if slide.fingerprint != heatmap.info.fingerprint:
-                    return "the slide's file has changed since it was scored"
+            scenes = [study.address(entry, scene=scene)] if scene else study.scenes(entry)
+            address = next((one for one in scenes if one.fingerprint() == info.fingerprint), None)
+            if address is None or (info.content_key and address.content_key() != info.content_key):
+                return "the slide's file has changed since it was scored"
+            with open_slide(address) as slide:
                 mpp = slide.mpp
         except SlideError as error:
             return f"the slide's file {error.cause}"
-    if mpp and not math.isclose(mpp, heatmap.info.mpp, rel_tol=_SAME_MPP):
-        return f"it was scored at {heatmap.info.mpp:g} µm per pixel (mpp), but the cohort says {mpp:g}"
+    if mpp and not math.isclose(mpp, info.mpp, rel_tol=_SAME_MPP):
+        return f"it was scored at {info.mpp:g} µm per pixel (mpp), but the cohort says {mpp:g}"
     return ""
 
 
@@ -145,26 +161,44 @@ class ModelHeatmaps:
 
     @cached_property
     def _rows(self) -> dict[str, dict[str, str]]:
-        return read_scores(self.folder)
+        return read_scores(self.folder, [entry.slide for entry in self.study.cohort])
 
     def of(self, entry: Entry) -> Checked:
         """Return a slide's heatmap with its standing. A fault of the slide or the heatmap is told, not raised."""
-        path = self.study.heatmap_path(self.name, entry.slide)
-        row = self._rows.get(entry.slide.casefold())
         try:
-            recover_folder(path)
-            scenes = (open_heatmap(path),) if path.exists() else ()
+            ids = self._scene_ids(entry)
+        except SlideError as error:
+            return Checked(self.name, entry, Standing.STALE, (), f"the slide's file {error.cause}", error.remedy)
+        try:
+            stored = [self._stored(one) for one in ids]
         except SoftMoEError as error:
             return self._stale(entry, f"its heatmap {error.cause}")
-        if row and row["error"] and not row["instances"]:
+        rows = [self._rows.get(one.casefold()) for one in ids]
+        if any(row and has_failed(row) for row in rows):
             return self._stale(entry, "its last scoring failed, as scores.csv tells")
-        if not scenes:
+        scenes = tuple(filter(None, stored))
+        if stored[0] is None:
             return Checked(self.name, entry, Standing.MISSING, (), "it is not scored", self.score_again(entry))
-        for scene in scenes:
-            if cause := slide_change(self.study, entry, scene) or self.model_change(scene):
+        for number, scene in enumerate(stored, 1):
+            cause = scene and (slide_change(self.study, entry, scene, number) or self.model_change(scene))
+            if cause:
                 return self._stale(entry, cause)
-        standing, cause, remedy = self._judge(entry, scenes)
-        return Checked(self.name, entry, standing, scenes, cause, remedy, self.study.slide_path(entry).exists())
+        standing, cause, remedy = self._judge(entry, scenes, len(ids))
+        return Checked(
+            self.name, entry, standing, scenes, cause, remedy, self.study.slide_path(entry).exists(), len(ids)
+        )
+
+    def _scene_ids(self, entry: Entry) -> list[str]:
+        """List the scenes that the slide has; if it is out of reach, those that it had."""
+        if self.study.slide_path(entry).exists():
+            return [scene_id(entry.slide, address.scene) for address in self.study.scenes(entry)]
+        further = (scene_id(entry.slide, scene) for scene in count(2))
+        return [entry.slide, *takewhile(lambda one: one.casefold() in self._rows, further)]
+
+    def _stored(self, scene: str) -> Heatmap | None:
+        path = self.folder / f"{scene}{SUFFIX}"
+        recover_folder(path)
+        return open_heatmap(path) if path.exists() else None
 
     def each(self, *splits: str) -> Iterator[Checked]:
         """Go through the slides of the given splits, or all, one at a time."""
@@ -172,7 +206,7 @@ class ModelHeatmaps:
 
     def model_change(self, heatmap: Heatmap) -> str:
         """Say how the model of this name differs from the one that made a heatmap; nothing if it does not."""
-        if self.scoring is None:
+        if self.scoring is None or heatmap.info.origin == "imported":
             return ""
         if heatmap.info.model_key != self.scoring.key:
             return "it was scored by another model of that name"
@@ -203,16 +237,21 @@ class ModelHeatmaps:
     def _stale(self, entry: Entry, cause: str) -> Checked:
         return Checked(self.name, entry, Standing.STALE, (), cause, self.score_again(entry))
 
-    def _judge(self, entry: Entry, scenes: Sequence[Heatmap]) -> tuple[Standing, str, str]:
+    def _judge(self, entry: Entry, scenes: Sequence[Heatmap], scene_count: int) -> tuple[Standing, str, str]:
+        origins = {scene.info.origin for scene in scenes}
+        if "taught" in origins:
+            remedy = f"To replace it by the model's own, add --overwrite. {self.score_again(entry)}"
+            return Standing.TAUGHT, "its heatmap was corrected by hand, and so measures no model", remedy
         if self.leaks(entry, scenes):
-            cause = "the model was trained or calibrated on this test slide or its patient"
-            return Standing.LEAKING, cause, LEAK_REMEDY
-        if any(scene.count(Status.PENDING) for scene in scenes):
+            return Standing.LEAKING, LEAK_CAUSE, LEAK_REMEDY
+        if len(scenes) < scene_count:
+            return Standing.UNFINISHED, "some of its scenes are not scored", self.score_again(entry)
+        if not all(scene.finished for scene in scenes):
             return Standing.UNFINISHED, "it is not fully scored", self.score_again(entry)
         if any(scene.count(Status.UNREADABLE) for scene in scenes):
             remedy = f"Copy or scan the slide again. {self.score_again(entry)}"
             return Standing.UNFINISHED, "some of its tissue could not be read", remedy
-        if self.scoring is None:
+        if self.scoring is None or "imported" in origins:
             cause = "its heatmap was made outside this study, and is not checked for leaks"
             return Standing.IMPORTED, cause, "Make sure that its model has seen none of these patients."
         return Standing.CURRENT, "", ""

@@ -1,25 +1,31 @@
 """A study folder, and where things are in it."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import get_args
 from urllib.parse import unquote
 
-from napari_softmoe.errors import ModelError, StudyError, UsageError
+from napari_softmoe.errors import ModelError, SlideError, StudyError, UsageError
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.store import SUFFIX
 from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.models.folder import SPEC_FILE, STARTER, Model, load_model
+from napari_softmoe.slides.address import SlideAddress, list_scenes
+from napari_softmoe.slides.files import slide_id
 from napari_softmoe.slides.slide import Slide, open_slide
 from napari_softmoe.storage import Record, file_name, read_record
-from napari_softmoe.study.cohort import Entry, Split, read_cohort
+from napari_softmoe.study.cohort import Entry, Received, Split, check_split, read_cohort, read_receipts
+from napari_softmoe.study.places import Places
 from napari_softmoe.study.scores import SCORES_FILE
 from napari_softmoe.study.scorings import RELEASED_STARTER, claim_folder, read_scoring, scoring_name
 from napari_softmoe.study.standing import Checked, ModelHeatmaps
 
-SETTINGS_FILE, COHORT_FILE = "study.toml", "cohort.csv"
+SETTINGS_FILE = "study.toml"
+COHORT_FILE = "cohort.csv"
+RECEIPTS_FILE = "intake.json"
 MAX_NAME_BYTES = 100
 
 
@@ -54,13 +60,14 @@ class Study:
     folder
         Where it is.
     cohort
-        One entry per slide, with ``slide``, ``file``, ``patient``, ``organ``, ``label``, ``split``, ``mpp`` and
-        ``excluded``.
+        One entry per slide, with ``slide``, ``file``, ``patient``, ``organ``, ``label``, ``split``, ``mpp``,
+        ``excluded``, and in ``other`` any further columns.
     """
 
     folder: Path
     settings: StudySettings
     cohort: tuple[Entry, ...]
+    receipts: Mapping[str, Received] = field(default_factory=dict, compare=False, repr=False)
 
     def entries(self, *splits: str) -> list[Entry]:
         """Return the slides that take part: those of the given splits, or all."""
@@ -69,33 +76,83 @@ class Study:
     def chosen_splits(self, names: Sequence[str]) -> tuple[str, ...]:
         """Check the names that a user gave, among which may be ``all``."""
         known = get_args(Split)
-        if unknown := set(names) - {*known, "all"}:
+        unknown = set(names) - {*known, "all"}
+        if unknown:
             raise UsageError(f"--split {unknown.pop()}", "is not a split", f"Use {', '.join(known)} or all.")
-        if not self.entries(*(splits := known if "all" in names else tuple(names))):
+        splits = known if "all" in names else tuple(names)
+        if not self.entries(*splits):
             raise StudyError(self.folder, f"has no slides in {' or '.join(names)}", "Choose another --split.")
         return splits
 
-    def slide_path(self, entry: Entry) -> Path:
-        """Return where a slide's file is now."""
-        places = [Path(os.path.normpath(Path(base, entry.file))) for base in (self.folder, self.settings.origin)]
-        return next((place for place in places if place.is_absolute() and place.exists()), places[0])
+    @cached_property
+    def _by_id(self) -> dict[str, Entry]:
+        # Of two rows with one id, at most one is not excluded, and that one counts.
+        ordered = sorted(self.cohort, key=lambda entry: not entry.excluded)
+        return {entry.slide.casefold(): entry for entry in ordered}
 
     def entry(self, slide: str) -> Entry:
         """Return the entry of a slide id."""
-        for entry in self.cohort:
-            if entry.slide.casefold() == slide.casefold():
-                return entry
-        raise StudyError(self.folder, f"has no slide '{slide}'", "Add it with 'napari-softmoe init'.")
+        if slide.casefold() not in self._by_id:
+            raise StudyError(self.folder, f"has no slide '{slide}'", "Add it with 'napari-softmoe init'.")
+        return self._by_id[slide.casefold()]
 
-    def open_slide(self, entry: Entry, mpp: float | None = None) -> Slide:
-        """Open a slide, by default at the resolution that the cohort records."""
-        return open_slide(self.slide_path(entry), mpp or entry.mpp)
+    @cached_property
+    def _by_place(self) -> dict[Path, Entry]:
+        return {self.slide_path(entry).resolve(): entry for entry in self._by_id.values() if entry.file}
+
+    def entry_of_file(self, path: Path) -> Entry:
+        """Return the entry of a slide's file: the one that lies there, or else the one of that name."""
+        return self._by_place.get(path.resolve()) or self.entry(slide_id(path.name))
+
+    @cached_property
+    def places(self) -> Places:
+        return Places(self.folder, self.settings.origin, self.cohort, self.receipts)
+
+    def slide_path(self, entry: Entry) -> Path:
+        """Return where a slide's file is now."""
+        return self.places.path(entry)
+
+    def address(self, entry: Entry, mpp: float | None = None, scene: int = 1) -> SlideAddress:
+        """Return what opens a slide, unless the study now lies beside someone else's slide of that name."""
+        if self.places.is_foreign(entry):
+            raise SlideError(
+                self.slide_path(entry),
+                "is not the slide that the study was made with, but another of the same name",
+                "Put the study back beside its own slides, or run 'napari-softmoe init' with their folder. "
+                "If these files are to take their place, add --replace.",
+            )
+        received = self.receipts.get(entry.slide.casefold())
+        # Where the cohort only repeats the file, the file is asked: it may have been scanned again, more finely.
+        is_the_files = received is not None and received.file_mpp == entry.mpp
+        return SlideAddress(self.slide_path(entry), scene, mpp or (None if is_the_files else entry.mpp))
+
+    def scenes(self, entry: Entry) -> list[SlideAddress]:
+        """Return the address of each scene of a slide. Most have one."""
+        first = self.address(entry)
+        return list_scenes(first.path, first.mpp)
+
+    def open_slide(self, entry: Entry | str, mpp: float | None = None, *, scene: int = 1) -> Slide:
+        """Open a slide by its entry or its id, by default at the resolution that the cohort records."""
+        return open_slide(self.address(self.entry(entry) if isinstance(entry, str) else entry, mpp, scene))
 
     def slide_under(self, entry: Entry, heatmap: Heatmap) -> Slide:
         """Open the scene of a slide that a heatmap was made from, at the resolution at which it was scored."""
-        slide = self.open_slide(entry, heatmap.info.mpp)
+        scenes = self.scenes(entry)
+        address = next((one for one in scenes[1:] if one.fingerprint() == heatmap.info.fingerprint), scenes[0])
+        slide = open_slide(address, heatmap.info.mpp)
         heatmap.check_slide(slide.fingerprint, slide.path)
         return slide
+
+    def refuse_shared_slides(self, *splits: str) -> None:
+        """Refuse two slides of the same content that are in two of these splits."""
+        first: dict[str, Entry] = {}
+        for entry in self.entries(*splits):
+            other = first.setdefault(self.address(entry).fingerprint(), entry)
+            if other.split != entry.split:
+                cause = (
+                    f"slide {other.slide} in {other.split} and slide {entry.slide} in {entry.split} are the same file"
+                )
+                raise StudyError(self.folder / COHORT_FILE, cause, "Give one of them a reason under 'excluded'.")
 
     def model_folder(self, name: str) -> Path:
         return self.folder / "models" / folder_name(name)
@@ -174,6 +231,13 @@ def is_study(path: Path) -> bool:
     return (path / SETTINGS_FILE).is_file()
 
 
+def read_study(folder: Path) -> Study:
+    """Read a study as it is, even if its cohort cannot be used."""
+    settings = read_record(StudySettings, folder / SETTINGS_FILE)
+    receipts = read_receipts(folder / RECEIPTS_FILE)
+    return Study(folder, settings, tuple(read_cohort(folder / COHORT_FILE, receipts)), receipts)
+
+
 def open_study(folder: str | os.PathLike[str]) -> Study:
     """Open a folder that ``init`` wrote.
 
@@ -185,4 +249,6 @@ def open_study(folder: str | os.PathLike[str]) -> Study:
     folder = Path(folder).resolve()
     if not is_study(folder):
         raise StudyError(folder, f"is not a study: it has no {SETTINGS_FILE}", "Create one with 'napari-softmoe init'.")
-    return Study(folder, read_record(StudySettings, folder / SETTINGS_FILE), tuple(read_cohort(folder / COHORT_FILE)))
+    study = read_study(folder)
+    check_split(study.cohort, folder / COHORT_FILE)
+    return study

@@ -6,18 +6,20 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from napari_softmoe.errors import StudyError, UsageError
 from napari_softmoe.storage import reading, unescape_cell
+from napari_softmoe.study.ids import NO_VALUE
+from napari_softmoe.study.sheets import Line, read_sheets
 
 MAX_TABLE_BYTES = 100 * 2**20
 MAX_ROWS = 500_000
 MAX_COLUMNS = 1000
-NO_NUMBER = ("", "na", "n/a", "nan", "none")
+NO_NUMBER = NO_VALUE
 _HEADER_SEARCH_ROWS = 50
 _SEPARATORS = ",;\t|"
 
@@ -35,8 +37,6 @@ HEADERS = {
 }
 """For each role that a column can have, the headers that mean it, the surest first."""
 
-Line = tuple[int, list[str]]
-
 
 @dataclass(frozen=True)
 class TableOptions:
@@ -50,12 +50,35 @@ class TableOptions:
 
 @dataclass(frozen=True)
 class Table:
-    """The rows below the header, each with its line number and a text for every role that has a column."""
+    """The rows below the header, each with its line number and a text for every role that has a column.
+
+    ``cells`` holds each line whole. ``remarks`` say what the user should know about how the file was read.
+    """
 
     path: Path
     headers: list[str]
     columns: dict[str, int]
     rows: list[tuple[int, dict[str, str]]]
+    cells: Mapping[int, list[str]] = field(default_factory=dict)
+    remarks: tuple[str, ...] = ()
+
+    def other_columns(self, reserved: Sequence[str] = ()) -> dict[str, int]:
+        """Return the columns that have no role, each under a name that no other has and that is not ``reserved``."""
+        filled = {at for cells in self.cells.values() for at, text in enumerate(cells) if text}
+        titled = {at for at, title in enumerate(self.headers) if title}
+        taken = {_plain(name) for name in reserved}
+        others = {}
+        for at in sorted((filled | titled) - set(self.columns.values())):
+            name = self.headers[at] if at in titled else f"column {at + 1}"
+            while (_plain(name) or name) in taken:
+                name = f"{name} (column {at + 1})"
+            taken.add(_plain(name) or name)
+            others[name] = at
+        return others
+
+    def texts(self, line: int, columns: Mapping[str, int]) -> dict[str, str]:
+        """Return the cells of a line in the given columns."""
+        return _pick(self.cells[line], columns)
 
     def number(self, line: int, role: str, text: str) -> float:
         """Read a cell as a finite number, with a decimal point or comma."""
@@ -69,12 +92,8 @@ def _plain(header: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", header).casefold())
 
 
-def _cell_text(cell: Any) -> str:
-    value = cell.value
-    if isinstance(value, int | float) and not isinstance(value, bool) and float(value).is_integer():
-        # Excel keeps 007 as the number 7 with the format 000.
-        return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
-    return "" if value is None else str(value)
+def _pick(cells: list[str], columns: Mapping[str, int]) -> dict[str, str]:
+    return {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
 
 
 def _tidy(path: Path, rows: Iterator[Line]) -> Iterator[Line]:
@@ -84,20 +103,6 @@ def _tidy(path: Path, rows: Iterator[Line]) -> Iterator[Line]:
             if line > MAX_ROWS:
                 raise StudyError(path, f"has over {MAX_ROWS:,} rows, the limit", "Choose the right file.")
             yield line, texts
-
-
-def _sheets(path: Path, sheet: str | None) -> Iterator[Iterator[Line]]:
-    import openpyxl
-
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_TABLE_BYTES:
-            raise StudyError(path, f"unpacks to over {MAX_TABLE_BYTES >> 20} MB, the limit", "Save the labels as CSV.")
-    book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    if sheet is not None and sheet not in book.sheetnames:
-        raise StudyError(path, f"has no sheet '{sheet}'", f"Choose from {', '.join(book.sheetnames)}.")
-    for page in [book[sheet]] if sheet else book.worksheets:
-        page.reset_dimensions()  # some programs state a wrong size, which would cut rows off
-        yield ((line, [_cell_text(cell) for cell in row[:MAX_COLUMNS]]) for line, row in enumerate(page.rows, 1))
 
 
 def _separated(path: Path, encoding: str) -> Iterator[Iterator[Line]]:
@@ -122,11 +127,8 @@ def _checked_lines(path: Path, reader: Any) -> Iterator[Line]:
     line = 1
     for cells in reader:
         # An unclosed quote swallows the rows after it into one cell.
-        if any(
-            part.count(reader.dialect.delimiter) >= max(1, len(cells) - 1)
-            for c in cells
-            for part in c.split("\n")[1:-1]
-        ):
+        inner_lines = (part for cell in cells for part in cell.split("\n")[1:-1])
+        if any(part.count(reader.dialect.delimiter) >= max(1, len(cells) - 1) for part in inner_lines):
             raise StudyError(f"{path}, line {line}", "has a quotation mark that is never closed", "Remove or close it.")
         yield line, cells
         line = reader.line_num + 1
@@ -138,8 +140,11 @@ def _match(path: Path, cells: list[str], roles: Sequence[str], named: Mapping[st
     for role in sorted(roles, key=lambda role: role not in named):
         names = [_plain(named[role])] if role in named else HEADERS.get(role, _plain(role)).split()
         free = [text if role in named or at not in columns.values() else "" for at, text in enumerate(plain)]
-        if name := next((name for name in names if name and name in free), None):
-            if free.count(name) > 1 and len(set(plain) & {n for r in roles for n in HEADERS.get(r, r).split()}) > 1:
+        name = next((name for name in names if name and name in free), None)
+        if name:
+            known = {header for other in roles for header in HEADERS.get(other, other).split()}
+            is_header_row = len(set(plain) & known) > 1
+            if free.count(name) > 1 and is_header_row:
                 cause = f"has more than one column called '{cells[free.index(name)]}'"
                 raise StudyError(path, cause, f"Rename one, or give its number: --{role}-column N.")
             columns[role] = free.index(name)
@@ -163,16 +168,17 @@ def _locate(
         titles = cells if options.header else [f"column {number}" for number in range(1, len(cells) + 1)]
         columns = _match(path, titles, roles, named)
         if all(role in columns and cells[columns[role]] for role in required) and set(named) <= set(columns):
-            body = (
-                row
-                for part in (start[at + options.header :], lines)
-                for row in part
-                if not options.header or row[1] != cells
-            )
-            rows = [(line, {r: row[c] if c < len(row) else "" for r, c in columns.items()}) for line, row in body]
-            return Table(path, titles, columns, rows)
+            below = chain(start[at + 1 :] if options.header else start[at:], lines)
+            # A header comes again where tables were joined, or where its cells are merged over two rows.
+            header = _pick(cells, {role: columns[role] for role in required}) if options.header else None
+            body = {line: row for line, row in below if not header or not _repeats(row, header, columns)}
+            return Table(path, titles, columns, [(line, _pick(row, columns)) for line, row in body.items()], body)
         closest = max(closest, (len(columns), sum(map(bool, cells)), cells), key=lambda found: found[:2])
     return closest[2]
+
+
+def _repeats(row: list[str], header: Mapping[str, str], columns: Mapping[str, int]) -> bool:
+    return header.items() <= _pick(row, columns).items()
 
 
 class NoHeaderError(StudyError):
@@ -182,37 +188,82 @@ class NoHeaderError(StudyError):
     columns: dict[str, int]
 
 
+def _locate_in_text(
+    path: Path, required: Sequence[str], roles: Sequence[str], options: TableOptions
+) -> Table | list[str]:
+    closest: list[str] = []
+    for lines in _separated(path, options.encoding):
+        found = _locate(path, _tidy(path, lines), required, roles, options)
+        if isinstance(found, Table):
+            return found
+        closest = max(closest, found, key=len)
+    return closest
+
+
+def _locate_in_book(
+    path: Path, required: Sequence[str], roles: Sequence[str], options: TableOptions
+) -> Table | list[str]:
+    """Read the sheet that was named, or else the first visible one that fits, and say what was passed over."""
+    sheets = read_sheets(path, MAX_TABLE_BYTES, MAX_COLUMNS)
+    names = [sheet.name for sheet in sheets]
+    if options.sheet is not None and options.sheet not in names:
+        raise StudyError(path, f"has no sheet '{options.sheet}'", f"Choose from {', '.join(names)}.")
+    table: Table | None = None
+    closest: list[str] = []
+    passed_over = []
+    for sheet in sheets:
+        lines = _tidy(path, sheet.lines)
+        wanted = sheet.name == options.sheet if options.sheet else not sheet.hidden
+        found = _locate(path, lines, required, roles, options) if wanted and not table else next(lines, (0, []))[1]
+        if isinstance(found, Table) and found.rows:
+            table = replace(found, remarks=(f"Read the sheet '{sheet.name}'.",) if len(sheets) > 1 else ())
+        elif isinstance(found, list) and found:
+            closest = max(closest, found, key=len) if wanted else closest
+            passed_over.append(f"The {'hidden ' * sheet.hidden}sheet '{sheet.name}' has data too, and was not read.")
+        elif isinstance(found, Table):
+            passed_over.append(f"The sheet '{sheet.name}' has a header but no rows.")
+    if table and passed_over:
+        return replace(table, remarks=(*table.remarks, *passed_over, "To read another sheet, give --sheet NAME."))
+    if not table and not closest and passed_over:
+        raise StudyError(path, "has no rows to read", f"{' '.join(passed_over)} Name a sheet with --sheet.")
+    return table or closest
+
+
 def read_table(
     path: Path, required: Sequence[str], optional: Sequence[str], options: TableOptions | None = None
 ) -> Table:
     """Read CSV, TSV or xlsx, and find the column for each role."""
     options = options or TableOptions()
-    attempts: list[list[str]] = []
+    roles = [*required, *optional]
     with reading(path):
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise StudyError(path, f"is over the limit of {MAX_TABLE_BYTES >> 20} MB", "Choose the right file.")
         if path.suffix.lower() in (".xls", ".ods", ".numbers"):
             raise StudyError(path, "is in a format that cannot be read", "Save it as xlsx or CSV.")
-        excel = path.suffix.lower() in (".xlsx", ".xlsm")
+        locate = _locate_in_book if path.suffix.lower() in (".xlsx", ".xlsm") else _locate_in_text
         try:
-            for lines in _sheets(path, options.sheet) if excel else _separated(path, options.encoding):
-                found = _locate(path, _tidy(path, lines), required, [*required, *optional], options)
-                if isinstance(found, Table):
-                    if not found.rows:
-                        raise StudyError(path, "has a header but no rows", "Choose the right file.")
-                    return found
-                attempts.append(found)
+            found = locate(path, required, roles, options)
         except (csv.Error, zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
             raise StudyError(path, f"is not a readable table ({error})", "Save it again as xlsx or CSV.") from error
-    headers = max(attempts, key=len, default=[])
-    if not headers:
+    if not found:
         raise StudyError(path, "is empty", "Choose the right file.")
-    have = _match(path, headers, [*required, *optional], options.columns)
+    if not isinstance(found, Table):
+        raise _no_header(path, found, required, roles, options)
+    if not found.rows:
+        raise StudyError(path, "has a header but no rows", "Choose the right file.")
+    return found
+
+
+def _no_header(
+    path: Path, headers: list[str], required: Sequence[str], roles: Sequence[str], options: TableOptions
+) -> NoHeaderError:
+    have = _match(path, headers, roles, options.columns)
     missing = [role for role in dict.fromkeys([*required, *options.columns]) if role not in have] or list(required)
     failure = NoHeaderError(
         path,
         f"has no header that names the {' and '.join(missing)} column; the closest row is: {', '.join(headers)[:200]}",
         f"Name it with --{missing[0]}-column, or add --no-header if the table has no header.",
     )
-    failure.headers, failure.columns = headers, have
-    raise failure
+    failure.headers = headers
+    failure.columns = have
+    return failure
