@@ -22,7 +22,7 @@ ModelOption = Annotated[str, typer.Option(help="'starter', a model of the study,
 MppOption = Annotated[float | None, typer.Option(help="Micrometres per pixel, in place of what the slide says.")]
 ReaderOption = Annotated[
     str | None,
-    typer.Option(help="tiffslide, openslide, sdpc, ome-tiff, ome-zarr or pillow, in place of the usual one."),
+    typer.Option(help="tiff, openslide, czi, sdpc, ome-zarr or pillow, in place of the usual one."),
 ]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 ExactOption = Annotated[bool, typer.Option("--exact", help="Compute in float32 with torch, which is slower.")]

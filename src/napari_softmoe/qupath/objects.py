@@ -1,6 +1,7 @@
 """A heatmap as QuPath objects: a tile for every scored cell, and a few annotations for lesions and hotspots."""
 
 import gzip
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ MAX_VERTICES = 2000
 """More points than this in one outline make it slow to edit."""
 _HOTSPOTS = 5
 _HEAD_BYTES = 200
+_START_OF_EXPORT = re.compile(rf'^{{"type": ?"FeatureCollection", ?"metadata": ?{{"{MODEL_OUTPUT}"'.encode())
 _LESION = {"name": "Model: lesion", "color": [0, 200, 60]}
 _HOTSPOT = {"name": "Model: hotspot", "color": [255, 220, 0]}
 
@@ -105,7 +107,7 @@ def _is_export(path: Path) -> bool:
             head = (gzip.GzipFile(fileobj=stream) if path.suffix.lower() == ".gz" else stream).read(_HEAD_BYTES)
         except (gzip.BadGzipFile, EOFError):
             return False
-    return not head or MODEL_OUTPUT.encode() in head.partition(b'"features"')[0]
+    return not head or bool(_START_OF_EXPORT.search(head))
 
 
 def check_export_target(path: Path) -> None:

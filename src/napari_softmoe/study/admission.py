@@ -7,7 +7,7 @@ from pathlib import Path
 
 from napari_softmoe.errors import SlideError, StudyError
 from napari_softmoe.slides.address import list_scenes
-from napari_softmoe.slides.slide import open_slide
+from napari_softmoe.slides.slide import Slide, open_slide
 from napari_softmoe.study.cohort import SHARES, Entry, Received, Split
 from napari_softmoe.study.ids import patient_key, without_zeros
 from napari_softmoe.study.listing import Listed
@@ -25,6 +25,16 @@ class Inspection:
     mpp: float | None = None
     fault: str = ""
     remarks: tuple[str, ...] = ()
+    no_mpp: str = ""
+    """Why the file gives no resolution, if it does not."""
+
+
+def _no_mpp(slide: Slide) -> str:
+    try:
+        slide.require_mpp()
+    except SlideError as error:
+        return f"the file {error.cause}; "
+    return ""
 
 
 def inspect(path: Path, mpp: float | None) -> Inspection:
@@ -33,7 +43,9 @@ def inspect(path: Path, mpp: float | None) -> Inspection:
         with open_slide(path, mpp) as slide:
             scenes = len(list_scenes(path))
             several = [f"{slide.id}: has {scenes} scenes, and is malignant if any of them is"] if scenes > 1 else []
-            return Inspection(slide.fingerprint, slide.header.mpp, remarks=(*slide.warnings, *several))
+            return Inspection(
+                slide.fingerprint, slide.header.mpp, remarks=(*slide.warnings, *several), no_mpp=_no_mpp(slide)
+            )
     except SlideError as error:
         return Inspection(fault=f"unreadable: {error.cause}", remarks=(f"{path.name}: {error.remedy}",))
 
@@ -193,7 +205,7 @@ class Admission:
             return "no label"
         if "patient" in self._table.columns and not entry.patient:
             return "no patient id"
-        return found.fault or ("" if entry.mpp else "no mpp: add an mpp column, or give --mpp")
+        return found.fault or ("" if entry.mpp else f"no mpp: {found.no_mpp}add an mpp column, or give --mpp")
 
     def _remark_on(self, entry: Entry, listed: Listed, found: Inspection, fault: str) -> None:
         if entry.excluded:

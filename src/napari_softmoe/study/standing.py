@@ -137,7 +137,7 @@ def slide_change(study: "Study", entry: Entry, heatmap: Heatmap, scene: int | No
         try:
             scenes = [study.address(entry, scene=scene)] if scene else study.scenes(entry)
             address = next((one for one in scenes if one.fingerprint() == info.fingerprint), None)
-            if address is None or (info.content_key and address.content_key() != info.content_key):
+            if address is None or (getattr(info, "content_key", "") and address.content_key() != info.content_key):
                 return "the slide's file has changed since it was scored"
             with open_slide(address) as slide:
                 mpp = slide.mpp

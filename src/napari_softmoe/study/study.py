@@ -192,7 +192,7 @@ class Study:
     def scored_models(self) -> list[str]:
         """List the names under which slides of this study have been scored."""
         root = self.folder / "heatmaps"
-        names = names_in(root, SCORES_FILE)
+        names = sorted({*names_in(root, SCORES_FILE), *names_in(root, f"[!.]*{SUFFIX}")})
         if STARTER in names and self.heatmap_folder(STARTER) != root / STARTER:
             names[names.index(STARTER)] = RELEASED_STARTER
         return sorted(set(names))
