@@ -165,7 +165,7 @@ class Batch:
             for earlier in (published, stored_heatmap(outputs.checkpoint)):
                 if earlier and can_adopt(earlier, info):
                     run.adopt(earlier)
-            self._fill(run, slide, outputs.checkpoint, began)
+            self._fill(run, slide, outputs, began)
             heatmap = run.snapshot()
         if self._stopping.is_set():
             return heatmap
@@ -176,22 +176,21 @@ class Batch:
         outputs.note_source(slide.address)
         return heatmap
 
-    def _fill(self, run: ScoringRun, slide: Slide, checkpoint: Path, began: float) -> None:
-        left = int(run.pending.sum())
-        total = left + run.snapshot().count(Status.SCORED)
+    def _fill(self, run: ScoringRun, slide: Slide, outputs: Outputs, began: float) -> None:
         due = time.monotonic() + CHECKPOINT_S
         announced = False
         with closing(run.steps(slide, self.scorer)) as steps:
-            for count in steps:
-                left -= count
-                self.progress(slide.id, total - left, total)
+            for _ in steps:
+                work = run.progress
+                self.progress(outputs.id, work.done, work.total)
                 now = time.monotonic()
-                if left and (now >= due or self._stopping.is_set()):
+                if work.done < work.total and (now >= due or self._stopping.is_set()):
                     heatmap = run.snapshot()
-                    save_heatmap(heatmap, checkpoint)
+                    save_heatmap(heatmap, outputs.checkpoint)
                     due = now + max(CHECKPOINT_S, 50 * (time.monotonic() - now))
                     if heatmap.verdict.label == "malignant" and not announced:
-                        self.tell(f"{slide.id}: malignant already; the {left} tiles to come cannot change that.")
+                        left = heatmap.count(Status.PENDING)
+                        self.tell(f"{outputs.id}: malignant already; the {left} tiles to come cannot change that.")
                         announced = True
                 if self._stopping.is_set() or (self.budget_s is not None and now - began >= self.budget_s):
                     return

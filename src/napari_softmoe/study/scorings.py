@@ -64,7 +64,7 @@ def _key_of_heatmaps(folder: Path, spec: ModelSpec) -> str:
             info = read_info(path)
         except SoftMoEError:
             continue  # it is named when its slide's turn comes
-        if info.operating_point == spec.operating_point:
+        if info.operating_point == (spec.quick_point if info.quick else spec.operating_point):
             return info.model_key
         others[info.model_key] += 1
     return max(others, key=others.__getitem__, default="")

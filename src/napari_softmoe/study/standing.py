@@ -137,7 +137,7 @@ def slide_change(study: "Study", entry: Entry, heatmap: Heatmap, scene: int | No
         try:
             scenes = [study.address(entry, scene=scene)] if scene else study.scenes(entry)
             address = next((one for one in scenes if one.fingerprint() == info.fingerprint), None)
-            if address is None or (getattr(info, "content_key", "") and address.content_key() != info.content_key):
+            if address is None or (info.content_key and address.content_key() != info.content_key):
                 return "the slide's file has changed since it was scored"
             with open_slide(address) as slide:
                 mpp = slide.mpp
@@ -213,7 +213,7 @@ class ModelHeatmaps:
         if self._model and self._model.key != self.scoring.key:
             return "the model has been replaced since it scored"
         spec = self._model.spec if self._model else self.scoring.spec
-        if heatmap.info.operating_point != spec.operating_point:
+        if heatmap.info.operating_point != (spec.quick_point if heatmap.info.quick else spec.operating_point):
             return "the model's operating point has changed since it scored"
         return ""
 
