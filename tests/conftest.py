@@ -79,6 +79,29 @@ def toy(trained_study):
     return trained_study.load_model("toy")
 
 
+@pytest.fixture(scope="session")
+def toy_trunk(tmp_path_factory):
+    from made.trunks import write_trunk
+
+    return write_trunk(tmp_path_factory.mktemp("trunk") / "vit")
+
+
+@pytest.fixture(scope="session")
+def fine_toy(toy_trunk, tmp_path_factory):
+    """The model ``fine``, with two looks, trained on the labels of slides like `trained_study`'s. It is in no study."""
+    from made.studies import write_cohort
+    from made.trunks import fine_recipe
+
+    from napari_softmoe import open_study
+    from napari_softmoe.study.intake import init_study
+    from napari_softmoe.training.train import train
+
+    folder = tmp_path_factory.mktemp("fine")
+    write_cohort(folder)
+    init_study(folder / "study", folder / "labels.csv", folder / "slides")
+    return train(open_study(folder / "study"), fine_recipe(toy_trunk), "fine", "cpu")
+
+
 @pytest.fixture
 def study(trained_study, tmp_path):
     """A copy of the trained study, with its test slides scored."""

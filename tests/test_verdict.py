@@ -4,9 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_softmoe.errors import StudyError
-from napari_softmoe.verdict import OperatingPoint, fit_operating_point, judge
+from napari_softmoe.operating_point import Aim, fit_operating_point
+from napari_softmoe.verdict import OperatingPoint, judge
 
 LOW, HIGH = np.float32([0.1, 0.2, 0.3]), np.float32([0.9, 0.8, 0.7])
+
+
+def fit(slides, malignant, cell_mm2=1, rule="top_k", **aim):
+    return fit_operating_point(
+        [[np.array(slide, np.float32)] for slide in slides], malignant, cell_mm2, Aim(rule, **aim)
+    )
 
 
 def point(rule="top_k", **changes):
@@ -47,16 +54,16 @@ def test_no_verdict_beyond_twice_the_fitted_area():
 @pytest.mark.parametrize("rule", ["top_k", "area", "selected_mean"])
 def test_the_fit_separates_what_can_be_separated(rule):
     slides = [LOW, LOW + 0.1, HIGH, HIGH - 0.1]
-    fitted = fit_operating_point(slides, [0, 0, 1, 1], 1, rule)
+    fitted = fit(slides, [0, 0, 1, 1], 1, rule)
     assert [judge(slide, 1, fitted).label for slide in slides] == ["benign"] * 2 + ["malignant"] * 2
     low, high = fitted.probability([fitted.score(LOW, 1), fitted.score(HIGH, 1)])
     assert low < 0.5 < high
 
 
 def test_tied_scores_give_a_finite_threshold_and_one_class_none():
-    assert fit_operating_point([LOW, LOW], [0, 1], 1).threshold == pytest.approx(0.2)
+    assert fit([LOW, LOW], [0, 1], 1).threshold == pytest.approx(0.2)
     with pytest.raises(StudyError, match="not both"):
-        fit_operating_point([LOW, HIGH], [1, 1], 1)
+        fit([LOW, HIGH], [1, 1], 1)
 
 
 @pytest.mark.parametrize("rule", ["area", "selected_mean"])
@@ -64,4 +71,32 @@ def test_tied_scores_give_a_finite_threshold_and_one_class_none():
 def test_a_sure_model_gets_a_cutoff_between_its_benign_and_its_tumour_cells(rule, seed):
     rng = np.random.default_rng(seed)
     slides = [np.float32(np.where(np.arange(300) < n, 0.95, 0.01) + rng.normal(0, 1e-6, 300)) for n in (0, 0, 9, 16)]
-    assert 0.1 < fit_operating_point(slides, [0, 0, 1, 1], 0.004, rule).cutoff < 0.9
+    assert 0.1 < fit(slides, [0, 0, 1, 1], 0.004, rule).cutoff < 0.9
+
+
+RISING = [[score] for score in (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)]
+MIXED = [0, 1, 0, 0, 1, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("aim", "threshold"),
+    [({}, 0.45), ({"sensitivity": 1}, 0.15), ({"sensitivity": 0.5}, 0.55), ({"specificity": 1}, 0.75)],
+)
+def test_the_threshold_reaches_the_sensitivity_or_specificity_that_was_asked_for(aim, threshold):
+    assert fit(RISING, MIXED, **aim).threshold == pytest.approx(threshold)
+
+
+def test_a_specificity_that_no_threshold_among_the_scores_reaches_calls_nothing_malignant():
+    assert fit([[0.2], [0.9]], [1, 0], specificity=1).threshold > np.float32(0.9)
+
+
+def test_a_poor_fit_is_told_and_its_map_is_never_inverted():
+    point = fit(RISING, [1, 1, 1, 0, 1, 0, 0, 0])
+    assert point.validation_auc == 1 / 16 and "only 0.06" in point.warnings[0] and len(point.warnings) == 2
+    assert point.slope > 0 and point.probability(point.threshold) == pytest.approx(0.5)
+    assert not fit(RISING, [0, 0, 0, 0, 1, 1, 1, 1]).warnings
+
+
+def test_a_slide_has_the_score_of_its_highest_scene():
+    slides = [[np.float32([0.2])], [np.float32([0.1]), np.float32([0.8])]]
+    assert fit_operating_point(slides, [0, 1], 1, Aim()).threshold == pytest.approx(0.5)

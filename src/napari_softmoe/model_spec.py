@@ -95,8 +95,8 @@ class Fine(Record):
     """The blocks whose patch tokens the tail reads, each counted back from the last."""
     patches: PositiveInt = 8
     """How many scores lie along an instance's side in the close look; at most half of the backbone's patches."""
-    width: PositiveInt | None = 96
-    """The width of the tail. Without one, a linear head reads the trunk's tokens."""
+    width: NonNegativeInt = 96
+    """The width of the tail. With 0, a linear head reads the trunk's tokens."""
     embedding: PositiveInt = 96
     """How many numbers are kept of each patch of the wide look, for teaching."""
 
@@ -190,6 +190,11 @@ class ModelSpec(Preprocessing):
     @property
     def patches(self) -> int:
         return patches_per_side(self.architecture, self)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What was doubtful when the operating point was fitted."""
+        return self.operating_point.warnings if self.operating_point else ()
 
     @property
     def seen(self) -> set[str]:

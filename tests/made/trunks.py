@@ -14,3 +14,25 @@ def write_trunk(folder, *, resnet=False):
     save_file(timm.create_model(name, **shape).state_dict(), folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps({"architecture": name, "model_args": shape}))
     return folder
+
+
+def fine_recipe(trunk, **changes):
+    """The starter's recipe at toy size: a tile of 32 px has 2 x 2 patches."""
+    from napari_softmoe.training.recipe import load_recipe
+
+    toy = {
+        "trunk": {"source": str(trunk), "depth": 2},
+        "input": {"mpp": 2.0, "instance_px": 32, "input_px": 32},
+        "fine": {"width": 16},
+        "tail": {"experts": 2, "slots": 2, "hidden": 16},
+        "augment": {"views": 1},
+        "sources": {"tiles_per_slide": 400, "tiles_per_step": 12},
+        "training": {
+            "steps": 60,
+            "learning_rate": 1e-2,
+            "candidate_bags": 12,
+            "average_steps": 5,
+            "validate_every": 60,
+        },
+    }
+    return load_recipe("starter", {name: toy.get(name, {}) | changes.get(name, {}) for name in toy | changes})

@@ -56,8 +56,15 @@ def test_its_study_reports_the_same_figures(old, run):
 
 @pytest.mark.parametrize("name", FROZEN["recipes"])
 def test_each_released_recipe_resolves_as_it_did(name):
-    recipe = load_recipe(RELEASED if name == "starter" else name)
-    assert recipe.model_dump(mode="json") == FROZEN["recipes"][name]
+    recipe = load_recipe("starter-1" if name == "starter" else name)
+    assert recipe.settings() == FROZEN["recipes"][name]
+
+
+def test_a_recipe_without_a_version_still_extends_the_released_starter(tmp_path):
+    (tmp_path / "old.toml").write_text('extends = "starter"')
+    (tmp_path / "new.toml").write_text('format_version = 2\nextends = "starter"')
+    assert load_recipe(str(tmp_path / "old.toml")).settings() == FROZEN["recipes"]["starter"]
+    assert load_recipe(str(tmp_path / "new.toml")).fine
 
 
 def test_a_run_that_was_stopped_goes_on_to_the_weights_that_it_would_have_had(tmp_path):

@@ -148,14 +148,14 @@ def test_a_bad_recipe_names_its_fault(text, cause, trained_study, run, tmp_path)
     assert cause in said and "r.toml" in said
 
 
-@pytest.mark.parametrize("name", ["starter", "dense-vit", "sparse-moe", "linear", "resnet50"])
+@pytest.mark.parametrize("name", ["starter-1", "dense-vit", "sparse-moe", "linear", "resnet50"])
 def test_each_small_recipe_trains_on_a_frozen_trunk(name, study, tmp_path):
     trunk = write_trunk(tmp_path / "trunk", resnet=name == "resnet50")
     changes = {
         "trunk": {"source": str(trunk), "depth": None},
         "input": {"mpp": 2.0, "instance_px": CELL_PX, "input_px": CELL_PX},
-        "training": QUICK | {"steps": 4, "fade_steps": 2 * (name == "starter")},
-        "hardware": {"precision": "bfloat16" if name == "starter" else "auto"},
+        "training": QUICK | {"steps": 4, "fade_steps": 2 * (name == "starter-1")},
+        "hardware": {"precision": "bfloat16" if name == "starter-1" else "auto"},
     }
     model = train(study, load_recipe(name, changes), "small", "cpu")
     assert model.spec.trunk.source == str(trunk.resolve())

@@ -5,7 +5,6 @@ import torch
 from napari_softmoe.training.augment import augment
 from napari_softmoe.training.camel2 import camel2_loss, choose_positives, positive_count
 from napari_softmoe.training.recipe import Augment
-from napari_softmoe.training.trunk_cache import TrunkCache
 
 
 @pytest.mark.parametrize(("instances", "fraction", "count"), [(64, 0.1, 6), (5, 0.1, 1), (16, 0.125, 2), (30, 0.1, 3)])
@@ -31,13 +30,3 @@ def test_stain_jitter_changes_tissue_and_leaves_glass_white():
     bag = np.stack([np.full((8, 8, 3), colour, np.uint8) for colour in (255, (180, 90, 170))])
     glass, tissue = augment(bag, Augment(stain=0.3), np.random.default_rng(0))
     assert glass.min() == 255 and abs(tissue.astype(int) - bag[1]).max() > 3
-
-
-def test_the_trunk_cache_keeps_to_its_limit_and_evicts_other_trunks(tmp_path, monkeypatch):
-    monkeypatch.setenv("NAPARI_SOFTMOE_CACHE", str(tmp_path))
-    for trunk in ("old", "new"):
-        cache = TrunkCache(trunk, 7000 / 1e9)
-        for key in "abcde":
-            cache.put(key, np.ones(1000, np.float16))
-        assert [cache.get(key) is not None for key in "abcde"] == [True] * 3 + [False] * 2
-        assert sum(path.stat().st_size for path in tmp_path.rglob("*.npy")) <= 7000

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from napari_softmoe.cli.console import DeviceOption, ExactOption, ModelOption, StudyArgument, progress_bars
+from napari_softmoe.cli.console import DeviceOption, ExactOption, ModelOption, StudyArgument, progress_bars, warn
 
 
 def calibrate(
@@ -16,6 +16,12 @@ def calibrate(
     ] = None,
     device: DeviceOption = "auto",
     exact: ExactOption = False,
+    sensitivity: Annotated[
+        float | None, typer.Option(help="Set the threshold to find this share of malignant slides, such as 0.95.")
+    ] = None,
+    specificity: Annotated[
+        float | None, typer.Option(help="Set the threshold to clear this share of benign slides.")
+    ] = None,
 ) -> None:
     """Copy a model, with an operating point fitted on this study's validation slides."""
     from napari_softmoe.scoring.runtime import choose_engine
@@ -23,9 +29,12 @@ def calibrate(
     from napari_softmoe.training import calibration
 
     opened = open_study(study)
+    chosen, engine = opened.load_model(model), choose_engine(device, exact=exact)
     with progress_bars() as progress:
         made = calibration.calibrate(
-            opened, opened.load_model(model), name, choose_engine(device, exact=exact), rule, progress
+            opened, chosen, name, engine, rule, progress, sensitivity=sensitivity, specificity=specificity
         )
+    for warning in made.spec.warnings:
+        warn(f"Warning: {warning}")
     if point := made.spec.operating_point:
         print(f"Wrote {made.folder}: rule {point.rule}, cutoff {point.cutoff:.6g}, threshold {point.threshold:.6g}.")

@@ -1,30 +1,71 @@
 """``train``."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from napari_softmoe.cli.console import DeviceOption, StudyArgument, progress_bars
+from napari_softmoe.cli.console import DeviceOption, StudyArgument, progress_bars, warn
+from napari_softmoe.errors import UsageError
+
+_WEIGHTS_HELP = "The weight of each source, such as regions=1,malignant_slides=0.25; also masks and benign_slides."
+
+
+def _pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
+    pairs = {}
+    for part in (part for text in texts or () for part in text.split(",")):
+        name, equals, value = part.partition("=")
+        if not equals:
+            raise UsageError(f"{option} {part}", "has no '='", f"Write it as in {option} {example}.")
+        pairs[name.strip()] = value.strip()
+    return pairs
+
+
+def _sources(learn_from: list[str] | None, masks: Path | None, mask_values: list[str] | None) -> dict[str, Any]:
+    """Turn the options into changes to a recipe's table of sources."""
+    sources: dict[str, Any] = {}
+    if masks:
+        sources |= {"masks": 1.0, "mask_folder": str(masks.absolute())}
+    meanings = _pairs("--mask-values", mask_values, "2=tumor,1=other")
+    for value, meaning in meanings.items():
+        key = {"tumor": "tumour_values", "tumour": "tumour_values", "other": "other_values"}.get(meaning.casefold())
+        if key is None:
+            raise UsageError(f"--mask-values {value}={meaning}", "has an unknown meaning", "Use tumor or other.")
+        sources.setdefault(key, []).append(value)
+    return sources | _pairs("--learn-from", learn_from, "regions=1")
 
 
 def train(
     study: StudyArgument,
     name: Annotated[str, typer.Option(help="What to call the model.")],
     recipe: Annotated[
-        str, typer.Option(help="starter, paper, dense-vit, resnet50, sparse-moe, linear, or a .toml file.")
+        str, typer.Option(help="starter, starter-1, paper, dense-vit, resnet50, sparse-moe, linear, or a .toml file.")
     ] = "starter",
     trunk: Annotated[str | None, typer.Option(help="A hub id or a folder, in place of the recipe's trunk.")] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="In place of the recipe's number of steps.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="In place of the recipe's seed.")] = None,
     device: DeviceOption = "auto",
+    learn_from: Annotated[list[str] | None, typer.Option(help=_WEIGHTS_HELP)] = None,
+    masks: Annotated[Path | None, typer.Option(help="A folder of mask images, each named after its slide.")] = None,
+    mask_values: Annotated[
+        list[str] | None, typer.Option(help="What the masks' values mean, such as 2=tumor,1=other. Others are unknown.")
+    ] = None,
 ) -> None:
-    """Train a model from slide labels and fit its operating point. The same command resumes a stopped run."""
+    """Train a model and fit its operating point. The same command resumes a stopped run.
+
+    It learns from slide labels alone, unless --learn-from or --masks adds drawn regions or mask images.
+    """
     from napari_softmoe.study.study import open_study
     from napari_softmoe.training.recipe import load_recipe
 
-    changes = {"training": {key: value for key, value in (("steps", steps), ("seed", seed)) if value is not None}}
-    # All blocks of another trunk: the recipe's depth was chosen for its own.
-    chosen = load_recipe(recipe, changes | ({"trunk": {"source": trunk, "depth": None}} if trunk else {}))
+    changes: dict[str, Any] = {
+        "training": {key: value for key, value in (("steps", steps), ("seed", seed)) if value is not None},
+        "sources": _sources(learn_from, masks, mask_values),
+    }
+    if trunk:
+        # All blocks of another trunk: the recipe's depth was chosen for its own.
+        changes["trunk"] = {"source": trunk, "depth": None}
+    chosen = load_recipe(recipe, changes)
     opened = open_study(study)
 
     from napari_softmoe.training.train import train as run
@@ -32,4 +73,6 @@ def train(
     with progress_bars() as progress:
         model = run(opened, chosen, name, device, progress)
     if model:
+        for warning in model.spec.warnings:
+            warn(f"Warning: {warning}")
         print(f"Wrote {model.folder}. Next: score the study with --model {model.name}, then report.")

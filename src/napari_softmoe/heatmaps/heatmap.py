@@ -18,6 +18,8 @@ from napari_softmoe.storage import RESEARCH_USE, Record
 from napari_softmoe.verdict import OperatingPoint, Verdict, judge
 
 DEFAULT_CUTOFF = 0.5
+_NEARLY_SURE = 0.99
+"""Above this, three digits no longer tell a value from a cutoff such as the paper's 0.9985."""
 Origin = Literal["model", "taught", "imported"]
 _NO_OUTLINE = "nothing is outlined, because the slide's score passes its threshold while no place reaches the cutoff."
 
@@ -259,7 +261,8 @@ class Heatmap:
         value = self.finest[min(int(y // self.finest_px), rows - 1), min(int(x // self.finest_px), columns - 1)]
         if np.isnan(value):
             return Status(self.status[cell]).name.lower()
-        return f"{value:.6f} {Flag.words(self.quality[cell])}".strip()
+        digits = 6 if value > _NEARLY_SURE else 3
+        return f"{value:.{digits}f} {Flag.words(self.quality[cell])}".strip()
 
     def check_slide(self, fingerprint: str, slide: object) -> None:
         """Refuse to be shown on, or compared with, a slide other than the one that was scored."""

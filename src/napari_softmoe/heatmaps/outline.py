@@ -6,7 +6,8 @@ import shapely
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from napari_softmoe.geometry import Cell, Grid, enlarged
+from napari_softmoe.geometry import Cell, Grid
+from napari_softmoe.raster import pixel_edges, pixel_polygons
 
 _REACH = 2.0
 """How far from the cutoff, in logits, a value still moves the outline."""
@@ -15,14 +16,9 @@ _SURE = 1e-7
 
 def cell_polygons(selected: NDArray[np.bool_], grid: Grid, first: Cell = (0, 0)) -> shapely.MultiPolygon:
     """Return the union of the selected cells, in slide coordinates and cut to the slide. ``first`` is their corner."""
-    # A contour between doubled samples cuts each corner a little. Rounding to the cells' corners restores it.
-    doubled = np.pad(enlarged(selected, 2), 1).astype(np.float32)
-    polygons = _filled(doubled, 0.5)
-    polygons = shapely.transform(polygons, lambda xy: np.round((xy - 0.5) / 2))
-    polygons = _valid(shapely.simplify(shapely.remove_repeated_points(polygons), 0))
+    squares = pixel_polygons(selected, pixel_edges(selected))
     extent = [grid.width, grid.height]
-    polygons = shapely.transform(polygons, lambda xy: np.minimum((xy + first[::-1]) * grid.cell_px, extent))
-    return shapely.MultiPolygon(list(polygons))
+    return shapely.transform(squares, lambda xy: np.minimum((xy + first[::-1]) * grid.cell_px, extent))
 
 
 def contour_polygons(probability: NDArray[np.float32], cutoff: float, grid: Grid) -> shapely.MultiPolygon:

@@ -40,6 +40,11 @@ class FineNetwork(nn.Module):
     def tail_blocks(self) -> list[Any]:
         return list(self.close.blocks)
 
+    @property
+    def trunk_settings(self) -> dict[str, Any]:
+        """All that decides the trunk's output, but its weights."""
+        return {"blocks": self._tapped, "patches": self._patches, "input": self.preprocessing.model_dump()}
+
     def tail_of(self, look: LookName) -> PatchTail:
         return self.close if look == "close" else self.wide
 

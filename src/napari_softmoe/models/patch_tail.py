@@ -49,12 +49,12 @@ class _Block(nn.Module):
 
 
 class PatchTail(nn.Module):
-    """Maps tokens, as (b, y, x, c), to logits of malignancy, as (b, y, x). Without a ``width`` it is linear."""
+    """Maps tokens, as (b, y, x, c), to logits of malignancy, as (b, y, x). With a ``width`` of 0 it is linear."""
 
     token_mean: Tensor
     token_std: Tensor
 
-    def __init__(self, channels: int, width: int | None, tail: Tail) -> None:
+    def __init__(self, channels: int, width: int, tail: Tail) -> None:
         super().__init__()
         self.register_buffer("token_mean", torch.zeros(channels))
         self.register_buffer("token_std", torch.ones(channels))

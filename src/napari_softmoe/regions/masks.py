@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from napari_softmoe.errors import RegionsError, SoftMoEError
+from napari_softmoe.raster import pixel_edges, pixel_polygons
 from napari_softmoe.regions.meanings import Meaning, Meanings
-from napari_softmoe.regions.raster import pixel_edges, pixel_polygons
 from napari_softmoe.regions.regions import Region, Regions, image_scale
 from napari_softmoe.storage import reading
 

@@ -58,7 +58,7 @@ class ExpertReader:
         reader = InstanceReader(slide, self.model.spec)
         block = reader.grid.cells_in(view)
         if block.empty or block.width * block.height > MAX_INSTANCES:
-            cause = "shows no part of the slide" if block.empty else f"spans more than {MAX_INSTANCES} instances"
+            cause = "shows no part of the slide" if block.empty else f"spans more than {MAX_INSTANCES} tiles"
             raise UsageError("The view", cause, "Zoom in on some tissue.")
         instances = reader.read([(box.top, box.left) for box in block.tiles(1, 1)])
         if not (weights := {cell: self._weights(pixels) for cell, pixels in instances.items()}):

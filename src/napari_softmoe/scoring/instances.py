@@ -15,30 +15,19 @@ MAX_UPSAMPLING = 2.5
 _READ_PX = 2048
 
 
-def require_mpp(slide: Slide) -> float:
-    """Return the slide's resolution, which is never guessed."""
-    if slide.mpp is None:
-        raise SlideError(
-            slide.path,
-            "does not state a plausible resolution (mpp), and scores depend on it",
-            "Give the micrometres per pixel: --mpp on the command line, or the mpp box in napari. "
-            "A 40x scan has about 0.25, and a 20x scan about 0.5.",
-        )
-    return slide.mpp
-
-
 def instance_grid(slide: Slide, preprocessing: Preprocessing) -> Grid:
     """Lay the grid of instances at the model's resolution."""
-    mpp = require_mpp(slide)
-    if mpp > MAX_UPSAMPLING * preprocessing.mpp:
+    mpp = slide.require_mpp()
+    coarsest = MAX_UPSAMPLING * preprocessing.mpp
+    if mpp > coarsest:
         raise SlideError(
             slide.path,
-            f"is too coarse: {mpp:.3g} mpp, where the model needs {MAX_UPSAMPLING * preprocessing.mpp:.3g} or finer",
-            "Use a scan at a higher magnification, or correct the mpp.",
+            f"is too coarse: {mpp:.3g} µm per pixel, where the model needs {coarsest:.3g} or finer",
+            "Use a scan at a higher magnification, or correct the µm per pixel (mpp).",
         )
     grid = Grid(slide.width, slide.height, preprocessing.cell_um / mpp)
     if np.prod(grid.shape) > MAX_CELLS:
-        raise SlideError(slide.path, f"would have over {MAX_CELLS:,} instances, the limit", "Check its mpp.")
+        raise SlideError(slide.path, f"would have over {MAX_CELLS:,} tiles, the limit", "Check its µm per pixel.")
     return grid
 
 
@@ -48,7 +37,7 @@ class InstanceReader:
     def __init__(self, slide: Slide, preprocessing: Preprocessing) -> None:
         self.slide, self.grid = slide, instance_grid(slide, preprocessing)
         self.input_px, self.side_um = preprocessing.input_px, preprocessing.cell_um
-        self.mpp = require_mpp(slide)
+        self.mpp = slide.require_mpp()
         self._resampling = Image.Resampling[preprocessing.interpolation.upper()]
         self._level = slide.level_for(self.grid.cell_px / self.input_px, stored=True)
         self._downsample = slide.downsamples[self._level]
@@ -64,10 +53,6 @@ class InstanceReader:
         for group in groups.values():
             found |= self._read_together(group)
         return found
-
-    def read_cell(self, cell: Cell) -> Pixels:
-        """Return one cell's pixels, or say why they cannot be decoded."""
-        return self._resize(self.slide.read_level(self._level, self.grid.box(cell, self._downsample)))
 
     def read_square(self, square: Box) -> Pixels:
         """Return any square of level-0 pixels as an instance."""

@@ -20,7 +20,7 @@ from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
 from napari_softmoe.model_spec import WIDE_CELLS, LookName
 from napari_softmoe.models.folder import STARTER, Model, load_model
 from napari_softmoe.scoring import quality
-from napari_softmoe.scoring.instances import InstanceReader, instance_grid, require_mpp
+from napari_softmoe.scoring.instances import InstanceReader, instance_grid
 from napari_softmoe.scoring.order import Order
 from napari_softmoe.scoring.pipeline import Scores, score_batches
 from napari_softmoe.scoring.runtime import Engine, Runtime, choose_engine
@@ -84,7 +84,7 @@ class Scorer:
             slide=slide.id,
             width=slide.width,
             height=slide.height,
-            mpp=require_mpp(slide),
+            mpp=slide.require_mpp(),
             fingerprint=slide.fingerprint,
             content_key=slide.content_key,
             bounds_xy=slide.header.bounds_xy,

@@ -127,7 +127,9 @@ class Slide:
         give = "--mpp on the command line, the mpp box in napari, or the mpp column of cohort.csv"
         if self.header.square:
             remedy = f"Give the micrometres per pixel: {give}. A 40x scan has about 0.25, and a 20x scan about 0.5."
-            raise SlideError(self.address, "does not state a plausible resolution (mpp), and scores depend on it", remedy)
+            raise SlideError(
+                self.address, "does not state a plausible resolution (mpp), and scores depend on it", remedy
+            )
         remedy = f"Export it with square pixels. Or accept the stretch, and give one size for both: {give}."
         raise SlideError(self.address, self._not_square, remedy)
 

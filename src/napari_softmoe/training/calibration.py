@@ -1,29 +1,29 @@
-"""Fitting a model's operating point on a study's validation slides, with the engine that will score."""
+"""Fitting a model's operating point on a study's validation slides."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from napari_softmoe.errors import SlideError, StudyError
-from napari_softmoe.heatmaps.heatmap import Status
+from napari_softmoe.errors import StudyError
+from napari_softmoe.heatmaps.heatmap import Heatmap, Status
 from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, copy_credits, load_model
+from napari_softmoe.operating_point import Aim, fit_operating_point
 from napari_softmoe.progress import Progress, silent
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import Engine
-from napari_softmoe.slides.source import RESCAN
+from napari_softmoe.slides.slide import open_slide
 from napari_softmoe.storage import locked, replacing_folder, write_record, write_text
-from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.card import calibration_card
-from napari_softmoe.verdict import Rule, fit_operating_point
+from napari_softmoe.training.fine_points import Evidence, FinePoints, fit_fine_points, gather_evidence
+from napari_softmoe.training.reading import undecodable
+from napari_softmoe.training.recipe import Sources
+from napari_softmoe.training.slides import Section, TrainingSlide, gather_slides, identities, require_both_labels
+from napari_softmoe.training.truth import Truth, gather_truths
+from napari_softmoe.verdict import Rule
 
-
-def require_both_labels(study: Study, split: str, entries: Iterable[Entry]) -> None:
-    """Refuse a split that lacks benign or malignant slides."""
-    if missing := {"benign", "malignant"} - {entry.label for entry in entries}:
-        cause = f"its {split} split has no {' and no '.join(sorted(missing))} slide with tissue"
-        raise StudyError(study.folder, cause, "Add slides of more patients, or change the split.")
+_STAGE = "Fitting the operating point"
 
 
 def check_name_is_free(study: Study, name: str) -> Path:
@@ -34,43 +34,91 @@ def check_name_is_free(study: Study, name: str) -> Path:
     return folder
 
 
-def calibrated(study: Study, model: Model, engine: Engine, rule: Rule, k: int, progress: Progress) -> ModelSpec:
-    """Score the validation slides, and return the model's spec with an operating point fitted on them."""
-    entries = study.entries("validation")
-    require_both_labels(study, "validation", entries)
-    scorer, slides, seen = Scorer(model, engine), {}, set()
-    for done, entry in enumerate(entries):
-        with study.open_slide(entry) as slide:
-            identities = entry.identities(slide.fingerprint)
-            if identities & set(model.spec.trained_on):
-                cause = f"validation slide {entry.slide}, or its patient, was used to train {model.name}"
-                raise StudyError(study.folder, cause, "Exclude it, or calibrate on another study.")
-            run = scorer.begin(slide, scorer.describe(slide))
-            for _ in run.steps(slide, scorer):
-                progress("Fitting the operating point", done, len(entries))
-            heatmap = run.snapshot()
-            if heatmap.count(Status.UNREADABLE):
-                raise SlideError(slide.path, "has tissue that cannot be decoded", f"{RESCAN} Or exclude it.")
-        if heatmap.scored.any():
-            slides[entry] = heatmap.probability[heatmap.scored]
-            seen |= identities
-    progress("Fitting the operating point", len(entries), len(entries))
-    require_both_labels(study, "validation", slides)
-    cell_mm2 = (model.spec.cell_um / 1000) ** 2
-    point = fit_operating_point(list(slides.values()), [entry.malignant for entry in slides], cell_mm2, rule, k)
-    point = point.model_copy(update={"runtime": str(scorer.engine)})
+def _heatmap(scorer: Scorer, section: Section) -> Heatmap:
+    """Score a scene without an operating point, so that no gate skips any of it."""
+    with open_slide(section.address) as slide:
+        run = scorer.begin(slide, scorer.describe(slide).model_copy(update={"operating_point": None}))
+        for _ in run.steps(slide, scorer):
+            pass
+    heatmap = run.snapshot()
+    if heatmap.count(Status.UNREADABLE):
+        raise undecodable(section.address)
+    return heatmap
+
+
+def _counting(slides: Sequence[TrainingSlide], progress: Progress) -> Iterator[TrainingSlide]:
+    for done, slide in enumerate(slides):
+        progress(_STAGE, done, len(slides))
+        yield slide
+    progress(_STAGE, len(slides), len(slides))
+
+
+def _evidence(scorer: Scorer, slide: TrainingSlide, truth: Truth | None) -> list[Evidence]:
+    return [
+        gather_evidence(_heatmap(scorer, section), slide.entry.malignant, truth if section.address.scene == 1 else None)
+        for section in slide.sections
+        if section.tissue.any()
+    ]
+
+
+def calibrated(
+    scorer: Scorer, slides: Sequence[TrainingSlide], truths: Mapping[str, Truth], aim: Aim, progress: Progress
+) -> ModelSpec:
+    """Score the validation slides, and return the model's spec with operating points fitted on them."""
+    spec = scorer.model.spec
+    cell_mm2 = (spec.cell_um / 1000) ** 2
+    malignant = [slide.entry.malignant for slide in slides]
+    if spec.looks_twice:
+        evidence = [_evidence(scorer, slide, truths.get(slide.entry.slide)) for slide in _counting(slides, progress)]
+        earlier = (
+            FinePoints(spec.operating_point, spec.quick_point) if spec.operating_point and spec.quick_point else None
+        )
+        fitted = fit_fine_points(evidence, malignant, cell_mm2, aim, earlier)
+        points = {"operating_point": fitted.full, "quick_point": fitted.quick}
+    else:
+        cells = []
+        for slide in _counting(slides, progress):
+            heatmaps = [_heatmap(scorer, section) for section in slide.sections if section.tissue.any()]
+            cells.append([heatmap.probability[heatmap.scored] for heatmap in heatmaps])
+        points = {"operating_point": fit_operating_point(cells, malignant, cell_mm2, aim)}
+    stamped = {name: point.model_copy(update={"runtime": str(scorer.engine)}) for name, point in points.items()}
     # Whoever chose the checkpoint stays among those that the model has seen.
-    everyone = tuple(sorted(seen | set(model.spec.calibrated_on)))
-    return model.spec.model_copy(update={"operating_point": point, "calibrated_on": everyone})
+    everyone = tuple(sorted(identities(slides) | set(spec.calibrated_on)))
+    return spec.model_copy(update=stamped | {"calibrated_on": everyone})
+
+
+def _refuse_training_patients(study: Study, model: Model, slides: Sequence[TrainingSlide]) -> None:
+    trained_on = set(model.spec.trained_on)
+    for slide in slides:
+        if identities([slide]) & trained_on:
+            cause = f"validation slide {slide.entry.slide}, or its patient, was used to train {model.name}"
+            raise StudyError(study.folder, cause, "Exclude it, or calibrate on another study.")
 
 
 def calibrate(
-    study: Study, model: Model, name: str, engine: Engine, rule: Rule | None = None, progress: Progress = silent
+    study: Study,
+    model: Model,
+    name: str,
+    engine: Engine,
+    rule: Rule | None = None,
+    progress: Progress = silent,
+    *,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
 ) -> Model:
-    """Add to the study a model with the same weights and an operating point fitted on its validation slides."""
+    """Add to the study a model with the same weights and an operating point fitted on its validation slides.
+
+    The threshold is Youden's, unless a ``sensitivity`` or a ``specificity`` is asked for. Finished drawings of
+    validation slides help to set the cutoff of a fine map.
+    """
     folder, old = check_name_is_free(study, name), model.spec.operating_point
+    aim = Aim(rule or (old.rule if old else "top_k"), old.k if old else 3, sensitivity, specificity)
+    require_both_labels(study, "validation", study.entries("validation"))
     with locked(folder):
-        spec = calibrated(study, model, engine, rule or (old.rule if old else "top_k"), old.k if old else 3, progress)
+        slides = gather_slides(study, "validation", model.spec, progress)
+        _refuse_training_patients(study, model, slides)
+        truths = gather_truths(study, slides, Sources(regions=1)) if model.spec.looks_twice else {}
+        spec = calibrated(Scorer(model, engine), slides, truths, aim, progress)
         spec = spec.model_copy(update={"name": name.strip()})
         with replacing_folder(folder) as scratch:
             shutil.copyfile(model.folder / WEIGHTS_FILE, scratch / WEIGHTS_FILE)

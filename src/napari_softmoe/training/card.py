@@ -9,9 +9,16 @@ from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.models.folder import CARD_FILE, Model
 from napari_softmoe.storage import RESEARCH_USE, reading, write_csv
 from napari_softmoe.study.study import Study
-from napari_softmoe.verdict import AREA_MARGIN
+from napari_softmoe.training.recipe import Recipe
+from napari_softmoe.verdict import AREA_MARGIN, OperatingPoint
 
 CURVE_COLUMNS = ("step", "train_loss", "validation_loss", "validation_auc")
+_SOURCE_WORDS = {
+    "malignant_slides": "malignant slide labels by CAMEL2",
+    "benign_slides": "benign slides as negatives",
+    "regions": "drawn regions",
+    "masks": "mask images",
+}
 
 
 def _text(words: str) -> str:
@@ -29,26 +36,50 @@ def _slides(study: Study, split: str) -> str:
     )
 
 
+def _numbers(point: OperatingPoint) -> str:
+    gate = f", gate {point.gate:.3g}" if point.gate else ""
+    return f"rule `{point.rule}`, cutoff {point.cutoff:.6g}, threshold {point.threshold:.6g}{gate}"
+
+
 def _operating_point(spec: ModelSpec, study: Study) -> str:
-    if (point := spec.operating_point) is None:
+    point = spec.operating_point
+    if point is None:
         return ""
+    quick = f" After the wide look alone: {_numbers(spec.quick_point)}." if spec.quick_point else ""
+    warnings = "".join(f"\n**Warning.** {warning}\n" for warning in point.warnings)
     return (
-        f"## Operating point\n\nFitted with {point.runtime} on {_slides(study, 'validation')}.\n\n"
-        f"Rule `{point.rule}`, cutoff {point.cutoff:.6g}, threshold {point.threshold:.6g}. "
-        f"A slide with over {AREA_MARGIN * point.max_area_mm2:.3g} mm² of tissue gets no verdict.\n"
+        f"## Operating point\n\nFitted with {point.runtime} on {_slides(study, 'validation')}: {_numbers(point)}."
+        f"{quick} A slide with over {AREA_MARGIN * point.max_area_mm2:.3g} mm² of tissue gets no verdict.\n{warnings}"
     )
 
 
-def training_card(spec: ModelSpec, study: Study, description: str, step: int, validation_auc: float) -> str:
-    """Describe a model that was trained on a study."""
+def _learnt_from(recipe: Recipe, sources: Sequence[str]) -> str:
+    if not (recipe.sources.regions or recipe.sources.masks):
+        return "CAMEL2, from slide labels alone,"
+    parts = [
+        f"{words} ({sources.count(source)} slides, weight {getattr(recipe.sources, source):g})"
+        for source, words in _SOURCE_WORDS.items()
+        if source in sources and getattr(recipe.sources, source)
+    ]
+    return f"From {', '.join(parts)},"
+
+
+def training_card(
+    spec: ModelSpec, study: Study, recipe: Recipe, sources: Sequence[str], step: int, validation_auc: float
+) -> str:
+    """Describe a model that was trained on a study. ``sources`` names what each training slide was learnt from."""
     trunk = f" Its frozen trunk is {_text(spec.trunk.source)}, whose licence also applies." if spec.trunk else ""
+    kept = (
+        f"The last step, {step}, was kept. Its validation AUC is {validation_auc:.3f}."
+        if spec.looks_twice
+        else f"The checkpoint of step {step} was kept, for its validation AUC of {validation_auc:.3f}. That figure "
+        "chose the checkpoint, so it is optimistic."
+    )
     return (
-        f"# {_text(spec.name)}\n\n{RESEARCH_USE}\n\n{_text(description)}{trunk} "
-        f"An instance is {spec.instance_px} px at {spec.mpp:g} mpp.\n\n"
-        f"## Training\n\nCAMEL2, from slide labels alone, on {_slides(study, 'train')}.\n\n"
-        f"The checkpoint of step {step} was kept, for its validation AUC of {validation_auc:.3f}. That figure chose "
-        "the checkpoint, so it is optimistic: `napari-softmoe report` measures the model on the test slides. "
-        "`recipe.toml` repeats the run.\n\n"
+        f"# {_text(spec.name)}\n\n{RESEARCH_USE}\n\n{_text(recipe.description)}{trunk} "
+        f"A tile is {spec.instance_px} px at {spec.mpp:g} µm per pixel.\n\n"
+        f"## Training\n\n{_learnt_from(recipe, sources)} on {_slides(study, 'train')}.\n\n"
+        f"{kept} `napari-softmoe report` measures the model on the test slides, and `recipe.toml` repeats the run.\n\n"
         f"{_operating_point(spec, study)}"
     )
 

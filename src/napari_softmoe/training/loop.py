@@ -1,7 +1,7 @@
 """The training loop: AdamW with cosine annealing, validation, and checkpoints that a killed run resumes from."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
-from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
@@ -21,17 +20,14 @@ from torch.distributed.checkpoint.state_dict import (
 )
 
 from napari_softmoe.errors import ModelError
-from napari_softmoe.models.network import Network, malignancy
 from napari_softmoe.models.sparse_moe import SparseMoE
-from napari_softmoe.models.weights import save_weights
+from napari_softmoe.models.weights import AnyNetwork, save_weights
 from napari_softmoe.storage import replacing_file
-from napari_softmoe.training.bags import Bag, SlideBags, draw_pair
-from napari_softmoe.training.camel2 import camel2_loss, choose_positives, positive_count
-from napari_softmoe.training.feed import Feed, Fetched
-from napari_softmoe.training.recipe import Recipe
+from napari_softmoe.training.objective import Objective, generator
+from napari_softmoe.training.recipe import Schedule
 from napari_softmoe.training.start import Fading, final_names
 
-_STANDARDISING_BAGS = 48
+_STEPPING = 1
 _WHOLE = StateDictOptions(full_state_dict=True, cpu_offload=True, strict=False)
 
 
@@ -46,15 +42,9 @@ class CurvePoint:
     weights: str = ""
 
 
-class _Tail(nn.Module):
-    """The trained part as a module's ``forward``, which is what DDP and FSDP wrap."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        return malignancy(self.network.tail(hidden))
+def learning_rate(schedule: Schedule, step: int) -> float:
+    """Return the rate of a step, counted from 0. It depends on nothing else, so a resumed run needs no scheduler."""
+    return schedule.learning_rate * (1 + math.cos(math.pi * step / schedule.steps)) / 2
 
 
 class Trainer:
@@ -64,11 +54,15 @@ class Trainer:
     same weights as one that was never stopped.
     """
 
-    def __init__(self, network: Network, feed: Feed, recipe: Recipe, accelerator: Accelerator, folder: Path) -> None:
-        self.network, self.feed, self.recipe = network.to(accelerator.device), feed, recipe
-        self.schedule, self.accelerator, self.folder = recipe.training, accelerator, folder
+    def __init__(
+        self, network: AnyNetwork, objective: Objective, schedule: Schedule, accelerator: Accelerator, folder: Path
+    ) -> None:
+        self.network, self.objective = network, objective
+        self.schedule, self.accelerator, self.folder = schedule, accelerator, folder
         self.curve: list[CurvePoint] = []
-        network.checkpointing, network.dropout.p = recipe.hardware.checkpointing, recipe.training.dropout
+        for module in network.modules():
+            if isinstance(module, nn.Dropout) and module not in set(network.backbone.modules()):
+                module.p = schedule.dropout
         self._fading = [module for module in network.modules() if isinstance(module, Fading)]
         self._sparse = [module for module in network.modules() if isinstance(module, SparseMoE)]
         self._saved = {f"network.{name}" for name in network.tail_state()}
@@ -80,41 +74,22 @@ class Trainer:
         ]
         fused = accelerator.device.type != "mps"
         optimiser = torch.optim.AdamW(groups, weight_decay=self.schedule.weight_decay, fused=fused)
-        self.model, self.optimiser = accelerator.prepare(_Tail(network), optimiser)
+        self.model, self.optimiser = accelerator.prepare(objective.module, optimiser)
         self._trained = [weight for weight in self.model.parameters() if weight.requires_grad]
         self._average = [weight.detach().clone() for weight in self._trained] if self.schedule.average_steps else []
 
-    def _rng(self, *purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.schedule.seed, *purpose])
+    def _fetch(self, step: int) -> tuple[Any, np.random.Generator]:
+        rng = generator(self.schedule.seed, _STEPPING, step, self.accelerator.process_index)
+        return self.objective.fetch(rng), rng
 
-    def _fetch_step(self, slides: Sequence[SlideBags], step: int) -> tuple[list[Fetched], np.random.Generator]:
-        rng = self._rng(1, step, self.accelerator.process_index)
-        candidates, benign = draw_pair(slides, self.schedule.candidate_bags, rng)
-        return [self.feed.fetch(bag, rng) for bag in (*candidates, benign)], rng
-
-    def _plain(self, bag: Bag) -> Tensor:
-        return self.feed.tensor(self.feed.fetch(bag))
-
-    @torch.no_grad()
-    def _standardise(self, slides: Sequence[SlideBags]) -> None:
-        rng = self._rng(0)
-        self.network.eval()
-        bags = [slides[index].draw(1, rng)[0] for index in rng.permutation(len(slides))[:_STANDARDISING_BAGS]]
-        features = torch.cat([self.network.features(self._plain(bag)) for bag in bags])
-        self.network.feature_mean.copy_(features.mean(0))
-        self.network.feature_std.copy_(features.std(0, correction=0) + 1e-4)
-
-    def _step(self, step: int, fetched: list[Fetched], rng: np.random.Generator) -> float:
+    def _step(self, step: int, fetched: Any, rng: np.random.Generator) -> float:
         schedule = self.schedule
         torch.manual_seed(rng.integers(2**31))
         for group in self.optimiser.param_groups:
-            group["lr"] = schedule.learning_rate * (1 + math.cos(math.pi * step / schedule.steps)) / 2
+            group["lr"] = learning_rate(schedule, step)
         for module in self._fading:
             module.share = min(1.0, (step + 1) / schedule.fade_steps)
-        *candidates, benign = (self.feed.tensor(bag, rng) for bag in fetched)
-        with self.feed.autocast():
-            positives = choose_positives(self.model.eval(), candidates, schedule.positive_fraction)
-            loss = camel2_loss(self.model.train(), positives, benign)
+        loss = self.objective.loss(self.model, fetched, rng)
         if not loss.isfinite():
             raise ModelError("Training", f"diverged at step {step + 1}", "Lower learning_rate under [training].")
         self.optimiser.zero_grad()
@@ -123,28 +98,6 @@ class Trainer:
         for average, weight in zip(self._average, self._trained, strict=False):
             average.lerp_(weight.detach(), 1 / min(step + 1, schedule.average_steps))
         return loss.item()
-
-    @torch.no_grad()
-    def logits(self, bag: Bag) -> Tensor:
-        """Score a plain bag with the present weights."""
-        hidden = self._plain(bag)
-        with self.feed.autocast():
-            return self.model.eval()(hidden).cpu()  # type: ignore[no-any-return]
-
-    def _validate(self, slides: Sequence[SlideBags]) -> tuple[float, float]:
-        """Return the CAMEL2 loss, with both labels weighted alike, and the AUC of the slides' highest scores."""
-        losses: dict[bool, list[float]] = {True: [], False: []}
-        scores = []
-        for slide in slides:
-            bags = [self.logits(bag) for bag in slide.draw(self.schedule.validation_bags, self._rng(2))]
-            logits = torch.cat(bags)
-            scores.append(logits.topk(min(self.recipe.verdict.k, len(logits))).values.double().sigmoid().mean().item())
-            if slide.entry.malignant:
-                tops = (bag.topk(positive_count(len(bag), self.schedule.positive_fraction)).values for bag in bags)
-                logits = -max(tops, key=lambda top: top.mean().item())
-            losses[slide.entry.malignant].append(nn.functional.softplus(logits).mean().item())
-        auc = roc_auc_score([slide.entry.malignant for slide in slides], scores)
-        return float(np.mean([np.mean(part) for part in losses.values()])), float(auc)
 
     @torch.no_grad()
     def _swap_average(self) -> None:
@@ -159,14 +112,17 @@ class Trainer:
 
     @property
     def best(self) -> CurvePoint | None:
-        """The checkpoint with the highest validation AUC; of equals, the one with the lowest loss."""
+        """The checkpoint to keep: the last, or that with the highest validation AUC and, of equals, the lowest loss."""
         return next((point for point in reversed(self.curve) if point.weights), None)
 
-    def _checkpoint(self, step: int, train_loss: float, validation: Sequence[SlideBags]) -> None:
+    def _checkpoint(self, step: int, train_loss: float) -> None:
         self._swap_average()
-        loss, auc = self._validate(validation)
+        validation = self.objective.validate(self.model)
+        loss, auc = validation.loss, validation.auc
         earlier, main = self.best, self.accelerator.is_main_process
-        beats = earlier is None or (auc, -loss) > (earlier.validation_auc, -earlier.validation_loss)
+        beats = True
+        if earlier and not self.objective.keeps_last:
+            beats = (auc, -loss) > (earlier.validation_auc, -earlier.validation_loss)
         # Every process must agree, because gathering sharded weights takes them all.
         votes = self.accelerator.gather(torch.tensor([beats], device=self.accelerator.device).int())
         name = f"best-{step}.safetensors" if votes[0] and step >= self.schedule.fade_steps else ""
@@ -197,21 +153,23 @@ class Trainer:
             average.copy_(saved)
         self.curve = [CurvePoint(**point) for point in state["curve"]]
 
-    def run(self, train: Sequence[SlideBags], validation: Sequence[SlideBags], on_step: Callable[[int], None]) -> Path:
+    def run(self, on_step: Callable[[int], None]) -> Path:
         """Train to the last step, from the last checkpoint if there is one. Return the file of the best weights."""
         if (self.folder / "state.pt").exists():
             self._resume()
-        elif self.network.architecture.tail.standardise:
-            self._standardise(train)
-        first, last = self.curve[-1].step if self.curve else 0, self.schedule.steps
+        else:
+            self.objective.prepare()
+        first = self.curve[-1].step if self.curve else 0
+        last = self.schedule.steps
         losses = []
         with ThreadPoolExecutor(1, "fetch") as ahead:
-            upcoming = ahead.submit(self._fetch_step, train, first)
+            upcoming = ahead.submit(self._fetch, first)
             for step in range(first, last):
-                fetched, upcoming = upcoming.result(), ahead.submit(self._fetch_step, train, step + 1)
-                losses.append(self._step(step, *fetched))
+                fetched, rng = upcoming.result()
+                upcoming = ahead.submit(self._fetch, step + 1)
+                losses.append(self._step(step, fetched, rng))
                 if (step + 1) % self.schedule.validate_every == 0 or step + 1 == last:
-                    self._checkpoint(step + 1, float(np.mean(losses)), validation)
+                    self._checkpoint(step + 1, float(np.mean(losses)))
                     losses.clear()
                 on_step(step + 1)
         return self.folder / next(point.weights for point in reversed(self.curve) if point.weights)

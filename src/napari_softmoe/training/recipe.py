@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
+import tomli_w
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from napari_softmoe.errors import ModelError
@@ -174,6 +175,8 @@ class Recipe(Record):
                     "[sources], colour, blur, scale and frozen need a fine map: "
                     "begin with format_version = 2 and extends = 'starter'"
                 )
+        elif self.trunk is None:
+            raise ValueError("[fine] needs a pretrained [trunk]")
         elif augment.zoom or augment.keep_tokens < 1 or self.training.fade_steps or self.hardware.fsdp:
             raise ValueError("zoom, keep_tokens, fade_steps and fsdp do not go with [fine]; extend 'starter-1'")
         return self
@@ -186,6 +189,12 @@ class Recipe(Record):
         if self.fine:
             return self.model_dump(mode="json")
         return self.model_dump(mode="json", exclude=_SINCE_VERSION_2) | {"format_version": 1}
+
+    def as_toml(self) -> str:
+        """Return the text of a file that repeats this recipe."""
+        if self.fine:
+            return tomli_w.dumps(self.model_dump(exclude_none=True))
+        return tomli_w.dumps(self.model_dump(exclude_none=True, exclude=_SINCE_VERSION_2) | {"format_version": 1})
 
 
 def shipped_recipes() -> list[str]:

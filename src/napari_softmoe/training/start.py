@@ -12,10 +12,11 @@ from torch import Tensor, nn
 
 from napari_softmoe.errors import ModelError
 from napari_softmoe.model_spec import Architecture, Preprocessing, ResNet, TrunkReference, Vit
+from napari_softmoe.models.fine_network import FineNetwork
 from napari_softmoe.models.hub import find_trunk
 from napari_softmoe.models.network import Network, build_vit
 from napari_softmoe.models.pretrained import Pretrained, read_pretrained
-from napari_softmoe.models.weights import assign
+from napari_softmoe.models.weights import AnyNetwork, assign
 from napari_softmoe.storage import file_digest, parse_record
 from napari_softmoe.training.recipe import Recipe
 
@@ -57,16 +58,25 @@ def blueprint(recipe: Recipe) -> Blueprint:
             raise ModelError(recipe.trunk.source, cause, "Lower depth under [trunk].")
         shape = shape.model_copy(update={"depth": recipe.trunk.depth})
     return Blueprint(
-        parse_record(Architecture, {"backbone": shape, "tail": recipe.tail}, "The recipe"),
+        parse_record(Architecture, {"backbone": shape, "tail": recipe.tail, "fine": recipe.fine}, "The recipe"),
         Preprocessing(**recipe.input.model_dump(), mean=pretrained.mean, std=pretrained.std),
         pretrained,
         TrunkReference(source=recipe.trunk.source, sha256=file_digest(files.weights)),
     )
 
 
-def initial_network(plan: Blueprint, recipe: Recipe) -> Network:
+def initial_network(plan: Blueprint, recipe: Recipe) -> AnyNetwork:
     """Build the network, with its pretrained weights loaded strictly."""
     torch.manual_seed(recipe.training.seed)
+    if plan.architecture.fine and plan.pretrained and plan.trunk:
+        network = FineNetwork(plan.architecture, plan.preprocessing)
+        weights = plan.pretrained.weights_for(plan.architecture.backbone, plan.preprocessing.input_px)
+        assign(network.backbone, weights, plan.trunk.source)
+        return network
+    return _instance_network(plan, recipe)
+
+
+def _instance_network(plan: Blueprint, recipe: Recipe) -> Network:
     network = Network(plan.architecture, plan.preprocessing)
     nn.init.zeros_(network.head.bias)
     nn.init.normal_(network.head.weight, std=1e-3)

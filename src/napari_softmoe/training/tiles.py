@@ -1,47 +1,24 @@
 """The instances that a model with a fine map learns from, each in one look and one view."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from napari_softmoe.geometry import Box, Cell, Grid, highest_in_squares
-from napari_softmoe.model_spec import WIDE_CELLS, LookName, Preprocessing
-from napari_softmoe.scoring.instances import InstanceReader
-from napari_softmoe.slides.address import SlideAddress
-from napari_softmoe.slides.slide import open_slide
+from napari_softmoe.geometry import Box, Cell
+from napari_softmoe.model_spec import LookName, Preprocessing
 from napari_softmoe.slides.source import Pixels
 from napari_softmoe.storage import digest
 from napari_softmoe.training.augment import degrade, recolour
+from napari_softmoe.training.reading import SectionReader
 from napari_softmoe.training.recipe import Augment
+from napari_softmoe.training.slides import Section
 
 PLAIN = 0
 """The view that is not varied: what scoring sees."""
 _MIN_INSIDE = 0.6
 _MAX_SHIFT = 0.4
-_OPEN_SLIDES = 32
-
-
-@dataclass(frozen=True, eq=False)
-class Section:
-    """The tissue of one scene of a slide, on the grid of the close look."""
-
-    address: SlideAddress
-    fingerprint: str
-    content_key: str
-    grid: Grid
-    tissue: NDArray[np.bool_]
-
-    def grid_of(self, look: LookName) -> Grid:
-        return self.grid if look == "close" else self.grid.coarser(WIDE_CELLS)
-
-    def cells(self, look: LookName) -> list[Cell]:
-        """Return the cells of a look that hold tissue."""
-        tissue = self.tissue if look == "close" else highest_in_squares(self.tissue, WIDE_CELLS)
-        return [(row, column) for row, column in np.argwhere(tissue).tolist()]
 
 
 @dataclass(frozen=True)
@@ -98,22 +75,14 @@ def sample_tiles(section: Section, look: LookName, view: int, most: int) -> list
 
 
 class TileReader:
-    """Reads tiles, keeping the slides that were last used open."""
+    """Reads tiles, and varies those of the views after the first."""
 
     def __init__(self, preprocessing: Preprocessing, settings: Augment) -> None:
-        self._preprocessing, self._settings = preprocessing, settings
-        self._reader = lru_cache(_OPEN_SLIDES)(self._open)
+        self._reader, self._settings = SectionReader(preprocessing), settings
 
-    def _open(self, address: SlideAddress, look: LookName) -> InstanceReader:
-        return InstanceReader(open_slide(address), self._preprocessing.for_look(look))
-
-    def read(self, tiles: Sequence[Tile]) -> Pixels:
-        return np.stack([self._pixels(tile) for tile in tiles])
-
-    def _pixels(self, tile: Tile) -> Pixels:
-        reader = self._reader(tile.section.address, tile.look)
+    def read(self, tile: Tile) -> Pixels:
         if tile.view == PLAIN:
-            return reader.read_cell(tile.cell)
+            return np.asarray(self._reader.cells(tile.section, [tile.cell], tile.look)[0])
         crop, rng = tile.crop(self._settings), np.random.default_rng([tile.seed, 1])
-        pixels = crop.turned(reader.read_square(crop.square))
+        pixels = crop.turned(self._reader.square(tile.section, crop.square, tile.look))
         return degrade(recolour(pixels, self._settings, rng), self._settings.blur, rng)

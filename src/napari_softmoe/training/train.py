@@ -2,29 +2,70 @@
 
 import os
 import shutil
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
-import tomli_w
 import torch
-from accelerate import Accelerator, FullyShardedDataParallelPlugin
+from accelerate import Accelerator, FullyShardedDataParallelPlugin, InitProcessGroupKwargs
+from safetensors.torch import load_file
 
 from napari_softmoe.errors import UsageError
 from napari_softmoe.model_spec import ModelSpec
+from napari_softmoe.models.fine_network import FineNetwork
 from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, load_model
+from napari_softmoe.operating_point import Aim
 from napari_softmoe.progress import Progress, silent
+from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import choose_engine, resolve_device
 from napari_softmoe.storage import digest, locked, replacing_folder, write_record, write_text, writing
 from napari_softmoe.study.study import Study
-from napari_softmoe.training.bags import BagReader, SlideBags, find_bags
-from napari_softmoe.training.calibration import calibrated, check_name_is_free, require_both_labels
+from napari_softmoe.training.bag_objective import BagObjective
+from napari_softmoe.training.cached_scoring import CachedScorer
+from napari_softmoe.training.calibration import calibrated, check_name_is_free
 from napari_softmoe.training.card import save_curve, training_card
 from napari_softmoe.training.feed import Feed
 from napari_softmoe.training.loop import CurvePoint, Trainer
 from napari_softmoe.training.memory import check_memory
+from napari_softmoe.training.objective import Objective
+from napari_softmoe.training.patch_objective import PatchObjective
 from napari_softmoe.training.recipe import Recipe
+from napari_softmoe.training.sampler import source_of
+from napari_softmoe.training.slides import (
+    TrainingSlide,
+    gather_slides,
+    identities,
+    refuse_shared_files,
+    require_both_labels,
+)
 from napari_softmoe.training.start import Blueprint, blueprint, initial_network
+from napari_softmoe.training.tile_feed import TileFeed
+from napari_softmoe.training.truth import Truth, gather_truths, require_every_source
+
+_PATIENCE = timedelta(hours=24)
+"""The other processes wait while the first finds the tissue of every slide."""
+
+
+@dataclass(frozen=True)
+class Material:
+    """What a run learns from and is validated on. Nothing of a test slide is in it."""
+
+    train: Sequence[TrainingSlide]
+    validation: Sequence[TrainingSlide]
+    truths: Mapping[str, Truth]
+
+    def key(self, recipe: Recipe, plan: Blueprint) -> str:
+        """Name a run: a checkpoint is resumed only with the same recipe, trunk, slides, labels and drawings."""
+        settings = {name: value for name, value in recipe.settings().items() if name != "hardware"}
+        labels = [
+            [(slide.fingerprint, slide.entry.mpp, slide.entry.label) for slide in part]
+            for part in (self.train, self.validation)
+        ]
+        drawn = [{name: truth.key for name, truth in self.truths.items()}] if self.truths else []
+        return digest(settings, plan.trunk, labels, *drawn)[:16]
 
 
 def make_accelerator(recipe: Recipe, device: str) -> Accelerator:
@@ -41,41 +82,58 @@ def make_accelerator(recipe: Recipe, device: str) -> Accelerator:
         )
     if device.startswith("cuda") and not several:
         torch.cuda.set_device(device)
-    return Accelerator(cpu=device == "cpu", fsdp_plugin=sharding)
+    patience = InitProcessGroupKwargs(backend="gloo" if device == "cpu" else None, timeout=_PATIENCE)
+    return Accelerator(cpu=device == "cpu", fsdp_plugin=sharding, kwargs_handlers=[patience] if several else None)
 
 
-def gather_bags(study: Study, split: str, plan: Blueprint, progress: Progress) -> list[SlideBags]:
-    """Find the tissue of a split's slides, in an order that does not depend on the table's."""
-    entries, slides = sorted(study.entries(split), key=lambda entry: entry.slide), []
-    for done, entry in enumerate(entries, 1):
-        if (found := find_bags(study, entry, plan.preprocessing)).bags:
-            slides.append(found)
-        else:
-            progress(f"No tissue on slide {entry.slide}: left out", 1, 1)
-        progress(f"Finding tissue on {split} slides", done, len(entries))
-    require_both_labels(study, split, (slide.entry for slide in slides))
-    return slides
+def gather_material(study: Study, recipe: Recipe, plan: Blueprint, progress: Progress) -> Material:
+    """Find the tissue, and any masks and drawings, of the training and validation slides."""
+    train = gather_slides(study, "train", plan.preprocessing, progress)
+    validation = gather_slides(study, "validation", plan.preprocessing, progress)
+    refuse_shared_files(study, train, validation)
+    truths = gather_truths(study, train, recipe.sources)
+    require_every_source(study, truths, recipe.sources)
+    return Material(train, validation, truths | gather_truths(study, validation, recipe.sources))
 
 
-def make_trainer(study: Study, recipe: Recipe, plan: Blueprint, accelerator: Accelerator, folder: Path) -> Trainer:
-    """Put a recipe's starting network together with the study's slides."""
-    network = initial_network(plan, recipe)
-    reader = BagReader(study, plan.preprocessing)
-    feed = Feed(network, recipe, plan.trunk.sha256 if plan.trunk else "", reader, accelerator.device)
-    return Trainer(network, feed, recipe, accelerator, folder)
+def _trunk_sha256(plan: Blueprint) -> str:
+    return plan.trunk.sha256 if plan.trunk else ""
 
 
-def _identities(slides: list[SlideBags]) -> tuple[str, ...]:
-    return tuple(sorted({hashed for slide in slides for hashed in slide.entry.identities(slide.fingerprint)}))
+def make_trainer(
+    material: Material, recipe: Recipe, plan: Blueprint, accelerator: Accelerator, folder: Path
+) -> Trainer:
+    """Put a recipe's starting network together with its way to learn."""
+    device = accelerator.device
+    network = initial_network(plan, recipe).to(device)
+    objective: Objective
+    if isinstance(network, FineNetwork):
+        tiles = TileFeed(network, recipe, _trunk_sha256(plan), device)
+        objective = PatchObjective(network, tiles, recipe, material.train, material.validation, material.truths)
+    else:
+        bags = Feed(network, recipe, _trunk_sha256(plan), device)
+        objective = BagObjective(network, bags, recipe, material.train, material.validation)
+    return Trainer(network, objective, recipe.training, accelerator, folder)
 
 
-def _publish(study: Study, recipe: Recipe, model: Model, curve: list[CurvePoint]) -> None:
+def study_scorer(model: Model, recipe: Recipe, plan: Blueprint, device: str) -> Scorer:
+    """Return a scorer for a model that was just trained: from the cached tokens where there are any."""
+    if not model.spec.looks_twice:
+        return Scorer(model, choose_engine(device))
+    network: Any = initial_network(plan, recipe)
+    network.load_state_dict(network.state_dict() | load_file(model.folder / WEIGHTS_FILE))
+    feed = TileFeed(network.to(device), recipe, _trunk_sha256(plan), torch.device(device))
+    return CachedScorer(model, network, feed)
+
+
+def _publish(study: Study, recipe: Recipe, material: Material, model: Model, curve: list[CurvePoint]) -> None:
     best = next(point for point in reversed(curve) if point.weights)
+    sources = [source_of(slide, material.truths) for slide in material.train]
+    card = training_card(model.spec, study, recipe, sources, best.step, best.validation_auc)
     with replacing_folder(study.model_folder(model.name)) as scratch:
         shutil.copyfile(model.folder / WEIGHTS_FILE, scratch / WEIGHTS_FILE)
         write_record(scratch / SPEC_FILE, model.spec)
-        write_text(scratch / "recipe.toml", tomli_w.dumps(recipe.model_dump(exclude_none=True)))
-        card = training_card(model.spec, study, recipe.description, best.step, best.validation_auc)
+        write_text(scratch / "recipe.toml", recipe.as_toml())
         write_text(scratch / CARD_FILE, card)
         save_curve([asdict(point) for point in curve], best.step, scratch)
 
@@ -95,13 +153,10 @@ def train(study: Study, recipe: Recipe, name: str, device: str = "auto", progres
         with accelerator.main_process_first():
             plan = blueprint(recipe)
             check_memory(plan, recipe, accelerator.device, accelerator.num_processes)
-            slides = [gather_bags(study, split, plan, progress) for split in ("train", "validation")]
-        # A checkpoint is resumed only by a run with the same recipe, trunk, slides and labels.
-        data = [[(slide.fingerprint, slide.entry.mpp, slide.entry.label) for slide in part] for part in slides]
-        key = digest(recipe.model_dump(exclude={"hardware"}), plan.trunk, data)[:16]
-        work = folder.with_name(f".{folder.name}.training") / key
-        trainer, steps = make_trainer(study, recipe, plan, accelerator, work), recipe.training.steps
-        best = trainer.run(slides[0], slides[1], lambda step: progress("Training", step, steps))
+            material = gather_material(study, recipe, plan, progress)
+        work = folder.with_name(f".{folder.name}.training") / material.key(recipe, plan)
+        trainer = make_trainer(material, recipe, plan, accelerator, work)
+        best = trainer.run(lambda step: progress("Training", step, recipe.training.steps))
         curve, has_trunk = trainer.curve, trainer.network.has_trunk
         del trainer
         accelerator.free_memory()
@@ -113,13 +168,13 @@ def train(study: Study, recipe: Recipe, name: str, device: str = "auto", progres
             name=name.strip(),
             architecture=plan.architecture,
             trunk=plan.trunk if has_trunk else None,
-            trained_on=_identities(slides[0]),
+            trained_on=tuple(sorted(identities(material.train))),
         )
         with writing(work / WEIGHTS_FILE):
             shutil.copyfile(best, work / WEIGHTS_FILE)
-        spec = calibrated(
-            study, Model(work, spec), choose_engine(device), recipe.verdict.rule, recipe.verdict.k, progress
-        )
-        _publish(study, recipe, Model(work, spec), curve)
+        scorer = study_scorer(Model(work, spec), recipe, plan, device)
+        aim = Aim(recipe.verdict.rule, recipe.verdict.k)
+        spec = calibrated(scorer, material.validation, material.truths, aim, progress)
+        _publish(study, recipe, material, Model(work, spec), curve)
         shutil.rmtree(work.parent, ignore_errors=True)
     return load_model(folder)

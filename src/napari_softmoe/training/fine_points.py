@@ -1,0 +1,159 @@
+"""Fitting the outline's cutoff, the gate and the thresholds of a model with two looks, on validation slides.
+
+Each heatmap is first reduced to counts, so that a large validation set needs little memory.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from napari_softmoe.geometry import enlarged, highest_in_squares
+from napari_softmoe.heatmaps.fine_map import cell_logits
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.operating_point import Aim, fit_operating_point
+from napari_softmoe.scoring.run import ScoringRun
+from napari_softmoe.training.truth import OTHER, TUMOUR, UNKNOWN, Truth
+from napari_softmoe.verdict import OperatingPoint
+
+Counts = NDArray[np.int64]
+
+LEVELS = expit(np.linspace(-8, 8, 129))
+"""The probabilities among which cutoff and gate are chosen."""
+MOST_BENIGN_LIT = 0.05
+MOST_TUMOUR_SKIPPED = 0.005
+"""Half of the 1% that is promised, because other patients lose more than those that the gate was set on."""
+CUTOFF_WITHOUT_DRAWINGS = 0.3
+_HIGHEST_CUTOFF = 0.95
+_NEARLY_BEST_IOU = 0.005
+_GATE_UNDER_CUTOFF = 0.5
+
+
+@dataclass(frozen=True)
+class LookCounts:
+    """How many pixels of one look's fine map reach each of `LEVELS`."""
+
+    tumour: Counts
+    other: Counts
+    """Known not to be tumour, from a drawing or a benign label."""
+    benign: Counts
+    """The part of ``other`` that is on benign slides."""
+    cells: NDArray[np.float32]
+    """The probability of each cell of tissue."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What one validation scene says about the operating points."""
+
+    wide: LookCounts
+    close: LookCounts
+    wide_peaks: NDArray[np.float32]
+    """The highest patch of each cell in the wide look, which is what the gate sees."""
+    outlined: Counts
+    """Possible tumour, by the level of its pixel in the close look and of its cell's wide peak."""
+
+
+def _level(probabilities: NDArray[np.floating]) -> NDArray[np.intp]:
+    return (np.searchsorted(LEVELS, probabilities, side="right") - 1).clip(0)
+
+
+def _reaching(probabilities: NDArray[np.floating]) -> Counts:
+    return np.bincount(_level(probabilities), minlength=len(LEVELS))[::-1].cumsum()[::-1]
+
+
+def _classes(heatmap: Heatmap, malignant: bool, truth: Truth | None) -> NDArray[np.int8]:
+    known = ~np.isnan(heatmap.finest)
+    rows, columns = np.nonzero(known)
+    x, y = (columns + 0.5) * heatmap.finest_px, (rows + 0.5) * heatmap.finest_px
+    classes = np.full(known.shape, UNKNOWN, np.int8)
+    if truth:
+        classes[known] = truth.classes_at(x, y)
+    elif not malignant:
+        classes[known] = np.where((x < heatmap.info.width) & (y < heatmap.info.height), OTHER, UNKNOWN)
+    return classes
+
+
+def _look_counts(heatmap: Heatmap, classes: NDArray[np.int8], malignant: bool) -> LookCounts:
+    other = _reaching(heatmap.finest[classes == OTHER])
+    tumour = _reaching(heatmap.finest[classes == TUMOUR])
+    return LookCounts(tumour, other, other * (not malignant), heatmap.probability[heatmap.scored])
+
+
+def as_quick(full: Heatmap) -> Heatmap:
+    """Return the heatmap that the wide look of a full run would have given alone."""
+    run = ScoringRun(full.info.model_copy(update={"quick": True}), full.scored)
+    run.adopt(full)
+    return run.snapshot()
+
+
+def gather_evidence(full: Heatmap, malignant: bool, truth: Truth | None) -> Evidence:
+    """Reduce a heatmap for which every cell had both looks."""
+    patches, logits = full.info.patches, full.patch_logits
+    if logits is None:
+        raise ValueError("the heatmap comes from a model with one look")
+    classes = _classes(full, malignant, truth)
+    peaks = expit(highest_in_squares(logits.wide, patches).astype(np.float32))
+    possible = classes == TUMOUR if truth else ~np.isnan(full.finest) & malignant
+    outlined = np.zeros((len(LEVELS), len(LEVELS)), np.int64)
+    np.add.at(outlined, (_level(full.finest[possible]), _level(enlarged(peaks, patches)[possible])), 1)
+    wide = _look_counts(as_quick(full), classes, malignant)
+    wide = replace(wide, cells=expit(cell_logits(logits.wide, patches))[full.scored])
+    return Evidence(wide, _look_counts(full, classes, malignant), peaks[full.scored], outlined)
+
+
+def fit_cutoff(counts: Sequence[LookCounts], without_drawings: float) -> float:
+    """Return the cutoff with the best IoU, counting benign slides too, but none that lights much of those."""
+    tumour = np.sum([one.tumour for one in counts], axis=0)
+    other = np.sum([one.other for one in counts], axis=0)
+    benign = np.sum([one.benign for one in counts], axis=0)
+    cutoff = without_drawings
+    if tumour[0]:
+        iou = tumour / (tumour[0] + other)
+        nearly_best = np.flatnonzero(iou >= iou.max() - _NEARLY_BEST_IOU)
+        cutoff = LEVELS[nearly_best[len(nearly_best) // 2]]
+    too_bright = int((benign > MOST_BENIGN_LIT * benign[0]).sum())
+    dark_enough = LEVELS[min(too_bright, len(LEVELS) - 1)]
+    return float(min(max(cutoff, dark_enough), _HIGHEST_CUTOFF))
+
+
+def fit_gate(evidence: Sequence[Evidence], cutoff: float) -> float | None:
+    """Return the highest gate that skips hardly any of the tumour that the close look would outline."""
+    by_peak = np.sum([one.outlined for one in evidence], axis=0)[_level(np.array(cutoff)) :].sum(0)
+    harmless = int((by_peak.cumsum() <= MOST_TUMOUR_SKIPPED * by_peak.sum()).sum())
+    if not by_peak.any() or not harmless:
+        return None
+    return float(min(LEVELS[harmless], _GATE_UNDER_CUTOFF * cutoff))
+
+
+@dataclass(frozen=True)
+class FinePoints:
+    full: OperatingPoint
+    quick: OperatingPoint
+
+
+def fit_fine_points(
+    slides: Sequence[Sequence[Evidence]],
+    malignant: Sequence[bool],
+    cell_mm2: float,
+    aim: Aim,
+    earlier: FinePoints | None = None,
+) -> FinePoints:
+    """Fit both operating points on the scenes of each slide. Without drawings, an ``earlier`` cutoff never falls."""
+    scenes = [scene for slide in slides for scene in slide]
+    close_cutoff = fit_cutoff(
+        [one.close for one in scenes], earlier.full.cutoff if earlier else CUTOFF_WITHOUT_DRAWINGS
+    )
+    wide_cutoff = fit_cutoff([one.wide for one in scenes], earlier.quick.cutoff if earlier else CUTOFF_WITHOUT_DRAWINGS)
+    gate = fit_gate(scenes, close_cutoff)
+
+    def gated(scene: Evidence) -> NDArray[np.float32]:
+        return np.where(scene.wide_peaks < (gate or 0), scene.wide.cells, scene.close.cells)
+
+    full = fit_operating_point([list(map(gated, slide)) for slide in slides], malignant, cell_mm2, aim, close_cutoff)
+    quick = [[scene.wide.cells for scene in slide] for slide in slides]
+    return FinePoints(
+        full.model_copy(update={"gate": gate}), fit_operating_point(quick, malignant, cell_mm2, aim, wide_cutoff)
+    )

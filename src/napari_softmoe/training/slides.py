@@ -1,0 +1,107 @@
+"""The slides of a split with their tissue, found once and recalled by later runs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_softmoe.caches import Cache
+from napari_softmoe.errors import StudyError
+from napari_softmoe.geometry import Cell, Grid, highest_in_squares
+from napari_softmoe.model_spec import WIDE_CELLS, LookName, Preprocessing
+from napari_softmoe.progress import Progress
+from napari_softmoe.scoring.instances import instance_grid
+from napari_softmoe.slides import tissue
+from napari_softmoe.slides.address import SlideAddress, list_scenes
+from napari_softmoe.slides.slide import READING_REVISION, open_slide
+from napari_softmoe.storage import digest
+from napari_softmoe.study.cohort import Entry
+from napari_softmoe.study.study import Study
+
+_TISSUE = Cache("tissue", limit_gb=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """The tissue of one scene of a slide, on the grid of the close look."""
+
+    address: SlideAddress
+    fingerprint: str
+    pixels_key: str
+    """A hash of all that decides which pixels are read."""
+    grid: Grid
+    tissue: NDArray[np.bool_]
+
+    def grid_of(self, look: LookName) -> Grid:
+        return self.grid if look == "close" else self.grid.coarser(WIDE_CELLS)
+
+    def cells(self, look: LookName) -> list[Cell]:
+        """Return the cells of a look that hold tissue."""
+        cells = self.tissue if look == "close" else highest_in_squares(self.tissue, WIDE_CELLS)
+        return [(row, column) for row, column in np.argwhere(cells).tolist()]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSlide:
+    """A slide of the cohort. Its label speaks for all its scenes together; drawings lie on the first."""
+
+    entry: Entry
+    sections: tuple[Section, ...]
+
+    @property
+    def fingerprint(self) -> str:
+        return self.sections[0].fingerprint
+
+    @property
+    def has_tissue(self) -> bool:
+        return any(section.tissue.any() for section in self.sections)
+
+
+def find_section(address: SlideAddress, preprocessing: Preprocessing) -> Section:
+    """Find one scene's tissue, or recall it from an earlier run."""
+    with open_slide(address) as slide:
+        grid, mpp = instance_grid(slide, preprocessing), slide.require_mpp()
+        pixels_key = digest(slide.content_key, mpp, READING_REVISION)[:32]
+        key = digest(pixels_key, grid, tissue.SETTINGS)[:32]
+        cells = _TISSUE.array(key, lambda: tissue.find_tissue(slide, mpp).cells(grid))
+        return Section(address, slide.fingerprint, pixels_key, grid, cells)
+
+
+def require_both_labels(study: Study, split: str, entries: Iterable[Entry]) -> None:
+    """Refuse a split that lacks benign or malignant slides."""
+    missing = {"benign", "malignant"} - {entry.label for entry in entries}
+    if missing:
+        cause = f"its {split} split has no {' and no '.join(sorted(missing))} slide with tissue"
+        raise StudyError(study.folder, cause, "Add slides of more patients, or change the split.")
+
+
+def gather_slides(study: Study, split: str, preprocessing: Preprocessing, progress: Progress) -> list[TrainingSlide]:
+    """Find the tissue of a split's slides, in an order that does not depend on the table's."""
+    entries = sorted(study.entries(split), key=lambda entry: entry.slide)
+    slides = []
+    for done, entry in enumerate(entries, 1):
+        scenes = list_scenes(study.slide_path(entry), entry.mpp)
+        slide = TrainingSlide(entry, tuple(find_section(scene, preprocessing) for scene in scenes))
+        if slide.has_tissue:
+            slides.append(slide)
+        else:
+            progress(f"No tissue on slide {entry.slide}: left out", 1, 1)
+        progress(f"Finding tissue on {split} slides", done, len(entries))
+    require_both_labels(study, split, (slide.entry for slide in slides))
+    return slides
+
+
+def refuse_shared_files(study: Study, train: Sequence[TrainingSlide], validation: Sequence[TrainingSlide]) -> None:
+    """Refuse a file that is in both splits under two names, before any training is spent on it."""
+    trained = {slide.fingerprint: slide.entry.slide for slide in train}
+    for slide in validation:
+        if slide.fingerprint in trained:
+            twin = trained[slide.fingerprint]
+            cause = f"validation slide {slide.entry.slide} is the same file as training slide {twin}"
+            raise StudyError(study.folder, cause, "Exclude one of them in cohort.csv.")
+
+
+def identities(slides: Iterable[TrainingSlide]) -> set[str]:
+    """Return the hashes by which a model recognises these slides and their patients."""
+    return {hashed for slide in slides for hashed in slide.entry.identities(slide.fingerprint)}

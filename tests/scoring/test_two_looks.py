@@ -1,0 +1,146 @@
+"""The wide look, the gate and the close look, and the map that follows from them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from made.heatmaps import POINT, fine_heatmap_of
+from made.slides import section, spoil_tile, write_tiff
+from scipy.special import expit, logit
+
+from napari_softmoe import open_heatmap, open_slide, save_heatmap, score_slide
+from napari_softmoe.heatmaps.fine_map import cell_logits, seamless
+from napari_softmoe.heatmaps.heatmap import Look, Status
+from napari_softmoe.scoring.pipeline import Scores
+from napari_softmoe.scoring.run import Scorer, ScoringRun
+from napari_softmoe.scoring.runtime import choose_engine
+from napari_softmoe.training.fine_points import LEVELS, LookCounts, fit_cutoff, fit_gate, gather_evidence
+
+LESION = (320, 160, 448, 288)
+
+
+@pytest.fixture(scope="module")
+def scorer(fine_toy):
+    return Scorer(fine_toy, choose_engine("cpu"))
+
+
+@pytest.fixture
+def slide(tmp_path):
+    return open_slide(write_tiff(tmp_path / "s.tif", section(640, 512, lesion=LESION), compression="zlib"))
+
+
+def passes(run, slide, scorer, monkeypatch):
+    seen, record = [], run.record
+    monkeypatch.setattr(run, "record", lambda s, t: seen.extend((s.look, cell) for cell in s.cells) or record(s, t))
+    list(run.steps(slide, scorer))
+    return seen
+
+
+def test_all_tissue_is_seen_wide_before_the_most_suspicious_is_seen_close(scorer, slide, monkeypatch):
+    run = scorer.begin(slide, scorer.describe(slide))
+    seen = passes(run, slide, scorer, monkeypatch)
+    assert [look for look, _ in seen] == ["wide"] * 80 + ["close"] * (len(seen) - 80)
+    row, column = seen[80][1]
+    assert 4 <= row <= 9 and 10 <= column <= 13
+    heatmap = run.snapshot()
+    assert (heatmap.look[5:9, 10:14] == Look.CLOSE).all() and heatmap.finished
+    assert (heatmap.look == Look.SKIPPED).sum() == 320 - (len(seen) - 80) > 200
+    assert run.progress.done == run.progress.total == len(seen)
+
+
+def test_a_full_run_continues_a_stored_quick_one_to_the_same_end(scorer, slide, tmp_path, monkeypatch):
+    quick = scorer.whole(slide, quick=True)
+    assert quick.finished and quick.info.quick and quick.info.operating_point == scorer.model.spec.quick_point
+    save_heatmap(quick, tmp_path / "quick.ome.zarr")
+    run = scorer.begin(slide, scorer.describe(slide))
+    run.adopt(open_heatmap(tmp_path / "quick.ome.zarr"))
+    waiting = run.snapshot()
+    assert not waiting.finished and not waiting.unseen.any() and not np.isnan(waiting.fine).any()
+    assert {look for look, _ in passes(run, slide, scorer, monkeypatch)} == {"close"}
+    assert run.snapshot().content_hash == scorer.whole(slide).content_hash != quick.content_hash
+
+
+def test_both_engines_give_the_same_fine_map(scorer, slide):
+    np.testing.assert_allclose(scorer.whole(slide).fine, score_slide(slide, scorer.model, exact=True).fine, atol=0.1)
+
+
+@pytest.mark.parametrize("quick", [False, True])
+def test_tissue_that_cannot_be_read_is_never_skipped_as_benign(quick, scorer, tmp_path):
+    path = write_tiff(tmp_path / "s.tif", section(640, 512), compression="zlib")
+    spoil_tile(path, 6)
+    heatmap = scorer.whole(open_slide(path), quick=quick)
+    assert (heatmap.status[4:8, 4:8] == Status.UNREADABLE).all() and heatmap.count(Status.UNREADABLE) == 16
+    assert heatmap.verdict.label == "none" and np.isnan(heatmap.fine[8:16, 8:16]).all()
+
+
+def made_run(cells, gate=None):
+    info = fine_heatmap_of(np.zeros((cells * 4,) * 2), operating_point=POINT.model_copy(update={"gate": gate})).info
+    return ScoringRun(info, np.ones((cells, cells), bool))
+
+
+def enter(run, look, cell, logits):
+    side = 8 if look == "wide" else 4
+    patches = logits[cell[0] * side : (cell[0] + 1) * side, cell[1] * side : (cell[1] + 1) * side][None]
+    run.record(Scores([cell], cell_logits(patches, side).ravel(), np.zeros(1, np.uint8), look, patches), 0)
+
+
+@settings(max_examples=3)
+@given(st.integers(0, 2**16))
+def test_the_map_does_not_depend_on_the_order_or_on_when_it_was_looked_at(seed):
+    rng = np.random.default_rng(seed)
+    logits = {look: rng.normal(-3, 2, (112, 112)).astype(np.float32) for look in ("wide", "close")}
+    work = [("wide", cell) for cell in np.ndindex(14, 14)] + [("close", (23, column)) for column in range(20, 28)]
+    watched, plain = made_run(28, gate=0.4), made_run(28, gate=0.4)
+    for number, index in enumerate(rng.permutation(len(work))):
+        enter(watched, *work[index], logits[work[index][0]])
+        enter(plain, *work[number], logits[work[number][0]])
+        if number % 25 == 0:
+            watched.snapshot()
+    found = watched.snapshot()
+    np.testing.assert_array_equal(found.fine, plain.snapshot().fine)
+    close = np.kron(found.look == Look.CLOSE, np.ones((4, 4), bool))
+    whole = seamless(np.where(close, logits["close"], logits["wide"]).astype(np.float16), 4)
+    np.testing.assert_allclose(found.fine, whole, atol=1e-6)
+
+
+def test_steps_between_instances_go_and_a_real_slope_stays():
+    slope = np.tile(np.linspace(-3, 3, 64), (64, 1))
+    leaning = np.kron(np.random.default_rng(0).normal(0, 1, (8, 8)), np.ones((8, 8)))
+    for axis in (0, 1):
+        steps = abs(np.diff(logit(seamless(leaning, 8)), axis=axis)).mean(1 - axis)
+        assert steps[7::8].mean() < 1.2 * steps[6::8].mean()
+        assert steps.max() < abs(np.diff(leaning, axis=axis)).mean(1 - axis).max() / 4
+    np.testing.assert_allclose(seamless(slope, 8)[:, 3:-3], expit(slope)[:, 3:-3], atol=1e-4)
+
+
+def test_a_cell_has_the_mean_probability_of_its_patches():
+    assert expit(cell_logits(logit(np.array([[0.1, 0.3], [0.5, 0.7]])), 2)).item() == pytest.approx(0.4)
+
+
+def reaching(*probabilities):
+    return (np.array(probabilities)[:, None] >= LEVELS).sum(0) if probabilities else np.zeros(len(LEVELS), int)
+
+
+def test_the_cutoff_parts_tumour_from_the_rest_but_lights_little_of_benign_slides():
+    drawn = LookCounts(reaching(*[0.6] * 90), reaching(*[0.2] * 10), reaching(), None)
+    assert 0.2 < fit_cutoff([drawn], 0.9) < 0.6
+    lit = reaching(*[0.7] * 6, *[0.01] * 94)
+    assert 0.7 < fit_cutoff([drawn, LookCounts(reaching(), lit, lit, None)], 0.1) < 0.75
+    dark = reaching(*[0.01] * 100)
+    assert fit_cutoff([LookCounts(reaching(), dark, dark, None)], 0.3) == 0.3
+
+
+@pytest.mark.parametrize(("missed", "lowest", "highest"), [(1, 0.15, 0.2), (8, 0.005, 0.01)])
+def test_the_gate_may_lose_a_little_tumour_and_no_more(missed, lowest, highest):
+    run = made_run(20)
+    wide = np.full((80, 80), logit(0.2), np.float32)
+    wide[:4, : 4 * missed] = logit(0.01)
+    for cell in np.ndindex(10, 10):
+        enter(run, "wide", cell, wide)
+    for cell in np.ndindex(20, 20):
+        enter(run, "close", cell, np.full((80, 80), 3, np.float32))
+    evidence = gather_evidence(run.snapshot(), True, None)
+    assert lowest < fit_gate([evidence], 0.8) <= highest
+    assert fit_gate([replace(evidence, outlined=0 * evidence.outlined)], 0.8) is None
