@@ -87,7 +87,7 @@ def test_the_threshold_reaches_the_sensitivity_or_specificity_that_was_asked_for
 
 
 def test_a_specificity_that_no_threshold_among_the_scores_reaches_calls_nothing_malignant():
-    assert fit([[0.2], [0.9]], [1, 0], specificity=1).threshold > np.float32(0.9)
+    assert fit([[0.2], [0.9]], [1, 0], specificity=1).threshold > float(np.float32(0.9))
 
 
 def test_a_poor_fit_is_told_and_its_map_is_never_inverted():

@@ -87,7 +87,7 @@ def judge(
 ) -> Verdict:
     """Give the verdict on a slide from the instances that count, and the numbers of those that do not."""
     if point is None:
-        return Verdict("none", reason="the model has no operating point. It needs calibrating on your own slides.")
+        return Verdict("none", reason="the model has no operating point. Whoever runs the study must calibrate it.")
     score = point.score(probabilities, cell_mm2) if probabilities.size else None
     tissue_mm2 = (probabilities.size + pending + unreadable + left_out) * cell_mm2
     # Under these rules one more instance never lowers the score, so what is unseen cannot undo "malignant".
@@ -102,7 +102,7 @@ def judge(
     elif tissue_mm2 > AREA_MARGIN * point.max_area_mm2 * (1 + 1e-9):
         reason = (
             f"this slide has {tissue_mm2:.1f} mm² of tissue, but the threshold was fitted on at most "
-            f"{point.max_area_mm2:.1f} mm², and scores rise with size. The model needs calibrating on your own slides."
+            f"{point.max_area_mm2:.1f} mm², and scores rise with size. For a verdict, calibrate the model on your own slides."
         )
     else:
         label: Literal["benign", "malignant"] = "malignant" if score >= point.threshold else "benign"

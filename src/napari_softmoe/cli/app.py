@@ -20,6 +20,7 @@ from napari_softmoe.cli import (
     regions,
     report,
     score,
+    teach,
     train,
     view,
 )
@@ -35,7 +36,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(demo.demo, view.view, info.info, score.score),
+    *(demo.demo, view.view, info.info, score.score, teach.teach),
     *(init.init, train.train, calibrate.calibrate, evaluate.evaluate, report.report),
     *(round_, grade.grade, annotate.annotate, regions.regions, overlap.overlap),
 ):

@@ -5,20 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_softmoe.cli.console import DeviceOption, StudyArgument, progress_bars, warn
+from napari_softmoe.cli.console import DeviceOption, StudyArgument, pairs, progress_bars, warn
 from napari_softmoe.errors import UsageError
 
 _WEIGHTS_HELP = "The weight of each source, such as regions=1,malignant_slides=0.25; also masks and benign_slides."
-
-
-def _pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
-    pairs = {}
-    for part in (part for text in texts or () for part in text.split(",")):
-        name, equals, value = part.partition("=")
-        if not equals:
-            raise UsageError(f"{option} {part}", "has no '='", f"Write it as in {option} {example}.")
-        pairs[name.strip()] = value.strip()
-    return pairs
 
 
 def _sources(learn_from: list[str] | None, masks: Path | None, mask_values: list[str] | None) -> dict[str, Any]:
@@ -26,13 +16,13 @@ def _sources(learn_from: list[str] | None, masks: Path | None, mask_values: list
     sources: dict[str, Any] = {}
     if masks:
         sources |= {"masks": 1.0, "mask_folder": str(masks.absolute())}
-    meanings = _pairs("--mask-values", mask_values, "2=tumor,1=other")
+    meanings = pairs(mask_values)
     for value, meaning in meanings.items():
         key = {"tumor": "tumour_values", "tumour": "tumour_values", "other": "other_values"}.get(meaning.casefold())
         if key is None:
             raise UsageError(f"--mask-values {value}={meaning}", "has an unknown meaning", "Use tumor or other.")
         sources.setdefault(key, []).append(value)
-    return sources | _pairs("--learn-from", learn_from, "regions=1")
+    return sources | pairs(learn_from)
 
 
 def train(

@@ -9,7 +9,8 @@ Plane = NDArray[np.float32]
 
 HALO_CELLS = 2
 """How many cells away a patch can still change the map."""
-_SURE_LOGIT = 8.0
+SURE_LOGIT = 8.0
+"""Logits are cut to this size, so that one very sure patch does not outweigh its neighbours."""
 _SMOOTHING_PATCHES = 0.8
 _ALONG_SEAM_PATCHES = 1.5
 
@@ -23,7 +24,7 @@ def cell_logits(patch_logits: NDArray[np.floating], patches: int) -> Plane:
     return np.asarray(tumour - other, np.float32)
 
 
-def _smoothed(values: Plane, sigma: tuple[float, float], radius: int) -> Plane:
+def smoothed(values: Plane, sigma: tuple[float, float], radius: int) -> Plane:
     """Blur what is known, and leave NaN where nothing is."""
     known = ~np.isnan(values)
     total = ndimage.gaussian_filter(np.where(known, values, 0), sigma, mode="constant", radius=radius)
@@ -41,7 +42,7 @@ def _level_columns(logits: Plane, patches: int) -> Plane:
     left, right = cells[:, :-1], cells[:, 1:]
     slope = (left[..., -1] - left[..., -2] + right[..., 1] - right[..., 0]) / 2
     step = right[..., 0] - left[..., -1] - slope
-    step = np.nan_to_num(_smoothed(step, (_ALONG_SEAM_PATCHES, 0), patches // 2))
+    step = np.nan_to_num(smoothed(step, (_ALONG_SEAM_PATCHES, 0), patches // 2))
     reach = patches // 2
     share = (1 - (np.arange(reach, dtype=np.float32) + 0.5) / reach) / 2
     right[..., :reach] -= step[..., None] * share
@@ -51,9 +52,9 @@ def _level_columns(logits: Plane, patches: int) -> Plane:
 
 def seamless(patch_logits: NDArray[np.floating], patches: int) -> Plane:
     """Return the probabilities of a whole number of instances, each ``patches`` a side. NaN stays NaN."""
-    logits = patch_logits.astype(np.float32).clip(-_SURE_LOGIT, _SURE_LOGIT)
+    logits = patch_logits.astype(np.float32).clip(-SURE_LOGIT, SURE_LOGIT)
     if patches > 1:
         logits = _level_columns(logits, patches)
         logits = _level_columns(logits.T, patches).T
-        logits = _smoothed(logits, (_SMOOTHING_PATCHES, _SMOOTHING_PATCHES), patches // 2)
+        logits = smoothed(logits, (_SMOOTHING_PATCHES, _SMOOTHING_PATCHES), patches // 2)
     return np.asarray(expit(logits), np.float32)

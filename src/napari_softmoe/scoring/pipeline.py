@@ -31,6 +31,12 @@ class Scores:
     patches: NDArray[np.float32] | None = None
     embeddings: NDArray[np.int8] | None = None
 
+    def embedded(self) -> list[tuple[Cell, NDArray[np.int8]]]:
+        """Pair each cell that was read with its patches' embeddings, if the look gave any."""
+        if self.embeddings is None:
+            return []
+        return [(self.cells[number], self.embeddings[number]) for number in np.flatnonzero(np.isfinite(self.logit))]
+
 
 def _scattered(values: NDArray[Any], read: list[int], count: int, missing: float) -> NDArray[Any]:
     """Give the values of the cells that were read their places among all ``count``."""

@@ -175,9 +175,8 @@ class ScoringRun:
             self._sheet.record(scores)
             self._done += len(scores.cells)
             self._seconds += seconds
-        if scores.embeddings is not None:
-            for number in np.flatnonzero(np.isfinite(scores.logit)):
-                keep_embeddings(self.info, scores.cells[number], scores.embeddings[number])
+        for cell, embeddings in scores.embedded():
+            keep_embeddings(self.info, cell, embeddings)
 
     def snapshot(self) -> Heatmap:
         """Return the heatmap as it is now."""

@@ -41,14 +41,14 @@ def _numbers(point: OperatingPoint) -> str:
     return f"rule `{point.rule}`, cutoff {point.cutoff:.6g}, threshold {point.threshold:.6g}{gate}"
 
 
-def _operating_point(spec: ModelSpec, study: Study) -> str:
+def _operating_point(spec: ModelSpec, fitted_on: str) -> str:
     point = spec.operating_point
     if point is None:
         return ""
     quick = f" After the wide look alone: {_numbers(spec.quick_point)}." if spec.quick_point else ""
     warnings = "".join(f"\n**Warning.** {warning}\n" for warning in point.warnings)
     return (
-        f"## Operating point\n\nFitted with {point.runtime} on {_slides(study, 'validation')}: {_numbers(point)}."
+        f"## Operating point\n\nFitted with {point.runtime} on {fitted_on}: {_numbers(point)}."
         f"{quick} A slide with over {AREA_MARGIN * point.max_area_mm2:.3g} mm² of tissue gets no verdict.\n{warnings}"
     )
 
@@ -80,18 +80,35 @@ def training_card(
         f"A tile is {spec.instance_px} px at {spec.mpp:g} µm per pixel.\n\n"
         f"## Training\n\n{_learnt_from(recipe, sources)} on {_slides(study, 'train')}.\n\n"
         f"{kept} `napari-softmoe report` measures the model on the test slides, and `recipe.toml` repeats the run.\n\n"
-        f"{_operating_point(spec, study)}"
+        f"{_operating_point(spec, _slides(study, 'validation'))}"
     )
 
 
-def calibration_card(spec: ModelSpec, original: Model, study: Study) -> str:
-    """Describe a model that has another's weights. The original card follows, with its credit and licence."""
-    with reading(path := original.folder / CARD_FILE):
+def _with_original(text: str, original: Model) -> str:
+    """The original card follows a derived model's, with its credit and licence."""
+    path = original.folder / CARD_FILE
+    with reading(path):
         earlier = path.read_text(encoding="utf-8") if path.exists() else ""
-    return (
+    return f"{text}\n---\n\nThe original card follows; its operating point no longer applies.\n\n{earlier}"
+
+
+def calibration_card(spec: ModelSpec, original: Model, study: Study) -> str:
+    """Describe a model that has another's weights."""
+    return _with_original(
         f"# {_text(spec.name)}\n\n{RESEARCH_USE}\n\nThe weights of {_text(original.name)}, with a new operating point."
-        f"\n\n{_operating_point(spec, study)}\n---\n\nThe original card follows; its operating point no longer applies."
-        f"\n\n{earlier}"
+        f"\n\n{_operating_point(spec, _slides(study, 'validation'))}",
+        original,
+    )
+
+
+def teaching_card(spec: ModelSpec, original: Model, slides: int, findings: Sequence[str]) -> str:
+    """Describe a model that was taught with the strokes and drawings on so many slides."""
+    listed = "".join(f"- {_text(finding)}\n" for finding in findings)
+    return _with_original(
+        f"# {_text(spec.name)}\n\n{RESEARCH_USE}\n\n{_text(original.name)}, trained further on the strokes and "
+        f"drawings of {slides} slides, none of them a test patient's.\n\n## Before and after\n\n{listed}\n"
+        f"{_operating_point(spec, 'slides outside the test set')}",
+        original,
     )
 
 

@@ -15,7 +15,7 @@ from napari_softmoe.heatmaps.fine_map import cell_logits
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.operating_point import Aim, fit_operating_point
 from napari_softmoe.scoring.run import ScoringRun
-from napari_softmoe.training.truth import OTHER, TUMOUR, UNKNOWN, Truth
+from napari_softmoe.training.truth import OTHER, TUMOUR, Truth, classes_on
 from napari_softmoe.verdict import OperatingPoint
 
 Counts = NDArray[np.int64]
@@ -64,18 +64,6 @@ def _reaching(probabilities: NDArray[np.floating]) -> Counts:
     return np.bincount(_level(probabilities), minlength=len(LEVELS))[::-1].cumsum()[::-1]
 
 
-def _classes(heatmap: Heatmap, malignant: bool, truth: Truth | None) -> NDArray[np.int8]:
-    known = ~np.isnan(heatmap.finest)
-    rows, columns = np.nonzero(known)
-    x, y = (columns + 0.5) * heatmap.finest_px, (rows + 0.5) * heatmap.finest_px
-    classes = np.full(known.shape, UNKNOWN, np.int8)
-    if truth:
-        classes[known] = truth.classes_at(x, y)
-    elif not malignant:
-        classes[known] = np.where((x < heatmap.info.width) & (y < heatmap.info.height), OTHER, UNKNOWN)
-    return classes
-
-
 def _look_counts(heatmap: Heatmap, classes: NDArray[np.int8], malignant: bool) -> LookCounts:
     other = _reaching(heatmap.finest[classes == OTHER])
     tumour = _reaching(heatmap.finest[classes == TUMOUR])
@@ -94,7 +82,7 @@ def gather_evidence(full: Heatmap, malignant: bool, truth: Truth | None) -> Evid
     patches, logits = full.info.patches, full.patch_logits
     if logits is None:
         raise ValueError("the heatmap comes from a model with one look")
-    classes = _classes(full, malignant, truth)
+    classes = classes_on(full, truth, benign=not malignant)
     peaks = expit(highest_in_squares(logits.wide, patches).astype(np.float32))
     possible = classes == TUMOUR if truth else ~np.isnan(full.finest) & malignant
     outlined = np.zeros((len(LEVELS), len(LEVELS)), np.int64)

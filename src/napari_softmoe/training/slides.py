@@ -1,6 +1,6 @@
 """The slides of a split with their tissue, found once and recalled by later runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from napari_softmoe.model_spec import WIDE_CELLS, LookName, Preprocessing
 from napari_softmoe.progress import Progress
 from napari_softmoe.scoring.instances import instance_grid
 from napari_softmoe.slides import tissue
-from napari_softmoe.slides.address import SlideAddress, list_scenes
+from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.slide import READING_REVISION, open_slide
 from napari_softmoe.storage import digest
 from napari_softmoe.study.cohort import Entry
@@ -68,6 +68,11 @@ def find_section(address: SlideAddress, preprocessing: Preprocessing) -> Section
         return Section(address, slide.fingerprint, pixels_key, grid, cells)
 
 
+def find_slide(study: Study, entry: Entry, preprocessing: Preprocessing) -> TrainingSlide:
+    """Find the tissue of each scene of a slide."""
+    return TrainingSlide(entry, tuple(find_section(scene, preprocessing) for scene in study.scenes(entry)))
+
+
 def require_both_labels(study: Study, split: str, entries: Iterable[Entry]) -> None:
     """Refuse a split that lacks benign or malignant slides."""
     missing = {"benign", "malignant"} - {entry.label for entry in entries}
@@ -81,8 +86,7 @@ def gather_slides(study: Study, split: str, preprocessing: Preprocessing, progre
     entries = sorted(study.entries(split), key=lambda entry: entry.slide)
     slides = []
     for done, entry in enumerate(entries, 1):
-        scenes = list_scenes(study.slide_path(entry), entry.mpp)
-        slide = TrainingSlide(entry, tuple(find_section(scene, preprocessing) for scene in scenes))
+        slide = find_slide(study, entry, preprocessing)
         if slide.has_tissue:
             slides.append(slide)
         else:
@@ -90,16 +94,6 @@ def gather_slides(study: Study, split: str, preprocessing: Preprocessing, progre
         progress(f"Finding tissue on {split} slides", done, len(entries))
     require_both_labels(study, split, (slide.entry for slide in slides))
     return slides
-
-
-def refuse_shared_files(study: Study, train: Sequence[TrainingSlide], validation: Sequence[TrainingSlide]) -> None:
-    """Refuse a file that is in both splits under two names, before any training is spent on it."""
-    trained = {slide.fingerprint: slide.entry.slide for slide in train}
-    for slide in validation:
-        if slide.fingerprint in trained:
-            twin = trained[slide.fingerprint]
-            cause = f"validation slide {slide.entry.slide} is the same file as training slide {twin}"
-            raise StudyError(study.folder, cause, "Exclude one of them in cohort.csv.")
 
 
 def identities(slides: Iterable[TrainingSlide]) -> set[str]:

@@ -38,7 +38,6 @@ from napari_softmoe.training.slides import (
     TrainingSlide,
     gather_slides,
     identities,
-    refuse_shared_files,
     require_both_labels,
 )
 from napari_softmoe.training.start import Blueprint, blueprint, initial_network
@@ -90,7 +89,6 @@ def gather_material(study: Study, recipe: Recipe, plan: Blueprint, progress: Pro
     """Find the tissue, and any masks and drawings, of the training and validation slides."""
     train = gather_slides(study, "train", plan.preprocessing, progress)
     validation = gather_slides(study, "validation", plan.preprocessing, progress)
-    refuse_shared_files(study, train, validation)
     truths = gather_truths(study, train, recipe.sources)
     require_every_source(study, truths, recipe.sources)
     return Material(train, validation, truths | gather_truths(study, validation, recipe.sources))
@@ -146,6 +144,7 @@ def train(study: Study, recipe: Recipe, name: str, device: str = "auto", progres
     folder, device = check_name_is_free(study, name), resolve_device(device)
     for split in ("train", "validation"):
         require_both_labels(study, split, study.entries(split))
+    study.refuse_shared_slides("train", "validation")
     accelerator = make_accelerator(recipe, device)
     main = accelerator.is_main_process
     progress = progress if main else silent

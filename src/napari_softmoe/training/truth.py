@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from napari_softmoe.errors import StudyError
 from napari_softmoe.geometry import Box
+from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.regions import masks
 from napari_softmoe.regions.files import read_regions
 from napari_softmoe.storage import digest, file_digest, reading
@@ -47,6 +48,19 @@ class Truth:
         return np.stack([(classes == kind).mean((1, 3)) for kind in (TUMOUR, OTHER)], axis=-1).astype(np.float32)
 
 
+def classes_on(heatmap: Heatmap, truth: Truth | None, *, benign: bool) -> Classes:
+    """Return the class of each pixel that a fine map shows. Without a truth, only a benign slide's is known."""
+    shown = ~np.isnan(heatmap.finest)
+    rows, columns = np.nonzero(shown)
+    x, y = (columns + 0.5) * heatmap.finest_px, (rows + 0.5) * heatmap.finest_px
+    classes = np.full(shown.shape, UNKNOWN, np.int8)
+    if truth:
+        classes[shown] = truth.classes_at(x, y)
+    elif benign:
+        classes[shown] = np.where((x < heatmap.info.width) & (y < heatmap.info.height), OTHER, UNKNOWN)
+    return classes
+
+
 @lru_cache(_KEPT_MASKS)
 def _mask_classes(path: Path, key: str, sources: Sources, width: int, height: int) -> Classes:
     """``key`` keeps a file that was changed from being served from memory."""
@@ -75,6 +89,17 @@ def _mask_truth(path: Path, section: Section, sources: Sources) -> Truth:
     return Truth("masks", key, classes_at)
 
 
+def polygon_truth(tumour: shapely.Geometry, other: shapely.Geometry) -> Truth:
+    """What lies in both, or in neither, is unknown."""
+    shapely.prepare([tumour, other])
+
+    def classes_at(x: Points, y: Points) -> Classes:
+        in_tumour, in_other = shapely.contains_xy(tumour, x, y), shapely.contains_xy(other, x, y)
+        return np.select([in_tumour == in_other, in_tumour], [UNKNOWN, TUMOUR], OTHER).astype(np.int8)
+
+    return Truth("regions", digest(tumour.wkb_hex, other.wkb_hex), classes_at)
+
+
 def _drawn_truth(paths: Sequence[Path], section: Section) -> Truth | None:
     """Unite the finished drawings of a slide. Where annotators disagree, nothing is known."""
     tumours, others = [], []
@@ -88,14 +113,7 @@ def _drawn_truth(paths: Sequence[Path], section: Section) -> Truth | None:
             others.append(reviewed - tumour)
     if not tumours:
         return None
-    tumour, other = shapely.union_all(tumours), shapely.union_all(others)
-    shapely.prepare([tumour, other])
-
-    def classes_at(x: Points, y: Points) -> Classes:
-        in_tumour, in_other = shapely.contains_xy(tumour, x, y), shapely.contains_xy(other, x, y)
-        return np.select([in_tumour == in_other, in_tumour], [UNKNOWN, TUMOUR], OTHER).astype(np.int8)
-
-    return Truth("regions", digest(tumour.wkb_hex, other.wkb_hex), classes_at)
+    return polygon_truth(shapely.union_all(tumours), shapely.union_all(others))
 
 
 def _mask_files(folder: Path) -> dict[str, Path]:

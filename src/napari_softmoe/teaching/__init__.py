@@ -1,0 +1,1 @@
+"""Correcting a heatmap with a few strokes, from the embeddings that scoring kept. Nothing here loads torch."""

@@ -1,0 +1,143 @@
+"""One heatmap being taught: strokes in, a corrected heatmap out."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.special import expit
+
+from napari_softmoe.geometry import Box, Grid
+from napari_softmoe.heatmaps.fine_map import SURE_LOGIT, cell_logits, smoothed
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.regions.regions import Regions
+from napari_softmoe.teaching.kernel import Correction, fit_correction, likeness
+from napari_softmoe.teaching.patches import NO_ROW, Patches, check_teachable
+from napari_softmoe.verdict import log_odds
+
+Mask = NDArray[np.bool_]
+
+MARGIN = 3.0
+"""How far past the cutoff, in logits, a stroke puts its patches."""
+MOST_EXAMPLES = 300
+"""Of each class. Larger strokes are thinned, which bounds the time."""
+_SMOOTHING_PATCHES = 0.8
+_SMOOTHING_RADIUS = 3
+_DAB_PATCHES = 5
+_CANDIDATES = 1500
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The pixels of the fine map that lie under strokes of either class."""
+
+    tumour: Mask
+    other: Mask
+
+
+def _under(geometry: shapely.MultiPolygon, grid: Grid, shape: tuple[int, ...]) -> Mask:
+    """Return the pixels whose centres are covered, and one for each stroke that is too small to cover any."""
+    covered = np.zeros(shape, bool)
+    for polygon in geometry.geoms:
+        left, top, right, bottom = polygon.bounds
+        box = grid.cells_in(Box(int(left), int(top), int(right) + 1, int(bottom) + 1))
+        if box.empty:
+            continue
+        y, x = (np.mgrid[box.slices()] + 0.5) * grid.cell_px
+        inside = shapely.contains_xy(polygon, x, y)
+        if not inside.any():
+            point = polygon.representative_point()
+            inside.flat[np.hypot(x - point.x, y - point.y).argmin()] = True
+        covered[box.slices()] |= inside
+    return covered
+
+
+def _thinned(mask: Mask, most: int) -> NDArray[np.intp]:
+    """Return the flat indices of at most so many set pixels, evenly spread."""
+    indices = np.flatnonzero(mask)
+    return indices[np.linspace(0, len(indices) - 1, min(most, len(indices))).round().astype(int)]
+
+
+class Lesson:
+    """Each answer starts from the model's own heatmap, so strokes can be changed or taken back in any order."""
+
+    def __init__(self, untaught: Heatmap, patches: Patches) -> None:
+        check_teachable(untaught)
+        self.untaught, self._patches = untaught, patches
+        self._grid = Grid(untaught.info.width, untaught.info.height, untaught.finest_px)
+        self._logit = log_odds(untaught.finest).astype(np.float32).clip(-SURE_LOGIT, SURE_LOGIT)
+        self._cutoff = float(log_odds(untaught.cutoff))
+
+    def marks(self, strokes: Regions) -> Marks:
+        """Lay strokes on the fine map. Those on glass say nothing, nor do two classes on one place."""
+        shown = ~np.isnan(self._logit)
+        tumour = _under(strokes.union("tumor"), self._grid, shown.shape) & shown
+        other = _under(strokes.union("other"), self._grid, shown.shape) & shown
+        return Marks(tumour & ~other, other & ~tumour)
+
+    def _obeying(self, logit: NDArray[np.float32], marks: Marks) -> NDArray[np.float32]:
+        """Move what lies under a stroke to its side of the cutoff. What is there already stays."""
+        obeying = logit.copy()
+        obeying[marks.tumour] = np.maximum(logit[marks.tumour], self._cutoff + MARGIN)
+        obeying[marks.other] = np.minimum(logit[marks.other], self._cutoff - MARGIN)
+        return obeying
+
+    def _examples(self, marks: Marks) -> NDArray[np.intp]:
+        embedded = self._patches.row != NO_ROW
+        return np.concatenate([_thinned(mask & embedded, MOST_EXAMPLES) for mask in (marks.tumour, marks.other)])
+
+    def _embeddings(self, pixels: NDArray[np.intp]) -> NDArray[np.int8]:
+        return self._patches.embeddings[self._patches.row.flat[pixels]]
+
+    def _correction(self, marks: Marks) -> Correction | None:
+        examples = self._examples(marks)
+        if not len(examples):
+            return None
+        wanted_change = (self._obeying(self._logit, marks) - self._logit).flat[examples]
+        return fit_correction(self._embeddings(examples), wanted_change)
+
+    def _change(self, correction: Correction, box: Box) -> NDArray[np.float32]:
+        row = self._patches.row[box.slices()]
+        change = np.full(row.shape, np.nan, np.float32)
+        change[row != NO_ROW] = correction.at(self._patches.embeddings[row[row != NO_ROW]])
+        return np.nan_to_num(smoothed(change, (_SMOOTHING_PATCHES, _SMOOTHING_PATCHES), _SMOOTHING_RADIUS))
+
+    def taught(self, strokes: Regions, view: Box | None = None) -> Heatmap:
+        """Return the corrected heatmap; without strokes on tissue, the untaught one.
+
+        With a ``view`` of level-0 pixels only that part is corrected, which is quicker: show it while the rest follows.
+        """
+        marks, untaught = self.marks(strokes), self.untaught
+        if not (marks.tumour.any() or marks.other.any()):
+            return untaught
+        whole = Box(0, 0, self._logit.shape[1], self._logit.shape[0])
+        box = self._grid.cells_in(view).grown(_SMOOTHING_RADIUS).clip(whole) if view else whole
+        logit = self._logit.copy()
+        correction = self._correction(marks)
+        if correction and not box.empty:
+            logit[box.slices()] += self._change(correction, box)
+        logit = self._obeying(logit, marks)
+        cells = np.where(untaught.scored, cell_logits(logit, untaught.info.patches), np.float32("nan"))
+        info = untaught.info.model_copy(update={"origin": "taught"})
+        return replace(untaught, info=info, probability=expit(cells), logit=cells, fine=expit(logit), patch_logits=None)
+
+    def most_unsure(self, strokes: Regions, shown: Heatmap) -> tuple[float, float] | None:
+        """Return the slide (x, y) for the next dab, or None if strokes cover everything.
+
+        It is a broad place near the cutoff, which looks like much other doubtful tissue and unlike any stroke.
+        """
+        marks = self.marks(strokes)
+        free = (self._patches.row != NO_ROW) & ~ndimage.maximum_filter(marks.tumour | marks.other, _DAB_PATCHES)
+        if not free.any():
+            return None
+        near_cutoff = expit(log_odds(shown.finest) - self._cutoff)
+        doubt = ndimage.uniform_filter(np.nan_to_num(near_cutoff * (1 - near_cutoff)), _DAB_PATCHES, mode="constant")
+        candidates = _thinned(free & (doubt >= np.quantile(doubt[free], 0.8)), _CANDIDATES)
+        embeddings, worth = self._embeddings(candidates), doubt.flat[candidates]
+        examples = self._examples(marks)
+        if len(examples):
+            worth = worth * (1 - likeness(embeddings, self._embeddings(examples)).max(1))
+        gain = worth * (likeness(embeddings, embeddings) @ worth)
+        x, y = self._grid.centres(np.unravel_index(candidates[gain.argmax()], free.shape))[0].tolist()
+        return x, y

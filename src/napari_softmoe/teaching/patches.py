@@ -1,0 +1,95 @@
+"""The embedding of every patch of a heatmap, from the cache or made again."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_softmoe.errors import HeatmapError
+from napari_softmoe.geometry import Box, Cell, highest_in_squares
+from napari_softmoe.heatmaps.embeddings import keep_embeddings, recall_embeddings
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.model_spec import WIDE_CELLS
+from napari_softmoe.progress import Progress, silent
+from napari_softmoe.scoring.run import Scorer
+from napari_softmoe.slides.slide import Slide
+
+NO_ROW = -1
+
+
+@dataclass(frozen=True)
+class Patches:
+    """``row`` lies on the fine map, and says which of ``embeddings`` is each pixel's, or `NO_ROW`."""
+
+    row: NDArray[np.int32]
+    embeddings: NDArray[np.int8]
+
+
+def check_teachable(heatmap: Heatmap) -> None:
+    """Refuse a heatmap that strokes cannot correct, and say what to do."""
+    subject = f"The heatmap of {heatmap.info.slide}"
+    if heatmap.info.origin == "imported":
+        cause = "comes from another program, which kept nothing of what it saw"
+        raise HeatmapError(subject, cause, "Score the slide with the model 'starter', and teach that.")
+    if heatmap.fine is None:
+        cause = f"was made by {heatmap.info.model}, which has no fine map"
+        raise HeatmapError(subject, cause, "Score the slide with 'starter', or a model trained from its recipe.")
+    if heatmap.info.origin == "taught":
+        raise HeatmapError(subject, "has been taught already", "Start from the untaught one; the strokes are kept.")
+    if np.isnan(heatmap.fine).all():
+        raise HeatmapError(subject, "shows no tissue yet", "Score the slide first.")
+
+
+def _wide_cells(heatmap: Heatmap) -> list[Cell]:
+    shown = highest_in_squares(~np.isnan(heatmap.finest), WIDE_CELLS * heatmap.info.patches)
+    return [(row, column) for row, column in np.argwhere(shown).tolist()]
+
+
+def _rebuild(
+    heatmap: Heatmap, cells: list[Cell], slide: Slide, scorer: Scorer, progress: Progress
+) -> dict[Cell, NDArray[np.int8]]:
+    """Take the wide look again. A cell that cannot be read gets no embeddings."""
+    heatmap.check_slide(slide.fingerprint, slide.path)
+    if scorer.model.key != heatmap.info.model_key:
+        cause = f"was made by another model than {scorer.model.name}"
+        raise HeatmapError(f"The heatmap of {slide.id}", cause, f"Choose {heatmap.info.model}, or score it again.")
+    found: dict[Cell, NDArray[np.int8]] = {}
+    waiting, done = iter(cells), 0
+    with closing(scorer.score_cells(slide, lambda count: list(islice(waiting, count)), "wide")) as results:
+        for scores in results:
+            for cell, embeddings in scores.embedded():
+                keep_embeddings(heatmap.info, cell, embeddings)
+                found[cell] = embeddings
+            done += len(scores.cells)
+            progress("Looking at the slide again", done, len(cells))
+    return found
+
+
+def gather_patches(heatmap: Heatmap, slide: Slide, scorer: Scorer, progress: Progress = silent) -> Patches:
+    """Collect a heatmap's embeddings. The scorer's model is loaded only if some have left the cache."""
+    check_teachable(heatmap)
+    recalled = {cell: recall_embeddings(heatmap.info, cell) for cell in _wide_cells(heatmap)}
+    found = {cell: embeddings for cell, embeddings in recalled.items() if embeddings is not None}
+    missing = [cell for cell in recalled if cell not in found]
+    if missing:
+        found |= _rebuild(heatmap, missing, slide, scorer, progress)
+    return laid_out(heatmap, found)
+
+
+def laid_out(heatmap: Heatmap, by_wide_cell: dict[Cell, NDArray[np.int8]]) -> Patches:
+    """Keep the embeddings of the pixels that the heatmap shows."""
+    shown = ~np.isnan(heatmap.finest)
+    whole = Box(0, 0, shown.shape[1], shown.shape[0])
+    row = np.full(shown.shape, NO_ROW, np.int32)
+    kept, count = [], 0
+    for (y, x), embeddings in sorted(by_wide_cell.items()):
+        box = Box(x, y, x + 1, y + 1).scaled(len(embeddings)).clip(whole)
+        here = shown[box.slices()]
+        kept.append(embeddings[: box.height, : box.width][here])
+        row[box.slices()][here] = np.arange(count, count + len(kept[-1]))
+        count += len(kept[-1])
+    if not kept:
+        raise HeatmapError(f"The slide {heatmap.info.slide}", "cannot be read any more", "Copy it again.")
+    return Patches(row, np.concatenate(kept))

@@ -1,0 +1,240 @@
+"""From the strokes and drawings on a study's slides to a new model: both tails are trained a little further."""
+
+import tempfile
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+from napari_softmoe.errors import StudyError
+from napari_softmoe.model_spec import ModelSpec
+from napari_softmoe.models.fine_network import FineNetwork
+from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, copy_credits, load_model
+from napari_softmoe.models.weights import load_network, save_weights
+from napari_softmoe.operating_point import Aim
+from napari_softmoe.progress import Progress, silent
+from napari_softmoe.scoring.run import Scorer
+from napari_softmoe.scoring.runtime import choose_engine, resolve_device
+from napari_softmoe.slides.slide import open_slide
+from napari_softmoe.storage import digest, locked, replacing_folder, write_record, write_text
+from napari_softmoe.study.study import Study
+from napari_softmoe.teaching.files import require_fine_map
+from napari_softmoe.training.cached_scoring import CachedScorer
+from napari_softmoe.training.calibration import calibrated, check_name_is_free
+from napari_softmoe.training.card import teaching_card
+from napari_softmoe.training.lessons import Tally, TaughtSlide, gather_lessons, tally
+from napari_softmoe.training.loop import Trainer
+from napari_softmoe.training.objective import Validation
+from napari_softmoe.training.patch_objective import PatchObjective
+from napari_softmoe.training.recipe import Recipe, load_recipe
+from napari_softmoe.training.slides import TrainingSlide, find_slide, identities
+from napari_softmoe.training.tile_feed import TileFeed
+from napari_softmoe.training.train import make_accelerator
+
+_STEPS = 120
+_FURTHER = {
+    "sources": {"regions": 1, "malignant_slides": 0, "benign_slides": 0, "tiles_per_slide": 96},
+    "training": {"steps": _STEPS, "validate_every": _STEPS, "learning_rate": 4e-4, "average_steps": 30},
+}
+_FOLDS = 3
+_NOTICEABLE = 0.02
+"""A figure that falls by less than this has not got worse."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One figure, for which higher is better, on patients whose strokes the taught model had not used."""
+
+    what: str
+    before: float
+    after: float
+
+    @property
+    def worse(self) -> bool:
+        return self.after < self.before - _NOTICEABLE
+
+    def __str__(self) -> str:
+        return f"{self.what}: {self.before:.2f} before, {self.after:.2f} after."
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """The new model, and what its maker should know."""
+
+    model: Model
+    slides: int
+    comparisons: list[Comparison]
+    warnings: list[str]
+
+
+class _Refining(PatchObjective):
+    """The network keeps its scaling and its embeddings, and there is one checkpoint with nothing to choose."""
+
+    def prepare(self) -> None:
+        pass
+
+    def validate(self, model: nn.Module) -> Validation:
+        return Validation(loss=np.nan, auc=np.nan)
+
+
+class _Workshop:
+    """The model that is being taught, loaded once. Its trunk's tokens are cached for every copy of its tails."""
+
+    def __init__(self, model: Model, device: str, progress: Progress) -> None:
+        network = load_network(model)
+        if not isinstance(network, FineNetwork):
+            raise TypeError("only a network with a fine map can be taught")
+        self.model, self._progress, self._device = model, progress, device
+        self._recipe: Recipe = load_recipe("starter", _FURTHER)
+        self.network = network.to(device)
+        trunk_key = model.spec.trunk.sha256 if model.spec.trunk else model.key
+        self._feed = TileFeed(self.network, self._recipe, trunk_key, torch.device(device))
+
+    def scorer(self, network: FineNetwork, model: Model | None = None) -> Scorer:
+        return CachedScorer(model or self.model, network, self._feed)
+
+    def refined(self, lessons: Sequence[TaughtSlide], stage: str) -> FineNetwork:
+        """Return a copy of the network that has learnt from these slides."""
+        network = deepcopy(self.network, {id(self.network.backbone): self.network.backbone})
+        truths = {lesson.slide.entry.slide: lesson.target for lesson in lessons}
+        objective = _Refining(network, self._feed, self._recipe, [lesson.slide for lesson in lessons], [], truths)
+        accelerator = make_accelerator(self._recipe, self._device)
+        with tempfile.TemporaryDirectory() as folder:
+            trainer = Trainer(network, objective, self._recipe.training, accelerator, Path(folder))
+            weights = load_file(trainer.run(lambda step: self._progress(stage, step, _STEPS)))
+        network.load_state_dict(network.state_dict() | weights)
+        return network.eval()
+
+
+def _tally_of(scorer: Scorer, lessons: Sequence[TaughtSlide]) -> Tally:
+    total = Tally()
+    for lesson in lessons:
+        with open_slide(lesson.slide.sections[0].address) as slide:
+            total += tally(scorer.whole(slide), lesson.marked)
+    return total
+
+
+def _by_turns(workshop: _Workshop, lessons: Sequence[TaughtSlide]) -> list[Comparison]:
+    """Leave out each group of patients in turn, and see how well the others' strokes predict theirs."""
+    patients = sorted({lesson.slide.entry.person for lesson in lessons}, key=digest)
+    folds = min(_FOLDS, len(patients))
+    if folds < 2:
+        return []
+    after = Tally()
+    for fold in range(folds):
+        left_out = [lesson for lesson in lessons if lesson.slide.entry.person in patients[fold::folds]]
+        others = [lesson for lesson in lessons if lesson not in left_out]
+        network = workshop.refined(others, f"Checking on other patients, {fold + 1} of {folds}")
+        after += _tally_of(workshop.scorer(network), left_out)
+    before = _tally_of(workshop.scorer(workshop.network), lessons)
+    return _compared(before, after, f"{len(patients)} patients, each left out in turn")
+
+
+def _compared(before: Tally, after: Tally, whose: str) -> list[Comparison]:
+    comparisons = []
+    if before.tumour:
+        comparisons.append(Comparison(f"Share of the tumour that is outlined ({whose})", before.found, after.found))
+    if before.other:
+        comparisons.append(Comparison(f"Share of other tissue that stays dark ({whose})", before.dark, after.dark))
+    return comparisons
+
+
+def _on_untaught(old: Scorer, new: Scorer, slides: Sequence[TrainingSlide]) -> list[Comparison]:
+    """Benign slides without a stroke show whether false alarms grew, and all of them how well slides are ranked."""
+    from sklearn.metrics import roc_auc_score
+
+    scores: dict[Scorer, list[float]] = {old: [], new: []}
+    benign = {old: Tally(), new: Tally()}
+    for slide in slides:
+        for scorer in (old, new):
+            highest = 0.0
+            for section in slide.sections:
+                with open_slide(section.address) as opened:
+                    heatmap = scorer.whole(opened)
+                highest = max(highest, heatmap.verdict.score or 0)
+                if not slide.entry.malignant:
+                    benign[scorer] += tally(heatmap, None)
+            scores[scorer].append(highest)
+    comparisons = _compared(benign[old], benign[new], "benign slides of patients without strokes")
+    labels = [slide.entry.malignant for slide in slides]
+    if len(set(labels)) == 2:
+        before, after = (float(roc_auc_score(labels, scores[scorer])) for scorer in (old, new))
+        comparisons.append(Comparison(f"AUC ({len(slides)} slides of patients without strokes)", before, after))
+    return comparisons
+
+
+def _untaught_slides(study: Study, spec: ModelSpec, lessons: Sequence[TaughtSlide]) -> list[TrainingSlide]:
+    """Return validation slides that the weights have not seen; if those lack a label, such training slides too."""
+    seen = identities(lesson.slide for lesson in lessons) | set(spec.trained_on)
+    slides: list[TrainingSlide] = []
+    for split in ("validation", "train"):
+        found = (find_slide(study, entry, spec) for entry in study.entries(split))
+        slides += [slide for slide in found if slide.has_tissue and not identities([slide]) & seen]
+        if _has_both_labels(slides):
+            break
+    return slides
+
+
+def _has_both_labels(slides: Sequence[TrainingSlide]) -> bool:
+    return len({slide.entry.malignant for slide in slides}) == 2
+
+
+def _refitted(
+    scorer: Scorer, untaught: Sequence[TrainingSlide], lessons: Sequence[TaughtSlide], progress: Progress
+) -> tuple[ModelSpec, list[str]]:
+    """Fit the operating points on slides without strokes if there are enough, and say so if there are not."""
+    spec, slides, warnings = scorer.model.spec, list(untaught), []
+    if not _has_both_labels(slides):
+        slides += [lesson.slide for lesson in lessons if lesson.slide.entry.split != "gray_zone"]
+        warnings.append(
+            "The threshold was fitted on slides that were taught, so it is optimistic. Leave some benign and "
+            "some malignant validation slides without strokes."
+        )
+    if not _has_both_labels(slides):
+        kept = {name: getattr(spec, name) for name in ("operating_point", "quick_point")}
+        marked = {name: point.model_copy(update={"uncalibrated": True}) for name, point in kept.items() if point}
+        remedy = "Add both benign and malignant slides outside the test set, and calibrate."
+        return spec.model_copy(update=marked), [f"The operating point could not be refitted. {remedy}"]
+    point = spec.operating_point
+    fitted = calibrated(scorer, slides, {}, Aim(point.rule, point.k) if point else Aim(), progress)
+    return fitted, [*warnings, *fitted.warnings]
+
+
+def teach_model(study: Study, model: Model, name: str, device: str = "auto", progress: Progress = silent) -> Teaching:
+    """Add to the study a model that has learnt from its strokes and drawings. Test slides are never opened."""
+    require_fine_map(model)
+    folder, device = check_name_is_free(study, name), resolve_device(device)
+    with locked(folder):
+        lessons = gather_lessons(study, Scorer(model, choose_engine(device)), progress)
+        if not lessons:
+            remedy = "Paint on training or validation slides in the Teach panel, or draw on them."
+            raise StudyError(study.folder, "has no stroke or drawing on a slide outside the test set", remedy)
+        workshop = _Workshop(model, device, progress)
+        comparisons = _by_turns(workshop, lessons)
+        network = workshop.refined(lessons, "Learning from the strokes")
+        trained_on = identities(lesson.slide for lesson in lessons) | set(model.spec.trained_on)
+        spec = model.spec.model_copy(update={"name": name.strip(), "trained_on": tuple(sorted(trained_on))})
+        untaught = _untaught_slides(study, spec, lessons)
+        with replacing_folder(folder) as scratch:
+            save_weights(load_file(model.folder / WEIGHTS_FILE) | network.tail_state(), scratch / WEIGHTS_FILE)
+            new = workshop.scorer(network, Model(scratch, spec))
+            # At the old cutoff: the new one is fitted on these very slides, which would flatter it.
+            comparisons += _on_untaught(workshop.scorer(workshop.network), new, untaught)
+            spec, warnings = _refitted(new, untaught, lessons, progress)
+            warnings += _doubts(comparisons)
+            copy_credits(model, scratch)
+            write_record(scratch / SPEC_FILE, spec)
+            findings = [*map(str, comparisons), *warnings]
+            write_text(scratch / CARD_FILE, teaching_card(spec, model, len(lessons), findings))
+    return Teaching(load_model(folder), len(lessons), comparisons, warnings)
+
+
+def _doubts(comparisons: Sequence[Comparison]) -> list[str]:
+    if not comparisons:
+        return ["No patient was left on whom to compare before and after. Teach a second one, or add slides."]
+    return [f"The model got worse. {one} Check the strokes, or teach both classes." for one in comparisons if one.worse]

@@ -1,0 +1,86 @@
+"""Strokes on a made heatmap with three kinds of tissue, each in two far-apart bands."""
+
+import numpy as np
+import pytest
+import shapely
+from made.heatmaps import fine_heatmap_of, heatmap_of
+from made.slides import section, write_tiff
+
+from napari_softmoe import SoftMoEError, open_slide
+from napari_softmoe.geometry import Box
+from napari_softmoe.heatmaps.embeddings import quantised
+from napari_softmoe.regions.regions import Region, Regions, areas_of
+from napari_softmoe.teaching.lesson import Lesson
+from napari_softmoe.teaching.patches import check_teachable, laid_out
+from napari_softmoe.teaching.strokes import Strokes, saved_strokes
+
+KIND = np.tile(np.repeat([0, 1, 2, 0, 1, 2], 16), (32, 1))
+FALSE_ALARM, TUMOUR, MISSED = (np.s_[:, 16 * band + 4 : 16 * band + 12] for band in (3, 4, 5))
+
+
+def lesson_of(probabilities=(0.9, 0.9, 0.1)):
+    heatmap = fine_heatmap_of(np.choose(KIND, probabilities))
+    vectors = np.eye(24)[KIND] + np.random.default_rng(0).normal(0, 0.02, (*KIND.shape, 24))
+    embeddings = quantised(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
+    tiles = {(y, x): embeddings[8 * y : 8 * y + 8, 8 * x : 8 * x + 8] for y, x in np.ndindex(4, 12)}
+    return Lesson(heatmap, laid_out(heatmap, tiles))
+
+
+def dabs(*places, radius=60):
+    return Regions(tuple(Region(areas_of(shapely.Point(x, 400).buffer(radius)), kind) for kind, x in places))
+
+
+@pytest.mark.parametrize(
+    ("dab", "changed", "kept"), [(("other", 200), FALSE_ALARM, TUMOUR), (("tumor", 1000), MISSED, TUMOUR)]
+)
+def test_one_dab_corrects_like_tissue_far_away_and_leaves_unlike_tissue(dab, changed, kept):
+    lesson = lesson_of()
+    taught = lesson.taught(dabs(dab))
+    assert ((taught.fine[changed] > 0.5) == (dab[0] == "tumor")).all()
+    np.testing.assert_allclose(taught.fine[kept], lesson.untaught.fine[kept], atol=0.01)
+    assert (taught.info.origin, taught.verdict.label, taught.info.title) == ("taught", "none", "made (taught)")
+    assert taught.positive[:, 13].all() == (dab[0] == "tumor")
+
+
+def test_what_lies_under_a_stroke_obeys_it_even_against_other_strokes_on_like_tissue():
+    strokes = Regions(dabs(("other", 200)).regions + dabs(("tumor", 1404), radius=2).regions)
+    taught = lesson_of().taught(strokes)
+    assert taught.outline.contains(shapely.Point(1412, 400)) or taught.outline.contains(shapely.Point(1412, 390))
+    assert not taught.outline.intersects(shapely.Point(200, 400).buffer(45))
+
+
+def test_a_dab_that_agrees_with_a_sure_model_changes_nothing():
+    lesson = lesson_of((0.001, 0.9, 0.1))
+    np.testing.assert_allclose(lesson.taught(dabs(("other", 200))).fine, lesson.untaught.fine, atol=1e-5)
+    assert lesson.taught(Regions()) is lesson.untaught
+
+
+def test_the_view_alone_is_corrected_as_the_whole_slide_will_be():
+    lesson, strokes = lesson_of(), dabs(("other", 200))
+    early, whole = lesson.taught(strokes, Box(0, 0, 600, 400)), lesson.taught(strokes)
+    np.testing.assert_allclose(early.fine[:16, :24], whole.fine[:16, :24], atol=1e-5)
+    assert early.fine[FALSE_ALARM].min() > 0.5
+
+
+def test_the_next_dab_goes_to_doubtful_tissue_unlike_any_stroke():
+    lesson = lesson_of((0.5, 0.99, 0.45))
+    assert lesson.most_unsure(Regions(), lesson.untaught)[0] // 400 % 3 == 0
+    strokes = dabs(("other", 200))
+    assert lesson.most_unsure(strokes, lesson.taught(strokes))[0] // 400 % 3 == 2
+
+
+@pytest.mark.parametrize(("origin", "cause"), [("model", "no fine map"), ("imported", "another program")])
+def test_a_heatmap_that_cannot_be_taught_says_what_to_do(origin, cause):
+    with pytest.raises(SoftMoEError, match=f"{cause}.*Score the slide with"):
+        check_teachable(heatmap_of([[0.5]], origin=origin))
+
+
+def test_strokes_replace_each_other_are_saved_at_once_and_follow_a_renamed_slide(tmp_path):
+    strokes = Strokes(open_slide(write_tiff(tmp_path / "a.tif", section(256, 256))))
+    strokes.paint("tumor", shapely.box(0, 0, 100, 100))
+    strokes.paint("other", shapely.box(50, 0, 150, 100))
+    strokes.paint("erase", shapely.box(0, 0, 256, 50))
+    strokes.paint("erase", shapely.box(0, 0, 256, 256))
+    strokes.undo()
+    again = saved_strokes(open_slide((tmp_path / "a.tif").rename(tmp_path / "b.tif")))
+    assert (again.union("tumor").area, again.union("other").area) == (2500, 5000)
