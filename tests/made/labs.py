@@ -53,6 +53,11 @@ def write_model(folder, *, variant=0, **spec):
     return folder
 
 
+def without_pictures(monkeypatch):
+    """Leave each heatmap's picture empty. Drawing it costs more than scoring so small a slide."""
+    monkeypatch.setattr("napari_softmoe.scoring.outputs.save_picture", lambda *given: given[-1].touch())
+
+
 def command(*arguments):
     """Run a command in this process, and return its exit status."""
     try:

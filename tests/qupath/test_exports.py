@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import shapely
 import torch
-from made.heatmaps import heatmap_of
+from made.heatmaps import fine_heatmap_of, heatmap_of
 from made.slides import section
 from made.studies import add_grades_and_regions
+from scipy.special import expit
 
 from napari_softmoe import read_regions, save_heatmap
 from napari_softmoe.models.weights import load_network
@@ -55,6 +56,41 @@ def test_a_holed_lesion_that_touches_itself(export):
     tiles = [one for one in others if one["objectType"] == "tile"]
     assert tiles[5]["shape"].bounds == pytest.approx((-601.63, 328.37, -203.26, 726.74))
     assert [tile["measurements"]["P(malignant)"] for tile in tiles] == pytest.approx(cells.ravel() * 0.8 + 0.1)
+
+
+def lesions(found):
+    return [one for one in found if one.get("name", "").startswith("Lesion")]
+
+
+def test_the_fine_outline_arrives_as_annotations(export):
+    y, x = np.mgrid[:64, :64] + 0.5
+    discs = np.maximum(expit(20 - np.hypot(x - 24, y - 24)), 0.8 * expit(3 * (4 - np.hypot(x - 55, y - 55))))
+    large, small = lesions(export(fine_heatmap_of(discs, patches=8, cell_px=80.0)))
+    true = shapely.Point(240, 240).buffer(200)
+    assert large["shape"].intersection(true).area / large["shape"].union(true).area > 0.97
+    assert large["measurements"]["Area mm^2"] == pytest.approx(true.area / 1e6, rel=0.01)
+    assert small["shape"].contains(shapely.Point(550, 550))
+    assert small["measurements"]["Peak P(malignant)"] == pytest.approx(0.8, abs=0.01)
+
+
+def test_a_lesion_full_of_holes_is_light_enough_to_edit(export):
+    speckled = np.where(np.random.default_rng(0).random((160, 160)) < 0.1, 0.1, 0.9)
+    largest = lesions(export(fine_heatmap_of(speckled, patches=8, cell_px=80.0)))[0]["shape"]
+    assert shapely.get_num_coordinates(largest) <= 2000 and largest.area > 0.85 * 1600**2
+
+
+def test_an_export_replaces_an_earlier_export_but_never_a_drawing(export, run, tmp_path):
+    for name in ("h.geojson", "h.geojson.gz") * 2:
+        export(heatmap_of([[0.9]]), name)
+    write_regions(Regions((Region(repaired([(0, 0), (9, 0), (9, 9)])),)), drawing := tmp_path / "mine.geojson")
+    before = drawing.read_bytes()
+    assert "drawing" in run("export", "qupath", tmp_path / "h.ome.zarr", "--out", drawing, code=1).err
+    assert drawing.read_bytes() == before
+
+
+def test_nothing_is_exported_among_a_studys_drawings(study, run):
+    said = run("export", "qupath", study.folder, "--out", study.folder / "regions" / "ann", code=1).err
+    assert "among a study's drawings" in said and not (study.folder / "regions").exists()
 
 
 def test_an_empty_result(export):

@@ -15,7 +15,7 @@ from PIL import Image
 from napari_softmoe import open_heatmap, score_slide
 from napari_softmoe.heatmaps.heatmap import Status
 from napari_softmoe.scoring import batch
-from napari_softmoe.scoring.run import ScoringRun
+from napari_softmoe.scoring.run import Scorer, ScoringRun
 
 
 def rows(folder):
@@ -84,6 +84,41 @@ def test_two_slides_with_one_id_are_refused_before_any_work(slide, score, tmp_pa
     shutil.copy(slide, slide.with_name("007.A.tiff"))
     assert "007." in score(slide.parent, code=1).err
     assert not (tmp_path / "out" / "scores.csv").exists()
+
+
+def test_another_slide_of_the_same_name_replaces_nothing_unasked(score, tmp_path):
+    first = write_tiff(tmp_path / "A" / "1.tif", section(128, 128, lesion=(0, 0, 96, 96)))
+    second = write_tiff(tmp_path / "B" / "1.tif", section(128, 128))
+    (broken := tmp_path / "1.tif").write_text("no slide")
+    score(first)
+    for other in (second, broken):
+        said = score(other, code=1).err
+        assert str(first) in said and "--overwrite" in said
+        assert rows(tmp_path / "out")["1"]["verdict"] == "malignant"
+    score(shutil.move(first.parent, tmp_path / "moved"))
+    score(second, "--overwrite")
+    assert rows(tmp_path / "out")["1"]["verdict"] == "benign"
+
+
+def test_a_full_run_continues_a_quick_one_and_a_quick_one_never_undoes_it(slide, run, fine_toy, tmp_path, monkeypatch):
+    looks, score_cells = [], Scorer.score_cells
+    monkeypatch.setattr(Scorer, "score_cells", lambda *given: looks.append(given[-1]) or score_cells(*given))
+
+    def score(*options):
+        looks.clear()
+        run("score", slide, "--out", tmp_path / "out", "--model", fine_toy.folder, "--exact", *options)
+        return list(looks), open_heatmap(tmp_path / "out" / "007.a.ome.zarr")
+
+    _, partial = score("--quick", "--budget", 0)
+    assert not partial.finished
+    taken, quick = score("--quick")
+    assert taken == ["wide"] and quick.finished and rows(tmp_path / "out")["007.a"]["quick"] == "yes"
+    assert quick.info.operating_point == fine_toy.spec.quick_point
+    taken, full = score()
+    assert taken == ["close"] and not full.info.quick
+    np.testing.assert_allclose(full.fine, score_slide(slide, fine_toy, exact=True).fine, atol=1e-3)
+    taken, again = score("--quick")
+    assert taken == [] and again.content_hash == full.content_hash
 
 
 def test_a_slide_is_never_overwritten_by_its_picture(score, tmp_path):

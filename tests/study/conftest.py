@@ -1,7 +1,12 @@
 import shutil
 
 import pytest
-from made.labs import Lab, build_lab, command
+from made.labs import Lab, build_lab, command, without_pictures
+
+
+@pytest.fixture(autouse=True)
+def _quickly(monkeypatch):
+    without_pictures(monkeypatch)
 
 
 @pytest.fixture

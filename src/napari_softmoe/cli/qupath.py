@@ -1,5 +1,7 @@
 """``qupath``: the scripts, and the commands that they call."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -15,21 +17,47 @@ from napari_softmoe.cli.console import (
     progress_bars,
     warn,
 )
+from napari_softmoe.errors import RegionsError, SlideError, UsageError
 
 app = typer.Typer(help="Copy the QuPath scripts; the other commands here are what they call.", no_args_is_help=True)
 NameOption = Annotated[str, typer.Option(help="Whose work this is.")]
+ShownOption = Annotated[str | None, typer.Option(help="How QuPath shows the slide, as the scripts describe it.")]
+
+
+@contextmanager
+def _for_a_script(slide: Path, shown: str | None) -> Iterator[None]:
+    """A script's user has no options to give, and has never seen its scratch file: name the slide, and QuPath's way."""
+    try:
+        yield
+    except RegionsError as error:
+        if shown is None:
+            raise
+        remedy = "Class each annotation as Tumor, Other, Ignore* or Reviewed, or delete it, and run the script again."
+        raise RegionsError(
+            f"The drawing on {slide.name}", error.cause, remedy if "--classes" in error.remedy else error.remedy
+        ) from error
+    except SlideError as error:
+        if shown is None or "--mpp" not in error.remedy:
+            raise
+        remedy = "In QuPath's Image tab, double-click 'Pixel width' and enter it. A 40x scan has about 0.25 µm."
+        raise SlideError(error.subject, error.cause, remedy) from error
 
 
 @app.command()
 def scripts(
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="By default QuPath/scripts in your home.")
+        Path | None, typer.Argument(metavar="[DIR]", help="By default the scripts of the newest QuPath in your home.")
     ] = None,
 ) -> None:
     """Copy the Groovy scripts into QuPath's scripts folder."""
-    from napari_softmoe.qupath.scripts import install_scripts
+    from napari_softmoe.qupath.scripts import install_scripts, usual_folder
 
-    print("\n".join(f"Wrote {path}" for path in install_scripts(folder or Path.home() / "QuPath" / "scripts")))
+    folder = (folder or usual_folder()).absolute()
+    print("\n".join(f"Wrote {path}" for path in install_scripts(folder)))
+    print(
+        "In QuPath, look under Automate > User scripts. If they are not there, choose\n"
+        f"Automate > Shared scripts > Set script directory, and pick {folder}"
+    )
 
 
 @app.command()
@@ -39,11 +67,13 @@ def score(
     region: Annotated[Path | None, typer.Option(help="An annotation file: score only inside its regions.")] = None,
     model: ModelOption = "starter",
     mpp: MppOption = None,
+    shown: ShownOption = None,
 ) -> None:
     """Score a slide, or part of it, straight to QuPath objects."""
     from napari_softmoe.models.folder import load_model
-    from napari_softmoe.qupath.objects import export_heatmap
-    from napari_softmoe.qupath.studies import refuse_several_scenes, whole_slide
+    from napari_softmoe.qupath.objects import check_export_target, export_heatmap
+    from napari_softmoe.qupath.shown import Shown, locate
+    from napari_softmoe.qupath.studies import whole_slide
     from napari_softmoe.regions.files import read_regions
     from napari_softmoe.scoring.run import Scorer
     from napari_softmoe.scoring.runtime import choose_engine
@@ -51,15 +81,18 @@ def score(
     from napari_softmoe.slides.slide import open_slide
     from napari_softmoe.study.annotating import placed_on
 
-    refuse_several_scenes(whole_slide(path))
-    with open_slide(whole_slide(path), mpp) as slide, progress_bars() as progress:
+    check_export_target(out)
+    view = locate(whole_slide(path), Shown.parse(shown) if shown else None, mpp)
+    with _for_a_script(path, shown), open_slide(view.address) as slide, progress_bars() as progress:
+        within = placed_on(view.from_qupath(read_regions(region, slide=slide.path)), slide).union() if region else None
         session = Session(slide, Scorer(load_model(model), choose_engine()))
-        session.plan(None, placed_on(read_regions(region, slide=slide.path), slide).union() if region else None, None)
+        session.plan(None, within, None)
         for _ in session.score():
-            progress("Scoring", session.done, session.wanted)
+            work = session.run.progress
+            progress("Scoring", work.done, work.total)
     heatmap = session.run.snapshot()
-    export_heatmap(heatmap, out)
-    print(f"{heatmap.verdict}\nModel: {heatmap.info.title}. {heatmap.info.notice}")
+    export_heatmap(view.for_qupath(heatmap), out)
+    print(f"{slide.id}: {heatmap.verdict}\nModel: {heatmap.info.title}. {heatmap.info.notice}")
 
 
 @app.command()
@@ -67,15 +100,25 @@ def heatmaps(
     source: Annotated[Path, typer.Argument(metavar="STUDY", help="A study, one of its heatmap folders, or a round.")],
     slides: Annotated[Path, typer.Option(help="A text file with one slide's path on each line.")],
     out: Annotated[Path, typer.Option(help="Gets N.geojson for line N, counted from 0.")],
+    shown: Annotated[
+        Path | None, typer.Option(help="A text file that says, line by line, how QuPath shows them.")
+    ] = None,
 ) -> None:
     """Export the heatmaps of a project's slides."""
+    from napari_softmoe.qupath.shown import Shown
     from napari_softmoe.qupath.studies import StudyExport
     from napari_softmoe.storage import reading
 
-    with reading(slides):
-        paths = [Path(line) for line in slides.read_text(encoding="utf-8").split("\n") if line]
+    def lines(path: Path) -> list[str]:
+        with reading(path):
+            return [line for line in path.read_text(encoding="utf-8").split("\n") if line]
+
+    paths = [Path(line) for line in lines(slides)]
+    views: list[Shown | None] = [Shown.parse(line) for line in lines(shown)] if shown else [None] * len(paths)
+    if len(views) != len(paths):
+        raise UsageError(shown, f"has {len(views)} lines for {len(paths)} slides", "Copy the QuPath scripts again.")
     with progress_bars() as progress:
-        exported = StudyExport(source).write_for(paths, out, progress)
+        exported = StudyExport(source).write_for(list(zip(paths, views, strict=True)), out, progress)
     for fault in exported.faults:
         warn(fault)
     print(f"Found heatmaps for {exported.count} of {len(paths)} images.")
@@ -85,28 +128,40 @@ def heatmaps(
 def send(
     study: StudyArgument,
     path: SlideArgument,
-    regions: Annotated[Path, typer.Argument(metavar="REGIONS", help="QuPath GeoJSON, ASAP XML or ImageScope XML.")],
+    regions: Annotated[
+        Path, typer.Argument(metavar="REGIONS", help="QuPath GeoJSON, or any file that 'regions' reads.")
+    ],
     rater: NameOption,
     status: Annotated[Literal["done", "no_tumor", "draft"], typer.Option(help="Drafts count in no figure.")] = "done",
     heatmap_seen: Annotated[bool, typer.Option("--heatmap-seen", help="The annotator had seen a heatmap.")] = False,
     classes: ClassesOption = None,
+    shown: ShownOption = None,
+    model_assisted: Annotated[
+        bool, typer.Option("--model-assisted", help="Some regions began as the model's outline.")
+    ] = False,
 ) -> None:
     """Put regions that were drawn elsewhere into a study."""
-    from contextlib import closing
-
-    from napari_softmoe.qupath.studies import refuse_several_scenes, whole_slide
+    from napari_softmoe.qupath.shown import Shown, locate
+    from napari_softmoe.qupath.studies import whole_slide
     from napari_softmoe.regions.files import read_regions
     from napari_softmoe.slides.slide import open_slide
     from napari_softmoe.study.annotating import Annotating, placed_on
     from napari_softmoe.study.study import open_study
 
     opened = open_study(study)
-    slide = open_slide(whole_slide(path))
-    refuse_several_scenes(slide.path)
-    drawn = placed_on(read_regions(regions, pairs(classes), slide=slide.path), slide)
-    with closing(Annotating(opened, rater, ())) as queue:
-        written = queue.receive(opened.entry_of_file(slide.path), drawn, status, heatmap_seen=heatmap_seen)
-    print(f"Saved {written}. Skipped {drawn.skipped} points and lines.")
+    view = locate(whole_slide(path), Shown.parse(shown) if shown else None)
+    entry = opened.entry_of_file(view.address.path)
+    if view.address.scene != 1:
+        raise SlideError(
+            view.address, "cannot take a study's drawing", "A study keeps drawings of the main scene only."
+        )
+    with _for_a_script(path, shown), open_slide(view.address) as slide:
+        drawn = placed_on(view.from_qupath(read_regions(regions, pairs(classes), slide=slide.path)), slide)
+        if model_assisted:
+            drawn = drawn.after_model_assistance()
+        with closing(Annotating(opened, rater, ())) as queue:
+            written = queue.receive(entry, drawn, status, heatmap_seen=heatmap_seen)
+    print(f"Saved the drawing on {entry.slide} as {written}. Skipped {drawn.skipped} points and lines.")
 
 
 @app.command()

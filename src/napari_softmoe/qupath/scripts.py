@@ -1,5 +1,6 @@
 """Copying the Groovy scripts into QuPath's scripts folder, each complete in itself."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -13,11 +14,18 @@ def _groovy_text(text: str) -> str:
     return f"new String('{text.encode().hex()}'.decodeHex(), 'UTF-8')"
 
 
+def usual_folder() -> Path:
+    """Return the folder that the newest QuPath lists under User scripts, if its user directory is the usual one."""
+    home = Path.home() / "QuPath"
+    versions = [folder for folder in home.glob("v*") if re.fullmatch(r"v\d+\.\d+", folder.name) and folder.is_dir()]
+    newest = max(versions, key=lambda folder: tuple(map(int, folder.name[1:].split("."))), default=home)
+    return newest / "scripts"
+
+
 def install_scripts(folder: Path) -> list[Path]:
     """Write the scripts into ``folder/napari-softmoe``. They call the Python that is running now."""
-    shared = (
-        (_SHIPPED / "shared.groovy").read_text(encoding="utf-8").replace("PYTHON_PATH", _groovy_text(sys.executable))
-    )
+    shared = (_SHIPPED / "shared.groovy").read_text(encoding="utf-8")
+    shared = shared.replace("PYTHON_PATH", _groovy_text(sys.executable))
     written = []
     for script in sorted(set(_SHIPPED.glob("*.groovy")) - {_SHIPPED / "shared.groovy"}):
         written.append(folder / "napari-softmoe" / f"{script.stem.replace('_', ' ').capitalize()}.groovy")

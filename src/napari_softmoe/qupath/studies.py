@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-from napari_softmoe.errors import SlideError, SoftMoEError, StudyError
+from napari_softmoe.errors import SoftMoEError, StudyError
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.progress import Progress, silent
 from napari_softmoe.qupath.objects import export_heatmap
-from napari_softmoe.slides.address import SlideAddress, list_scenes, scene_id
+from napari_softmoe.qupath.shown import Shown, locate
+from napari_softmoe.slides.address import scene_id
 from napari_softmoe.slides.files import is_slide_folder
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.grading import standing_grades
@@ -107,46 +108,41 @@ class StudyExport:
             progress("Exporting", done, len(entries))
         return exported
 
-    def write_for(self, slides: Sequence[Path], folder: Path, progress: Progress = silent) -> Exported:
-        """Write ``<index>.geojson`` for each of a project's slides that has a heatmap."""
+    def write_for(
+        self, images: Sequence[tuple[Path, Shown | None]], folder: Path, progress: Progress = silent
+    ) -> Exported:
+        """Write ``<index>.geojson`` for each of a project's images that has a heatmap."""
         exported = Exported()
-        for index, path in enumerate(map(whole_slide, slides)):
+        for index, (path, shown) in enumerate(images):
             try:
-                for heatmap in self._for_file(path):
+                heatmap = self._for_image(whole_slide(path), shown)
+                if heatmap:
                     self._write(heatmap, folder / f"{index}.geojson")
                     exported.count += 1
             except SoftMoEError as error:
                 exported.faults.append(str(error))
-            progress("Exporting", index + 1, len(slides))
+            progress("Exporting", index + 1, len(images))
         return exported
 
-    def _for_file(self, path: Path) -> Sequence[Heatmap]:
+    def _for_image(self, path: Path, shown: Shown | None) -> Heatmap | None:
         try:
             entry = self.study.entry_of_file(path)
         except StudyError:
-            return ()  # a project may hold other images too
+            return None  # a project may hold other images too
         scenes = () if entry.excluded else self._scenes(entry)
-        if scenes:
-            refuse_several_scenes(path)
-            scenes[0].check_slide(SlideAddress(path).fingerprint(), path)
-        return scenes
+        if not scenes:
+            return None
+        view = locate(path, shown)
+        fingerprint = view.address.fingerprint()
+        heatmap = next((scene for scene in scenes if scene.info.fingerprint == fingerprint), scenes[0])
+        heatmap.check_slide(fingerprint, view.address)
+        return view.for_qupath(heatmap)
 
 
 def _file_id(entry: Entry, heatmap: Heatmap) -> str:
     """Name an export after the cohort's id, with the scene's number if the heatmap has one."""
     _, mark, number = heatmap.info.slide.removeprefix(entry.slide).rpartition("_scene")
     return scene_id(entry.slide, int(number)) if mark and number.isdecimal() else entry.slide
-
-
-def refuse_several_scenes(path: Path) -> None:
-    """QuPath gives each scene of a file the same path, so a script cannot say which of them is open."""
-    scenes = len(list_scenes(path))
-    if scenes > 1:
-        raise SlideError(
-            path,
-            f"has {scenes} scenes, and the scripts cannot tell which of them QuPath has open",
-            "Run 'napari-softmoe score' and 'export qupath', and import each scene's file into its image.",
-        )
 
 
 def whole_slide(path: Path) -> Path:

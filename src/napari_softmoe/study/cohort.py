@@ -49,10 +49,10 @@ class Entry(Record):
     def malignant(self) -> bool:
         return self.label == "malignant"
 
-    def identities(self, fingerprint: str) -> set[str]:
-        """Return the hashes by which a model recognises that it has seen this patient, or this very slide."""
+    def identities(self, fingerprint: str, salt: str = "") -> set[str]:
+        """Return the hashes by which a model with that salt recognises this patient, or this very slide."""
         key = patient_key(self.patient)
-        return {hashed_id(text) for text in (key and self.patient, key, fingerprint) if text}
+        return {hashed_id(salt + text.strip()) for text in (key and self.patient, key, fingerprint) if text}
 
 
 class Received(Record):

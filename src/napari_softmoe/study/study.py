@@ -71,6 +71,9 @@ class Study:
 
     def entries(self, *splits: str) -> list[Entry]:
         """Return the slides that take part: those of the given splits, or all."""
+        for split in splits:
+            if split not in get_args(Split):
+                raise UsageError(f"The split '{split}'", "is not known", f"Use {', '.join(get_args(Split))}.")
         return [entry for entry in self.cohort if not entry.excluded and (not splits or entry.split in splits)]
 
     def chosen_splits(self, names: Sequence[str]) -> tuple[str, ...]:

@@ -1,9 +1,9 @@
 // Grades the heatmap on the open image into a round. The slide's name is in view, so the grade counts as unblinded.
 SoftMoE.guarded { File scratch ->
     def image = SoftMoE.openImage()
-    String shown = image.getHierarchy().getAllObjects(false).findResult { SoftMoE.isOurs(it) ? it.getMetadata().get('heatmap') : null }
+    String shown = image.getHierarchy().getAllObjects(false).findResult { SoftMoE.isUntouched(it) ? it.getMetadata().get('heatmap') : null }
     if (shown == null) {
-        throw new IOException("This image shows no heatmap. Run 'Load study heatmaps' on the round's folder first.")
+        throw new IOException("${SoftMoE.slidePath(image.getServer().getURIs())} shows no heatmap. Run 'Load study heatmaps' on the round's folder first.")
     }
     File round = FileChoosers.promptForDirectory('The round', null)
     String rater = round == null ? null : Dialogs.showInputDialog(SoftMoE.TITLE, 'Your name', '')

@@ -8,10 +8,25 @@ SoftMoE.guarded { File scratch ->
     if (folder == null) {
         return
     }
-    def entries = project.getImageList().findAll { it.getURIs().size() == 1 && GeneralTools.toPath(it.getURIs().first()) }
-    File list = new File(scratch, 'slides.txt')
-    list.write(entries.collect { SoftMoE.slidePath(it.getURIs()) }.join('\n'), 'UTF-8')
-    def said = SoftMoE.run(['qupath', 'heatmaps', folder, "--slides=$list", "--out=$scratch"]) { println it }
+    List entries = []
+    List shown = []
+    List said = []
+    project.getImageList().each { entry ->
+        try {
+            SoftMoE.slidePath(entry.getURIs())
+            def server = entry.getServerBuilder().build()
+            shown << SoftMoE.shown(server)
+            entries << entry
+            server.close()
+        } catch (Exception problem) {
+            said << "${entry.getImageName()} was left out: ${problem.getMessage()}"
+        }
+    }
+    File paths = new File(scratch, 'slides.txt')
+    paths.write(entries.collect { SoftMoE.slidePath(it.getURIs()) }.join('\n'), 'UTF-8')
+    File views = new File(scratch, 'shown.txt')
+    views.write(shown.join('\n'), 'UTF-8')
+    said += SoftMoE.run(['qupath', 'heatmaps', folder, "--slides=$paths", "--shown=$views", "--out=$scratch"]) { println it }
     entries.eachWithIndex { entry, int line ->
         File result = new File(scratch, "${line}.geojson")
         if (result.exists()) {

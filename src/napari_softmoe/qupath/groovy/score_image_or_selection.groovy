@@ -5,11 +5,12 @@ SoftMoE.guarded { File scratch ->
     def image = SoftMoE.openImage()
     File result = new File(scratch, 'heatmap.geojson')
     def arguments = ['qupath', 'score', SoftMoE.slidePath(image.getServer().getURIs()), "--model=$model", "--out=$result"]
+    arguments << "--shown=${SoftMoE.shown(image.getServer())}"
     def calibration = image.getServer().getPixelCalibration()
     if (calibration.hasPixelSizeMicrons()) {
         arguments << "--mpp=${calibration.getAveragedPixelSizeMicrons()}"
     }
-    def selected = QP.getSelectedObjects().findAll { it.isAnnotation() && !SoftMoE.isOurs(it) }
+    def selected = QP.getSelectedObjects().findAll { it.isAnnotation() && !SoftMoE.isUntouched(it) }
     if (selected) {
         File region = new File(scratch, 'selection.geojson')
         QP.exportObjectsToGeoJson(selected, region.getPath(), 'FEATURE_COLLECTION')

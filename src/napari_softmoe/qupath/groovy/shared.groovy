@@ -9,6 +9,8 @@ import qupath.lib.scripting.QP
 
 class SoftMoE {
     static final String TITLE = 'napari-softmoe'
+    static final String MARK = 'napari-softmoe'
+    static final String AS_LOADED = 'napari-softmoe as loaded'
     // Where Python was when the scripts were copied. Copy them again if it moves.
     static final String PYTHON = PYTHON_PATH
 
@@ -62,20 +64,65 @@ class SoftMoE {
     static String slidePath(Collection<URI> uris) {
         def path = uris.size() == 1 ? GeneralTools.toPath(uris.first()) : null
         if (path == null) {
-            throw new IOException('This image is not one file on a disk. Open the slide file itself.')
+            throw new IOException("The image ${uris.join(', ')} is not one file on a disk. Open the slide file itself.")
         }
         return path.toString()
     }
 
-    static boolean isOurs(def object) {
-        return object.getMetadata().containsKey('napari-softmoe')
+    /** Describes an image for --shown. A rotated or cropped entry has the same URI as the plain image. */
+    static String shown(def server) {
+        def builder = server.getBuilder()
+        // Generating a pyramid moves nothing.
+        while (builder?.getClass()?.getSimpleName() == 'PyramidGeneratingServerBuilder' && builder.hasProperty('builder')) {
+            builder = builder.builder
+        }
+        List parts = [builder?.getClass()?.getSimpleName() ?: 'Generated', server.getWidth(), server.getHeight()]
+        // The OpenSlide server crops to the scanned area, and keeps that area's corner.
+        if (server.hasProperty('boundsX') && server.hasProperty('boundsY')) {
+            parts += [server.boundsX, server.boundsY]
+        }
+        return parts.join(',')
     }
 
-    /** Puts the objects of a file in place of those that we added before. The user's own stay. */
+    /** Tells what began as our output. Duplicating an object copies this mark, so it may be someone's work by now. */
+    static boolean cameFromUs(def object) {
+        return object.getMetadata().containsKey(MARK)
+    }
+
+    /** Sums up all that a person can change about an annotation. A duplicate has another id. */
+    static String state(def annotation) {
+        def roi = annotation.getROI()
+        List shape = [roi.getArea(), roi.getCentroidX(), roi.getCentroidY()].collect { Math.round(it as double) }
+        List about = [annotation.getID(), annotation.getName(), annotation.getPathClass(), annotation.getDescription()]
+        return (about + shape).join('|')
+    }
+
+    /** Tells an object that we added, and that nobody has changed, classed or duplicated. */
+    static boolean isUntouched(def object) {
+        if (!cameFromUs(object)) {
+            return false
+        }
+        if (!object.isAnnotation()) {
+            return object.getPathClass() == null
+        }
+        String asLoaded = object.getMetadata().get(AS_LOADED)
+        if (asLoaded != null) {
+            return asLoaded == state(object)
+        }
+        // It was imported by hand. It came locked, and must be unlocked to be edited.
+        return object.isLocked() && hasOurClass(object)
+    }
+
+    static boolean hasOurClass(def object) {
+        return "${object.getPathClass()}".startsWith('Model: ')
+    }
+
+    /** Puts the objects of a file in place of those that we added before. Whatever a person made or changed stays. */
     static void load(def image, File file) {
         def objects = PathIO.readObjects(file)
+        objects.findAll { it.isAnnotation() }.each { it.getMetadata().put(AS_LOADED, state(it)) }
         def hierarchy = image.getHierarchy()
-        hierarchy.removeObjects(hierarchy.getAllObjects(false).findAll { isOurs(it) }, true)
+        hierarchy.removeObjects(hierarchy.getAllObjects(false).findAll { isUntouched(it) }, true)
         hierarchy.addObjects(objects)
     }
 }
