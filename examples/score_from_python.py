@@ -1,4 +1,4 @@
-"""Score one slide, and print its verdict and its highest cell.
+"""Score one slide, and print its verdict and its highest tile.
 
 python examples/score_from_python.py SLIDE [MODEL]
 """
@@ -16,4 +16,4 @@ print(heatmap.verdict)
 row, column = np.unravel_index(np.nanargmax(heatmap.logit), heatmap.logit.shape)
 side = heatmap.info.cell_px
 pixels = slide.read(column * side, row * side, side, side)
-print(f"Highest cell: x {column * side:.0f}, y {row * side:.0f}, mean colour {pixels.mean((0, 1)).round()}")
+print(f"Highest tile: x {column * side:.0f}, y {row * side:.0f}, mean colour {pixels.mean((0, 1)).round()}")
