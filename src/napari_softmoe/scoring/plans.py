@@ -81,7 +81,8 @@ def _leaks(study: Study, spec: ModelSpec, entries: Sequence[Entry]) -> list[str]
     leaking = [
         entry.slide
         for entry in entries
-        if entry.split == "test" and entry.identities(fingerprint_of(study.slide_path(entry))) & seen
+        if entry.split == "test"
+        and entry.identities(fingerprint_of(study.slide_path(entry)), getattr(spec, "salt", "")) & seen
     ]
     if not leaking:
         return []

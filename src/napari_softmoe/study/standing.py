@@ -221,8 +221,8 @@ class ModelHeatmaps:
         """Tell whether a test slide, or its patient, helped to train or calibrate the model."""
         if self.scoring is None or entry.split != "test":
             return False
-        seen = self.scoring.spec.seen
-        return any(entry.identities(scene.info.fingerprint) & seen for scene in scenes)
+        spec = self.scoring.spec
+        return any(entry.identities(scene.info.fingerprint, getattr(spec, "salt", "")) & spec.seen for scene in scenes)
 
     def score_again(self, entry: Entry) -> str:
         """Say what to run for a current heatmap of a slide."""
