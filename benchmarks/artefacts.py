@@ -1,17 +1,20 @@
-"""Simulated artefacts, added to real instances of 256 px at about 0.8 mpp."""
+"""Simulated artefacts, added to real square instances at about 0.8 mpp."""
 
 import numpy as np
 from scipy import ndimage
 
 from napari_softmoe.training.augment import restain
 
-_Y, _X = np.mgrid[:256, :256] - 128.0
+
+def _from_centre(pixels):
+    return np.mgrid[: len(pixels), : len(pixels)] - len(pixels) / 2
 
 
-def _band(rng, width_px):
+def _band(pixels, rng, width_px):
     """Return a wavy band with soft edges that crosses the instance."""
+    y, x = _from_centre(pixels)
     angle = rng.uniform(0, np.pi)
-    across, along = _X * np.cos(angle) + _Y * np.sin(angle), _Y * np.cos(angle) - _X * np.sin(angle)
+    across, along = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
     distance = abs(across - rng.uniform(-50, 50) - 8 * np.sin(along / 35))
     return ((width_px / 2 - distance) / 4).clip(0, 1)[..., None]
 
@@ -26,14 +29,15 @@ def fold(pixels, rng):
     """A band 40 to 90 micrometres wide where the section lies three layers thick."""
     layers = [np.roll(pixels[::step], rng.integers(30, 200, 2), (0, 1)) / 255 for step in (1, -1)]
     through = ndimage.gaussian_filter(layers[0] * layers[1], (1, 1, 0))
-    return (pixels * through ** _band(rng, rng.uniform(50, 115))).astype(np.uint8)
+    return (pixels * through ** _band(pixels, rng, rng.uniform(50, 115))).astype(np.uint8)
 
 
 def bubble(pixels, rng):
     """The dark rim of a bubble, 5 to 12 micrometres wide, with pale and soft tissue inside it."""
     radius, angle = rng.uniform(70, 500), rng.uniform(0, 2 * np.pi)
+    y, x = _from_centre(pixels)
     offset = radius + rng.uniform(-60, 30)
-    distance = np.hypot(_X - offset * np.cos(angle), _Y - offset * np.sin(angle))[..., None] - radius
+    distance = np.hypot(x - offset * np.cos(angle), y - offset * np.sin(angle))[..., None] - radius
     inside = np.where(distance < 0, 0.8 * ndimage.gaussian_filter(pixels, (1, 1, 0)) + 45, pixels)
     rim = np.exp(-((distance / rng.uniform(3, 8)) ** 4))
     return (inside * (1 - rim) + rim * (0.15 * inside + rng.uniform(10, 50))).astype(np.uint8)
@@ -42,7 +46,7 @@ def bubble(pixels, rng):
 def marker(pixels, rng):
     """A stroke of green, blue or black ink over the tissue."""
     ink = np.array([(0.25, 0.7, 0.45), (0.2, 0.4, 0.85), (0.16, 0.16, 0.16)][rng.integers(3)])
-    return (pixels * ink ** (rng.uniform(0.7, 1.2) * _band(rng, rng.uniform(70, 300)))).astype(np.uint8)
+    return (pixels * ink ** (rng.uniform(0.7, 1.2) * _band(pixels, rng, rng.uniform(70, 300)))).astype(np.uint8)
 
 
 def stain(pixels, rng):

@@ -1,7 +1,8 @@
 """Artefacts in one instance, told from a few optical measurements. ``benchmarks/quality.py`` measures each flag.
 
-The limits were set on artefacts that were simulated on paraffin sections. Densities are natural-log optical
-densities, on a copy of the instance with pixels of about 3.5 micrometres.
+The limits were set on artefacts that were simulated on paraffin sections, and on a stand-in for frozen ones.
+Densities are natural-log optical densities, on a copy of the instance with pixels of about 3.5 micrometres, or of 7
+in the wide look.
 """
 
 import numpy as np
@@ -12,13 +13,14 @@ from scipy import ndimage
 from napari_softmoe.heatmaps.heatmap import Flag
 from napari_softmoe.slides.source import Pixels
 
-REVISION = 1
+REVISION = 2
 """Part of the scoring key: raise it when a flag changes."""
 _FINE_UM = 0.89
 _COARSE = 4
 _MIN_SIDE_PX = 24
 _DENSITY = -np.log((np.arange(256, dtype=np.float32) + 8) / 263)
 _TISSUE_DENSITY = 0.15
+_INKED_SHARE = 0.03
 
 Plane = NDArray[np.float32]
 
@@ -36,13 +38,29 @@ def _blurred(fine: Image.Image, coarse: Pixels) -> bool:
 
 
 def _folded(green: Plane, tissue: NDArray[np.bool_]) -> bool:
-    """A fold is a broad patch that is dark, and far darker than the tissue beside it."""
-    smooth = ndimage.uniform_filter(green, 5)
+    """A fold is a broad, dark band with far lighter tissue on both sides. Where two tissues meet, it is on one."""
     inner = ndimage.minimum_filter(tissue, 3)
     if inner.mean() < 0.25:
         return False
+    smooth = ndimage.uniform_filter(green, 5)
     darkest = np.quantile(smooth, 0.88)
-    return bool(darkest > 1.0 and darkest > 2.6 * np.quantile(smooth[inner], 0.15))
+    if darkest <= 1.0 or darkest <= 2.6 * np.quantile(smooth[inner], 0.15):
+        return False
+    sides, _ = ndimage.label(smooth < 0.6 * darkest)
+    tissue_by_side = np.bincount(sides[inner])[1:]
+    return bool((tissue_by_side > 0.03 * green.size).sum() >= 2)
+
+
+def _inked(red: Plane, green: Plane, blue: Plane) -> bool:
+    """Green and blue ink take out red, and leave no gaps. Crowded nuclei do too, but they also take out some blue."""
+    covered = ndimage.minimum_filter(red, 5) > 0.5
+    if covered.mean() <= _INKED_SHARE:
+        return False
+    red, green, blue = (ndimage.uniform_filter(plane, 5) for plane in (red, green, blue))
+    blue_ink = (red > green) & (blue < 0.42 * red)
+    green_ink = (red > 1.2 * green) & (blue > 0.75 * green)
+    any_ink = red > 1.1 * green + 0.2
+    return bool((covered & (blue_ink | green_ink | any_ink)).mean() > _INKED_SHARE)
 
 
 def _span(mask: NDArray[np.bool_]) -> float:
@@ -55,36 +73,47 @@ def _span(mask: NDArray[np.bool_]) -> float:
 
 def _oddly_stained(red: Plane, green: Plane, blue: Plane) -> bool:
     """Both stains absorb green most; a missing one, or browning, shifts the other colours' share."""
-    total = green.sum()
-    in_range = 0.06 < red.sum() / total < 0.85 and 0.27 < blue.sum() / total < 0.92
-    return not in_range or bool(np.quantile(green, 0.98) < 0.4)
+    red_share = red.sum() / green.sum()
+    blue_share = blue.sum() / green.sum()
+    if red_share <= 0.06 or not 0.27 < blue_share < 0.92:
+        return True
+    if red_share > 0.8:
+        # A frozen section is as blue as haematoxylin alone, but its hue varies from place to place.
+        pinkest, bluest = np.quantile(red / green, [0.05, 0.95])
+        if bluest - pinkest < 0.15:
+            return True
+    # Collagen is pale too, but pure pink.
+    return bool(red_share > 0.45 and np.quantile(green, 0.98) < 0.4)
+
+
+def _colour_flags(coarse: Pixels) -> Flag:
+    red, green, blue = (_DENSITY[coarse[..., colour]] for colour in range(3))
+    mean = (red + green + blue) / 3
+    chroma = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
+    # Black ink and the rim of a bubble absorb all colours; only ink is broad.
+    black = ndimage.minimum_filter((red > 1.15) & (chroma < 0.45 * mean), 7)
+    if black.mean() > 0.05 or _inked(red, green, blue):
+        return Flag.MARKER
+    if _span((mean > 1) & (chroma < 0.22 * mean)) > 0.3:
+        return Flag.BUBBLE
+    tissue = green > _TISSUE_DENSITY
+    flags = Flag.FOLD if _folded(green, tissue) else Flag(0)
+    # Tinted glass would pass for faded tissue, so only what is coloured counts.
+    stained = tissue & (chroma > 0.04)
+    if stained.mean() > 0.4 and _oddly_stained(red[stained], green[stained], blue[stained]):
+        flags |= Flag.STAIN
+    return flags
 
 
 def quality_flags(instance: Pixels, side_um: float, slide_mpp: float) -> Flag:
     """Return the artefacts in an instance that is ``side_um`` wide, from a slide of that resolution."""
-    fine, flags = Image.fromarray(instance), Flag(0)
+    fine = Image.fromarray(instance)
     # A coarse scan that was enlarged for the model is not out of focus.
-    if (side_px := round(side_um / max(_FINE_UM, 1.14 * slide_mpp))) < 0.9 * len(instance):
+    side_px = round(side_um / max(_FINE_UM, 1.14 * slide_mpp))
+    if side_px < 0.9 * len(instance):
         fine = fine.resize((side_px, side_px), Image.Resampling.BOX)
     if fine.width < _MIN_SIDE_PX:
-        return flags
+        return Flag(0)
     coarse = np.asarray(fine.reduce(_COARSE))
-    red, green, blue = (_DENSITY[coarse[..., colour]] for colour in range(3))
-    mean, tissue = (red + green + blue) / 3, green > _TISSUE_DENSITY
-    chroma = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
-    # Green and blue ink absorb red most. Black ink and the rim of a bubble absorb all colours; only ink is broad.
-    ink = (red > 1.03 * green + 0.05) & (red > 0.5)
-    black = ndimage.minimum_filter((red > 1.15) & (chroma < 0.45 * mean), 7)
-    if ink.mean() > 0.03 or black.mean() > 0.05:
-        flags |= Flag.MARKER
-    elif _span((mean > 1) & (chroma < 0.22 * mean)) > 0.3:
-        flags |= Flag.BUBBLE
-    else:
-        if _folded(green, tissue):
-            flags |= Flag.FOLD
-        # Tinted glass would pass for faded tissue, so only what is coloured counts.
-        if (stained := tissue & (chroma > 0.04)).mean() > 0.4 and _oddly_stained(
-            red[stained], green[stained], blue[stained]
-        ):
-            flags |= Flag.STAIN
+    flags = _colour_flags(coarse)
     return flags | Flag.BLUR if _blurred(fine, coarse) else flags

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from napari_softmoe.slides.source import Pixels
 
-IMMUNOSTAIN = "it looks like an immunostain (brown or blue, with no eosin), not H&E"
+IMMUNOSTAIN = "this looks like an immunostain (brown or blue, with no eosin), and models are made for H&E."
 _FLARE = 8
 """Grey levels of stray light, which also keep the density of black finite."""
 _LOG = np.log(np.arange(256, dtype=np.float32) + _FLARE)
