@@ -37,7 +37,7 @@ BAD = {
     "truncated": cut,
     "claims": absurd,
     "fluorescence": dyes,
-    "uint16": lambda path: tifffile.imwrite(path, PIXELS.astype(np.uint16)),
+    "float32": lambda path: tifffile.imwrite(path, PIXELS.astype(np.float32), photometric="rgb"),
     "z-stack": lambda path: tifffile.imwrite(path, np.stack([PIXELS] * 4), ome=True, metadata={"axes": "ZYXS"}),
 }
 

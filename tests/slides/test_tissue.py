@@ -5,7 +5,7 @@ from PIL import Image
 
 from napari_softmoe import open_slide
 from napari_softmoe.geometry import Grid
-from napari_softmoe.slides.tissue import find_tissue
+from napari_softmoe.slides.tissue import find_tissue, tissue_in
 
 
 def found_beside_dark_tissue(tmp_path, paint, glass=GLASS):
@@ -64,3 +64,35 @@ def test_no_cancer_is_taken_for_glass(data):
         cancer = np.asarray(Image.open(data / "ocelot" / "masks" / f"{path.stem}.png")) == 2
         cells = find_tissue(open_slide(path), 0.778).cells(Grid(1024, 1024, 256))
         assert cells[cancer.reshape(4, 256, 4, 256).mean((1, 3)) > 0.05].all(), path.name
+
+
+def overviews(paths):
+    return {path.stem: np.asarray(Image.open(path).reduce(max(1, Image.open(path).width // 100))) for path in paths}
+
+
+def test_no_h_and_e_is_taken_for_an_immunostain_under_any_lamp(data):
+    fields = sorted((data / "ocelot" / "images").iterdir())[::20] + sorted(data.glob("fields/*/oral-*.jpg"))[::10]
+    assert len(fields) > 50
+    for name, pixels in overviews(fields).items():
+        for lamp in ((1, 1, 1), (1, 0.89, 0.68)):
+            mask, warning = tissue_in((pixels * lamp).astype(np.uint8), 8)
+            assert warning is None and mask.mean() > 0.25, name
+
+
+def test_a_real_immunostain_with_little_brown_gets_a_warning(data):
+    slide = open_slide(data / "slides" / "nearly-blank-jpeg2000.svs")
+    assert "immunostain" in find_tissue(slide, slide.mpp).warning
+
+
+def test_a_counterstain_alone_is_tissue_and_gets_a_warning():
+    density = np.zeros((200, 300, 1))
+    density[50:150, 50:150] = np.random.default_rng(0).uniform(0.1, 0.5, (100, 100, 1))
+    mask, warning = tissue_in((GLASS * np.exp(-density * (1.15, 1, 0.5))).astype(np.uint8), 8)
+    assert mask.sum() == pytest.approx(100 * 100, rel=0.05)
+    assert "immunostain" in warning
+
+
+def test_real_tissue_at_a_fifth_of_its_stain_is_kept(data):
+    pixels, _ = open_slide(data / "slides" / "CMU-1-Small-Region.svs").overview(16)
+    faded = (GLASS * (pixels / np.array(GLASS)) ** 0.2).round().astype(np.uint8)
+    assert tissue_in(faded, 8)[0][pixels[..., 1] < 190].mean() > 0.98

@@ -1,5 +1,6 @@
 """`open_slide`, and the `Slide` that it returns."""
 
+import io
 import os
 import weakref
 from collections.abc import Callable
@@ -26,6 +27,7 @@ READING_REVISION = 1
 """Part of the key of whatever is made from pixels: raise it when a reader gives other pixels for the same file."""
 _MPP_AT_1X = 10.0
 _OVERVIEW_PIECE_PX = 2048
+_NOTEBOOK_PX = 600
 
 
 class Slide:
@@ -71,6 +73,15 @@ class Slide:
 
     def __repr__(self) -> str:
         return f"Slide({self.id!r}, {self.width} x {self.height} px, mpp={self.mpp})"
+
+    def _repr_png_(self) -> bytes:
+        """Show the slide in a notebook."""
+        pixels, _ = self.overview(max(self.width, self.height) / _NOTEBOOK_PX)
+        picture = Image.fromarray(pixels)
+        picture.thumbnail((_NOTEBOOK_PX, _NOTEBOOK_PX))
+        stream = io.BytesIO()
+        picture.save(stream, "PNG")
+        return stream.getvalue()
 
     def _source(self) -> Source:
         # A handle inherited through fork shares its file position with the parent, and gives wrong pixels silently.
@@ -127,9 +138,8 @@ class Slide:
         give = "--mpp on the command line, the mpp box in napari, or the mpp column of cohort.csv"
         if self.header.square:
             remedy = f"Give the micrometres per pixel: {give}. A 40x scan has about 0.25, and a 20x scan about 0.5."
-            raise SlideError(
-                self.address, "does not state a plausible resolution (mpp), and scores depend on it", remedy
-            )
+            cause = "does not state a plausible resolution (mpp), and scores depend on it"
+            raise SlideError(self.address, cause, remedy)
         remedy = f"Export it with square pixels. Or accept the stretch, and give one size for both: {give}."
         raise SlideError(self.address, self._not_square, remedy)
 
