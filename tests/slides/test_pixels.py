@@ -177,7 +177,8 @@ def test_ndpi_reads_as_in_openslide_and_tiffslide(tmp_path):
     for reader in (openslide.OpenSlide, tiffslide.TiffSlide):
         with reader(path) as reference:
             for level, step in enumerate((1, 4)):
-                expected = np.asarray(reference.read_region((12 * step, 4 * step), level, (90, 70)), float)[..., :3]
+                own = reference.level_downsamples.index(step)
+                expected = np.asarray(reference.read_region((12 * step, 4 * step), own, (90, 70)), float)[..., :3]
                 assert abs(slide.views[level][4:74, 12:102] - expected).max() <= 1
 
 
