@@ -81,6 +81,11 @@ def test_whole_numbers_with_decimals_are_ids(init):
     assert [(entry.slide, entry.patient) for entry in cohort] == [("1", "7"), ("2", "7")]
 
 
+def test_accents_and_organs_match_however_they_are_written(init):
+    cohort = init("slide,label,organ\nc\u00f4te,benign,C\u00f4lon\nb,benign,co\u0302lon.\n", files=["co\u0302te", "b"])
+    assert [(entry.organ, entry.excluded) for entry in cohort] == [("C\u00f4lon", "")] * 2
+
+
 def test_a_patient_number_that_excel_could_not_hold_is_refused(init):
     assert init(workbook(s=[["slide", "patient", "label"], ["a", 110101199003070000, "benign"]]), code=1) is None
     assert "rounded" in init.said

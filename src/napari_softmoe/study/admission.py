@@ -216,5 +216,5 @@ class Admission:
             self.problems.append(f"{entry.slide} (line {listed.lines}): {fault}")
         elif len(listed.rows) > 1:
             self.notes.append(f"{entry.slide}: duplicated on lines {listed.lines}, which agree; counted once")
-        if listed.file and listed.plain_id.casefold() != listed.rows[0].key:
+        if listed.is_respelt:
             self.notes.append(f"{entry.slide}: is '{listed.entry.slide}' in the table, as a spreadsheet would write it")

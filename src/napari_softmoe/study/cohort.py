@@ -12,7 +12,7 @@ from napari_softmoe.geometry import plausible_mpp
 from napari_softmoe.model_spec import hashed_id
 from napari_softmoe.slides.files import slide_id
 from napari_softmoe.storage import Record, digest, parse_record, read_record, write_csv
-from napari_softmoe.study.ids import NO_VALUE, is_altered, is_rounded, patient_key
+from napari_softmoe.study.ids import NO_VALUE, is_altered, is_rounded, patient_key, plain_id
 from napari_softmoe.study.labels import Label, label_key
 from napari_softmoe.study.tables import Table, TableOptions, read_table
 
@@ -104,6 +104,18 @@ def read_patient(table: Table, line: int, text: str) -> str:
     return text
 
 
+def spelt_alike(cohort: Sequence[Entry]) -> list[Entry]:
+    """Give each organ, and each further column, its first spelling: "Lung" and "lung." are one row of the report."""
+    organs: dict[str, str] = {}
+    headers: dict[str, str] = {}
+    spelt = []
+    for entry in cohort:
+        organ = plain_id(entry.organ).rstrip(".")
+        other = tuple((headers.setdefault(header.casefold(), header), text) for header, text in entry.other)
+        spelt.append(entry.model_copy(update={"organ": organs.setdefault(organ.casefold(), organ), "other": other}))
+    return spelt
+
+
 def check_split(cohort: Sequence[Entry], source: object) -> None:
     """Refuse a cohort in which a patient is in two of train, validation and test, or a slide is listed twice."""
     first: dict[str, Entry] = {}
@@ -188,7 +200,7 @@ def read_cohort(path: Path, receipts: Mapping[str, Received] | None = None) -> l
             "other": tuple(table.texts(line, further).items()),
         }
         cohort.append(parse_record(Entry, {name: v for name, v in values.items() if v}, f"{path}, line {line}"))
-    return cohort
+    return spelt_alike(cohort)
 
 
 def write_cohort(path: Path, cohort: Sequence[Entry]) -> None:

@@ -12,7 +12,16 @@ from napari_softmoe.errors import StudyError
 from napari_softmoe.slides.slide import check_mpp
 from napari_softmoe.storage import locked, now, write_record, write_text, writing
 from napari_softmoe.study.admission import Admission
-from napari_softmoe.study.cohort import SHARES, Entry, Receipts, Received, assign_splits, check_split, write_cohort
+from napari_softmoe.study.cohort import (
+    SHARES,
+    Entry,
+    Receipts,
+    Received,
+    assign_splits,
+    check_split,
+    spelt_alike,
+    write_cohort,
+)
 from napari_softmoe.study.labels import label_meanings
 from napari_softmoe.study.listing import SlideFolder, read_rows
 from napari_softmoe.study.merging import differences
@@ -70,12 +79,6 @@ class Intake:
         if self.backup:
             lines.append(f"The cohort as it was is kept in {self.backup}.")
         return lines
-
-
-def _spelt_alike(cohort: Sequence[Entry]) -> list[Entry]:
-    """Give each organ one spelling, so that "Lung" and "lung" are one row of the report."""
-    organs = {entry.organ.casefold(): entry.organ for entry in reversed(cohort)}
-    return [entry.model_copy(update={"organ": organs[entry.organ.casefold()]}) for entry in cohort]
 
 
 def _doubts(cohort: Sequence[Entry], receipts: Mapping[str, Received]) -> list[str]:
@@ -163,7 +166,7 @@ def init_study(
         if all(entry.excluded for entry in cohort):
             cause = f"none of its {len(cohort)} slides can be used ({'; '.join(intake.problems[:3])})"
             raise StudyError(table_path, cause, f"Check the table against the files in {slides}.")
-        intake.cohort = assign_splits(_spelt_alike(cohort), study.settings.seed)
+        intake.cohort = assign_splits(spelt_alike(cohort), study.settings.seed)
         check_split(intake.cohort, table_path)
 
         intake.notes += [*admission.notes, *_doubts(intake.cohort, admission.receipts)]

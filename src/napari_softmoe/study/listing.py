@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,11 @@ _SPLITS = {
 _MADE_BY_A_STUDY = ("heatmaps", "models", "rounds", "reports")
 
 
+def _folded(name: str) -> str:
+    """A Mac may store an accent apart from its letter, and most disks ignore letter case."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 @dataclass(frozen=True)
 class Row:
     """One line of the table. ``folders`` are those that it gives before the file's name."""
@@ -34,7 +40,7 @@ class Row:
 
     @property
     def key(self) -> str:
-        return slide_id(self.entry.slide).casefold()
+        return _folded(slide_id(self.entry.slide))
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,11 @@ class Listed:
         """An id that tells ``P1/HE.tif`` from ``P2/HE.tif``."""
         folders = (re.sub(r"[^\w.-]+", "", folder) for folder in self.rows[0].folders[-2:] if folder != "..")
         return "_".join([*filter(None, folders), self.plain_id]).lstrip(".")
+
+    @property
+    def is_respelt(self) -> bool:
+        """Whether the table has the file's number in another form, such as 13 for 013."""
+        return _folded(self.plain_id) != self.rows[0].key
 
     @property
     def disagreement(self) -> str:
@@ -126,7 +137,7 @@ def read_rows(table: Table, meanings: Mapping[str, str]) -> list[Row]:
 
 def _ends_with(parts: Sequence[str], ending: Sequence[str]) -> bool:
     tail = parts[max(0, len(parts) - len(ending)) :]
-    return [part.casefold() for part in tail] == [part.casefold() for part in ending]
+    return list(map(_folded, tail)) == list(map(_folded, ending))
 
 
 class SlideFolder:
@@ -141,7 +152,7 @@ class SlideFolder:
         self._by_id: dict[str, list[Path]] = {}
         self._by_number: dict[str, list[Path]] = {}
         for path in self.files:
-            key = slide_id(path.name).casefold()
+            key = _folded(slide_id(path.name))
             self._by_id.setdefault(key, []).append(path)
             self._by_number.setdefault(without_zeros(key), []).append(path)
 
@@ -166,8 +177,8 @@ class SlideFolder:
         files = self._by_id.get(row.key) or self._by_id.get(plain_id(row.key), [])
         if not files:
             alike = self._by_number.get(plain_id(row.key), [])
-            files = [path for path in alike if slide_id(path.name).casefold() not in listed]
-        return [path for path in files if path.name.casefold() == row.entry.slide.casefold()] or files
+            files = [path for path in alike if _folded(slide_id(path.name)) not in listed]
+        return [path for path in files if _folded(path.name) == _folded(row.entry.slide)] or files
 
     def _in_folders(self, row: Row, files: Sequence[Path]) -> list[Path]:
         """Keep the files whose folders agree with the row's, as far as both go."""

@@ -66,7 +66,9 @@ def merge(old: Entry, new: Entry, received: Entry | None, *, table_excludes: boo
     cells = _cells(old)
     before = _cells(received or _presumably_received(old))
     conflicts = []
-    for name, value in _cells(new).items():
+    spelling = {name.casefold(): name for name in cells}
+    for header, value in _cells(new).items():
+        name = spelling.get(header.casefold(), header)
         kept = cells.setdefault(name, "")
         earlier = before.setdefault(name, "")
         lifts = name == "excluded" and (table_excludes or earlier.startswith(BY_ITS_LABEL))
