@@ -1,5 +1,6 @@
 """What a report is made of. Each part adds to it, and `page` writes it out."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,17 +9,48 @@ from typing import Any
 from napari_softmoe.errors import SoftMoEError
 
 
+@dataclass(frozen=True)
+class Plot:
+    """A figure as SVG. Its ``kind`` says where on the page it goes."""
+
+    kind: str
+    svg: str
+
+
 @dataclass
 class Contents:
-    """Tidy tables and SVG figures by name, the gallery of errors, and whatever had to be left out."""
+    """Tidy tables and figures by name, the gallery of errors, and whatever a reader must be told.
+
+    Attributes
+    ----------
+    problems
+        Faults that left something out, each with what to do.
+    remarks
+        Like the problems these may name slides and people, but nothing has failed.
+    warnings
+        Doubts about the figures. They name neither a slide nor a person.
+    """
 
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    figures: dict[str, str] = field(default_factory=dict)
+    figures: dict[str, Plot] = field(default_factory=dict)
     gallery: list[dict[str, Any]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    methods: list[str] = field(default_factory=list)
 
     def add(self, table: str, **row: Any) -> None:
         self.tables.setdefault(table, []).append(row)
+
+    def add_figure(self, kind: str, svg: str, *subjects: str) -> None:
+        """Keep a figure under a name that says what it shows, and is a safe file name."""
+        plain = [re.sub(r"[\W_]+", "-", subject.lower())[:24].strip("-") for subject in subjects]
+        name = wanted = "_".join([kind, *plain])
+        count = 1
+        while name in self.figures:
+            count += 1
+            name = f"{wanted}_{count}"
+        self.figures[name] = Plot(kind, svg)
 
     @contextmanager
     def going_on(self) -> Iterator[None]:

@@ -1,145 +1,131 @@
-"""The report's first part: the cohort, and each model's verdicts on the test slides."""
+"""The report's first part: each model's verdicts on the test slides."""
 
-from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 
-from napari_softmoe.errors import StudyError
-from napari_softmoe.heatmaps.heatmap import Flag, Heatmap, Status
-from napari_softmoe.heatmaps.store import open_heatmap
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
-from napari_softmoe.reports.gallery import pictures
-from napari_softmoe.reports.statistics import Outcome, by_organ, compare, evaluate
-from napari_softmoe.study.cohort import SHARES, Entry
-from napari_softmoe.study.scores import read_scores
+from napari_softmoe.reports.gallery import add_errors
+from napari_softmoe.reports.results import Results, SlideResult, read_results
+from napari_softmoe.reports.statistics import Row, by_organ, compare, evaluate, grouped, per_patient
+from napari_softmoe.study.standing import Standing, left_out
 from napari_softmoe.study.study import Study
-from napari_softmoe.verdict import OperatingPoint
 
-GALLERY_SLIDES = 12
-"""How many false negatives, and how many false positives, of each model get pictures."""
-
-
-def add_cohort(contents: Contents, study: Study) -> None:
-    """Count the slides of each split, and list those that were excluded."""
-    boxes = {}
-    for split in (*SHARES, "gray_zone"):
-        part = study.entries(split)
-        counts = {label: sum(entry.label == label for entry in part) for label in ("benign", "borderline", "malignant")}
-        patients = len({entry.person for entry in part})
-        contents.add("cohort", split=split, slides=len(part), patients=patients, **counts)
-        boxes[split] = (
-            f"{split.capitalize()}\n{len(part)} slides, {patients} patients\n"
-            f"{counts['malignant']} malignant, {counts['benign']} benign"
-        )
-    excluded = [entry for entry in study.cohort if entry.excluded]
-    for entry in excluded:
-        contents.add("excluded", slide=entry.slide, reason=entry.excluded)
-    reasons = Counter(entry.excluded.partition(":")[0][:24] for entry in excluded).most_common(3)
-    aside = [f"{len(excluded)} excluded", *(f"({count} {reason})" for reason, count in reasons)]
-    contents.figures["flow"] = figures.flow_chart(
-        f"{len(study.cohort)} slides in the table",
-        "\n".join([*aside, f"{len(study.entries('gray_zone'))} borderline, kept apart"]),
-        [boxes[split] for split in SHARES],
-        f"{len(study.entries(*SHARES))} slides, split by patient",
-    )
+Columns = Mapping[str, Mapping[str, str]]
+"""What to group by: the text of each slide, by column."""
 
 
-def checked_heatmap(study: Study, model: str, entry: Entry) -> Heatmap | None:
-    """Return a slide's heatmap, if it has one, unless the model has seen the slide or its patient."""
-    if not (path := study.heatmap_path(model, entry.slide)).exists():
-        return None
-    heatmap, spec = open_heatmap(path), study.scored_with(model)
-    if entry.split == "test" and entry.identities(heatmap.info.fingerprint) & spec.seen:
-        raise StudyError(
-            path.parent,
-            f"model {model} was trained or calibrated on test slide {entry.slide} or its patient, so it is left out",
-            "Test it on other patients. If another lab's patient merely has the same id, give your ids a prefix.",
-        )
-    return heatmap
+def note_left_out(contents: Contents, model: str, slides: Sequence[SlideResult], cohort: str = "") -> None:
+    """Name the slides whose heatmaps count in no figure, with what to run."""
+    unused = [slide.checked for slide in slides if not slide.checked.usable]
+    contents.remarks += left_out([one for one in unused if one.standing == Standing.MISSING])
+    contents.problems += left_out([one for one in unused if one.standing != Standing.MISSING])
+    for one in unused:
+        contents.add("left_out", model=model, cohort=cohort, slide=one.entry.slide, standing=str(one.standing))
 
 
-def _outcome(entry: Entry, heatmap: Heatmap | None) -> Outcome:
-    score = called = probability = None
-    if heatmap:
-        verdict, point = heatmap.verdict, heatmap.info.operating_point
-        # The score of part of a slide would rank it too low.
-        whole = not heatmap.count(Status.PENDING) and not heatmap.count(Status.UNREADABLE)
-        score, called = verdict.score if whole else None, {"benign": False, "malignant": True}.get(verdict.label)
-        probability = point.probability(score).item() if point and score is not None and called is not None else None
-    return Outcome(entry.slide, entry.malignant, score, called, probability, entry.patient, entry.organ)
+def how_scored(results: Results) -> Row:
+    """Return the operating point, and every option that changed the heatmaps."""
+    point, settings = results.point, results.settings
+    resolutions = [slide.info.mpp for slide in results.slides if slide.info]
+    return {
+        **(point.model_dump(include={"rule", "cutoff", "threshold"}) if point else {}),
+        "quick": bool(settings and settings.quick),
+        "exclude_flagged": bool(settings and settings.exclude_flagged),
+        "mpp_lowest": min(resolutions, default=None),
+        "mpp_highest": max(resolutions, default=None),
+        "mpp_given": sum(not slide.mpp_is_the_files for slide in results.used),
+        "checked_for_leaks": not results.imported,
+    }
 
 
-def _read_model(study: Study, model: str) -> tuple[dict[Entry, Outcome], dict[Entry, str], OperatingPoint | None]:
-    """Return the outcome on each test and gray-zone slide, the reasons for no verdict, and the operating point."""
-    outcomes, reasons, kinds = {}, {}, set()
-    rows = read_scores(study.heatmap_folder(model))
-    for entry in study.entries("test", "gray_zone"):
-        # A slide that failed in the last run may still have a heatmap of what it was before.
-        failed = (row := rows.get(entry.slide.casefold())) and row["error"] and not row["instances"]
-        heatmap = None if failed else checked_heatmap(study, model, entry)
-        outcomes[entry] = _outcome(entry, heatmap)
-        reasons[entry] = heatmap.verdict.reason if heatmap else "could not be scored." if failed else "not scored."
-        if heatmap:
-            kinds.add((heatmap.info.model_key, heatmap.info.operating_point, heatmap.info.exclude_flagged))
-    if len(kinds) > 1:
-        cause = "mixes heatmaps of different weights, operating points or quality options, so it is left out"
-        raise StudyError(study.heatmap_folder(model), cause, "Score the study again with one model.")
-    return outcomes, reasons, kinds.pop()[1] if kinds else None
+def _doubts(results: Results, row: Row) -> list[str]:
+    doubts = []
+    if results.imported:
+        doubts.append("its heatmaps were imported, and are not checked for leaks.")
+    if row["no_verdict"]:
+        doubts.append(f"{row['no_verdict']} of {row['slides']} test slides have no verdict.")
+    if row["quick"]:
+        doubts.append("it took only the wide look (--quick), which has an operating point of its own.")
+    if row["exclude_flagged"]:
+        doubts.append("tiles with a quality flag were left out of its verdicts (--exclude-flagged).")
+    if row["mpp_given"]:
+        doubts.append(f"for {row['mpp_given']} slides the µm per pixel came from --mpp or cohort.csv, not the file.")
+    unseen = sum(not slide.checked.slide_seen for slide in results.used)
+    if unseen:
+        doubts.append(f"the files of {unseen} slides are out of reach, so they were not checked against the heatmaps.")
+    if row["scored"] and row["interval_note"]:
+        doubts.append(row["interval_note"][0].lower() + row["interval_note"][1:])
+    return [f"Model {results.name}: {doubt}" for doubt in doubts]
 
 
-def _add_errors(contents: Contents, study: Study, model: str, outcomes: dict[Entry, Outcome]) -> None:
-    for kind, malignant in (("false negative", True), ("false positive", False)):
-        wrong = [
-            e
-            for e, o in outcomes.items()
-            if e.split == "test" and o.malignant == malignant and o.called_malignant == (not malignant)
-        ]
-        wrong.sort(key=lambda entry: outcomes[entry].score or 0, reverse=not malignant)
-        for place, entry in enumerate(wrong):
-            heatmap = open_heatmap(study.heatmap_path(model, entry.slide))
-            flags = ", ".join(
-                f"{Flag.words(flag)} {n}" for flag in Flag if (n := int((heatmap.quality & flag > 0).sum()))
-            )
-            row = {"model": model, "error": kind, "slide": entry.slide, "organ": entry.organ}
-            contents.add("errors", **row, score=outcomes[entry].score, flagged_cells=flags)
-            if place < GALLERY_SLIDES:
-                with contents.going_on(), study.open_slide(entry) as slide:
-                    contents.gallery.append(contents.tables["errors"][-1] | pictures(slide, heatmap))
+def slide_row(results: Results, slide: SlideResult) -> Row:
+    """Describe one slide, with all that ``evaluate`` needs to give the report's figures again."""
+    outcome = slide.outcome
+    return {
+        "model": results.name,
+        **slide.entry.model_dump(include={"slide", "organ", "label", "split"}),
+        "score": outcome.score,
+        "probability": outcome.probability,
+        "verdict": {None: "none", True: "malignant", False: "benign"}[outcome.called_malignant],
+        "reason": slide.reason,
+        "patient": outcome.patient,
+        "mpp": slide.info.mpp if slide.info else None,
+    }
 
 
-def _add_model(contents: Contents, study: Study, model: str, number: int) -> list[Outcome]:
-    outcomes, reasons, point = _read_model(study, model)
-    test = [outcome for entry, outcome in outcomes.items() if entry.split == "test"]
-    settings = point.model_dump(include={"rule", "cutoff", "threshold"}) if point else {}
-    contents.add("models", model=model, **settings, **evaluate(test))
-    for organ, part in (organs := by_organ(test)).items():
+def _add_slides(contents: Contents, results: Results, columns: Columns) -> None:
+    scores: dict[str, list[float]] = {"benign": [], "borderline": [], "malignant": []}
+    for slide in results.slides:
+        row = slide_row(results, slide)
+        further = {header: texts.get(slide.entry.slide, "") for header, texts in columns.items()}
+        contents.tables.setdefault("slides", []).append(row | {k: v for k, v in further.items() if k not in row})
+        if slide.outcome.score is not None:
+            scores[str(slide.entry.label)].append(slide.outcome.score)
+    threshold = results.point.threshold if results.point else None
+    contents.add_figure("scores", figures.strips(scores, results.name, "Slide score", threshold), results.name)
+
+
+def _add_groups(contents: Contents, results: Results, columns: Columns) -> None:
+    model, test = results.name, results.outcomes()
+    organs = by_organ(test)
+    for organ, part in organs.items():
         contents.add("organs", model=model, organ=organ, **evaluate(part))
     if organs:
-        contents.figures[f"roc_by_organ_{number}"] = figures.roc(organs, model)
-    scores: dict[str, list[float]] = {"benign": [], "borderline": [], "malignant": []}
-    for entry, outcome in outcomes.items():
-        verdict = {None: "none", True: "malignant", False: "benign"}[outcome.called_malignant]
-        about = entry.model_dump(include={"slide", "organ", "label", "split"})
-        row = {"model": model, **about, "score": outcome.score, "probability": outcome.probability, "verdict": verdict}
-        contents.add("slides", **row, reason=reasons[entry])
-        scores[str(entry.label)] += [] if outcome.score is None else [outcome.score]
-    contents.figures[f"scores_{number}"] = figures.strips(
-        scores, model, "Slide score", point.threshold if point else None
-    )
-    _add_errors(contents, study, model, outcomes)
-    return test
+        contents.add_figure("roc_by_organ", figures.roc(organs, f"{model}, by organ"), model)
+    for header, texts in columns.items():
+        groups = grouped(test, {outcome.slide: texts[outcome.slide] for outcome in test})
+        for group, part in groups.items():
+            contents.add("groups", model=model, by=header, group=group, **evaluate(part))
+        contents.add_figure("roc_by", figures.roc(groups, f"{model}, by {header}"), header, model)
+    patients = per_patient(test)
+    if len(patients) < len(test):
+        contents.add("patients", model=model, **evaluate(patients))
 
 
-def add_models(contents: Contents, study: Study) -> list[str]:
+def _add_model(contents: Contents, study: Study, model: str, columns: Columns) -> Results:
+    results = read_results(study, model, "test", "gray_zone")
+    note_left_out(contents, model, results.slides)
+    row = {"model": model, **how_scored(results), **evaluate(results.outcomes())}
+    contents.add("models", **row)
+    contents.warnings += _doubts(results, row)
+    _add_groups(contents, results, columns)
+    _add_slides(contents, results, columns)
+    add_errors(contents, study, results)
+    return results
+
+
+def add_models(contents: Contents, study: Study, columns: Columns) -> list[Results]:
     """Evaluate each model that has scored the study, and compare them. Return those that could be evaluated."""
-    tests: dict[str, list[Outcome]] = {}
-    for number, model in enumerate(study.scored_models(), 1):
+    models = []
+    for name in study.scored_models():
         with contents.going_on():
-            tests[model] = _add_model(contents, study, model, number)
+            models.append(_add_model(contents, study, name, columns))
+    tests = {results.name: results.outcomes() for results in models}
     for first, second in combinations(tests, 2):
         contents.add("comparisons", first=first, second=second, **compare(tests[first], tests[second]))
     if tests:
-        contents.figures["roc"] = figures.roc(tests, "ROC")
-        contents.figures["precision_recall"] = figures.precision_recall(tests)
-        contents.figures["calibration"] = figures.calibration(tests)
-    return list(tests)
+        contents.add_figure("roc", figures.roc(tests, "ROC"))
+        contents.add_figure("precision_recall", figures.precision_recall(tests))
+        contents.add_figure("calibration", figures.calibration(tests))
+    return models

@@ -11,12 +11,17 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from sklearn.calibration import calibration_curve
-from sklearn.metrics import precision_recall_curve, roc_curve
+from sklearn.metrics import auc, average_precision_score, precision_recall_curve, roc_curve
 
+from napari_softmoe.heatmaps.picture import OPACITY, colours
 from napari_softmoe.reports.statistics import Outcome, scored
 
 P = ParamSpec("P")
 Groups = Mapping[str, Sequence[Outcome]]
+_SIDE_INCHES = 3.4
+"""The width of one column in most journals."""
+_LEGEND_LINE_INCHES = 0.17
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _STYLE: Any = {
     "svg.fonttype": "none",  # the browser draws the text, so any script shows
     "svg.hashsalt": "napari-softmoe",
@@ -24,7 +29,7 @@ _STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": cycler(color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"]),
+    "axes.prop_cycle": cycler(linestyle=["-", "--", "-.", ":"]) * cycler(color=_COLOURS),
     "figure.constrained_layout.use": True,
 }
 
@@ -34,24 +39,32 @@ def _svg(draw: Callable[P, Figure]) -> Callable[P, str]:
     def drawn(*arguments: P.args, **options: P.kwargs) -> str:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            draw(*arguments, **options).savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
+            text = io.StringIO()
+            draw(*arguments, **options).savefig(text, format="svg", metadata={"Date": None})
         return text.getvalue()
 
     return drawn
 
 
 def _unit_square(title: str, across: str, up: str, *, diagonal: bool = True) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(3.4, 3.4))
+    figure = Figure(figsize=(_SIDE_INCHES, _SIDE_INCHES))
     axes = figure.subplots()
-    axes.set(title=title, xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    axes.set(title=_short(title, 44), xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     if diagonal:
         axes.plot([0, 1], [0, 1], ":", color="#999999", linewidth=1)
     return figure, axes
 
 
-def _legend(axes: Any, lines: Mapping[str, Any], place: str = "lower right") -> None:
+def _short(text: str, most: int = 28) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def _legend(figure: Figure, lines: Sequence[tuple[str, Any]]) -> None:
+    """Put the legend below the plot, where it covers no curve."""
     if lines:
-        axes.legend(list(lines.values()), [f" {name}" for name in lines], frameon=False, loc=place, fontsize=8)
+        figure.set_figheight(figure.get_figheight() + _LEGEND_LINE_INCHES * len(lines))
+        labels = [f" {label}" for label, _ in lines]  # matplotlib drops a label that starts with an underscore
+        figure.legend([line for _, line in lines], labels, frameon=False, loc="outside lower center", fontsize=8)
 
 
 def _with_both_labels(groups: Groups) -> dict[str, tuple[Any, Any]]:
@@ -62,44 +75,85 @@ def _with_both_labels(groups: Groups) -> dict[str, tuple[Any, Any]]:
 @_svg
 def roc(groups: Groups, title: str) -> Figure:
     """Plot one curve per group, with a dot at its operating point."""
-    (figure, axes), lines = _unit_square(title, "1 – specificity", "Sensitivity"), {}
+    figure, axes = _unit_square(title, "1 – specificity", "Sensitivity")
+    lines = []
     for name, (malignant, scores) in _with_both_labels(groups).items():
-        (lines[name],) = axes.plot(*roc_curve(malignant, scores)[:2])
+        alarms, hits, _ = roc_curve(malignant, scores)
+        (line,) = axes.plot(alarms, hits)
+        lines.append((f"{_short(name)}: AUC {auc(alarms, hits):.3f}, n = {len(scores)}", line))
         judged = [outcome for outcome in groups[name] if outcome.called_malignant is not None]
         called = [[bool(o.called_malignant) for o in judged if o.malignant == label] for label in (False, True)]
         if all(called):
-            axes.plot(*map(np.mean, called), "o", color=lines[name].get_color())
-    _legend(axes, lines)
+            axes.scatter(*map(np.mean, called), color=line.get_color(), zorder=3)
+    _legend(figure, lines)
     return figure
 
 
 @_svg
 def precision_recall(groups: Groups) -> Figure:
-    (figure, axes), lines = _unit_square("Precision and recall", "Recall", "Precision", diagonal=False), {}
+    figure, axes = _unit_square("Precision and recall", "Recall", "Precision", diagonal=False)
+    lines = []
     for name, (malignant, scores) in _with_both_labels(groups).items():
-        (lines[name],) = axes.step(*precision_recall_curve(malignant, scores)[1::-1], where="post")
-    _legend(axes, lines, "lower left")
+        precision, recall, _ = precision_recall_curve(malignant, scores)
+        (line,) = axes.step(recall, precision, where="post")
+        lines.append((f"{_short(name)}: PR-AUC {average_precision_score(malignant, scores):.3f}", line))
+    _legend(figure, lines)
     return figure
 
 
 @_svg
 def calibration(groups: Groups) -> Figure:
     """Plot the malignant share against the predicted probability, in bins of about ten slides or more."""
-    (figure, axes), lines = _unit_square("Calibration", "Predicted probability", "Malignant share"), {}
+    figure, axes = _unit_square("Calibration", "Predicted probability", "Malignant share")
+    lines = []
     for name, outcomes in groups.items():
-        if known := [(o.malignant, o.probability) for o in outcomes if o.probability is not None]:
+        known = [(outcome.malignant, outcome.probability) for outcome in outcomes if outcome.probability is not None]
+        if known:
             bins = min(10, max(2, len(known) // 10))
             share, mean = calibration_curve(*zip(*known, strict=True), pos_label=True, n_bins=bins, strategy="quantile")
-            (lines[name],) = axes.plot(mean, share, "o-")
-    _legend(axes, lines)
+            (line,) = axes.plot(mean, share, marker="o")
+            lines.append((_short(name), line))
+    _legend(figure, lines)
+    return figure
+
+
+@_svg
+def learning_curve(points: Sequence[Mapping[str, float | None]], model: str) -> Figure:
+    """Plot the losses and the validation AUC against the step."""
+    figure = Figure(figsize=(2 * _SIDE_INCHES, 2.8))
+    loss, ranking = figure.subplots(1, 2)
+    loss.set(title=_short(model, 44), xlabel="Step", ylabel="Loss")
+    ranking.set(xlabel="Step", ylabel="Validation AUC", ylim=(-0.02, 1.02))
+    ranking.axhline(0.5, linestyle=":", color="#999999", linewidth=1)
+
+    def plot(axes: Any, column: str, colour: str) -> Any:
+        steps, values = np.array([(point["step"], point[column]) for point in points], np.float64).T
+        return axes.plot(steps, values, ".-", color=colour)[0]
+
+    lines = [plot(loss, "train_loss", _COLOURS[0]), plot(loss, "validation_loss", _COLOURS[1])]
+    plot(ranking, "validation_auc", _COLOURS[1])
+    figure.legend(lines, ["training", "validation"], frameon=False, loc="outside lower center", ncols=2, fontsize=8)
+    return figure
+
+
+@_svg
+def colour_bar() -> Figure:
+    """Draw the heatmaps' scale as it looks on white."""
+    figure = Figure(figsize=(_SIDE_INCHES, 0.7))
+    axes = figure.subplots()
+    ramp = colours(np.linspace(0, 1, 256)) * [1, 1, 1, OPACITY]
+    axes.imshow(ramp[None], extent=(0, 1, 0, 1), aspect="auto")
+    axes.set(yticks=[], xlabel="Probability of cancer")
+    axes.spines[:].set_visible(True)
     return figure
 
 
 @_svg
 def strips(groups: Mapping[str, Sequence[float]], title: str, up: str, line: float | None = None) -> Figure:
     """Plot every value as a dot above its group, with each group's median and an optional threshold."""
-    figure = Figure(figsize=(3.4, 3.4))
-    axes, rng = figure.subplots(), np.random.default_rng(0)
+    figure = Figure(figsize=(_SIDE_INCHES, _SIDE_INCHES))
+    axes = figure.subplots()
+    rng = np.random.default_rng(0)
     for at, values in enumerate(groups.values()):
         axes.plot(at + rng.uniform(-0.18, 0.18, len(values)), values, "o", markersize=4, alpha=0.6)
         if values:
@@ -107,7 +161,7 @@ def strips(groups: Mapping[str, Sequence[float]], title: str, up: str, line: flo
     if line is not None:
         axes.axhline(line, linestyle=":", color="#555555")
     axes.set_xticks(range(len(groups)), [f"{name}\n({len(values)})" for name, values in groups.items()])
-    axes.set(title=title, ylabel=up, xlim=(-0.6, len(groups) - 0.4))
+    axes.set(title=_short(title, 44), ylabel=up, xlim=(-0.6, len(groups) - 0.4))
     return figure
 
 

@@ -133,6 +133,8 @@ def proportion_interval(successes: ArrayLike, patients: Sequence[str] | None) ->
 def ratio_interval(given: Flags, malignant: Flags, patients: Patients) -> Interval | None:
     """Return the interval of a likelihood ratio. The result must have been ``given`` on slides of both labels."""
     groups = (malignant, ~malignant)
+    if min(len(patients.among(group)) for group in groups) < ENOUGH_EVENTS:
+        return None
     shares = [float(given[group].mean()) for group in groups]
     ratio = shares[0] / shares[1]
     if all(is_plenty(patients.among(group).effective, share) for group, share in zip(groups, shares, strict=True)):

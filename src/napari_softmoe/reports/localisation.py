@@ -5,20 +5,46 @@ from itertools import combinations
 
 import numpy as np
 
+from napari_softmoe.errors import SlideError
 from napari_softmoe.regions.files import read_regions
 from napari_softmoe.regions.regions import Regions
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.agreement import SCALE
 from napari_softmoe.reports.contents import Contents
-from napari_softmoe.reports.diagnosis import checked_heatmap
 from napari_softmoe.reports.grading import Graded
 from napari_softmoe.reports.overlap import Overlap, annotators_overlap, measure_overlap, summarise
+from napari_softmoe.reports.results import Results
 from napari_softmoe.study.annotating import drawn_files
+from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.rounds import Round
 from napari_softmoe.study.study import Study
 
 Drawn = dict[str, dict[str, Regions]]
 """Finished drawings, by slide and then by annotator."""
+
+
+def _placed(contents: Contents, study: Study, entry: Entry, regions: Regions) -> Regions:
+    """Refuse a drawing of a slide that has been replaced since, or one that misses its slide."""
+    regions.require_mapped()
+    try:
+        slide = study.open_slide(entry)
+    except SlideError:
+        return regions  # each heatmap still checks that it is of the same slide
+    with slide:
+        size = slide.width, slide.height
+        placed = regions.on_slide(entry.slide, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
+    contents.remarks += placed.warnings(size)
+    return placed
+
+
+def _add_agreement(contents: Contents, drawn: Drawn, first: str, second: str) -> None:
+    shared = [annotators_overlap(by[first], by[second]) for by in drawn.values() if first in by and second in by]
+    if not shared:
+        return
+    defined = [one for one in shared if one["iou"] is not None]
+    means = {name: float(np.mean([one[name] or 0 for one in defined])) if defined else None for name in ("dice", "iou")}
+    counted = {"slides": len(shared), "both_no_tumor": len(shared) - len(defined)}
+    contents.add("annotator_agreement", first=first, second=second, **counted, **means)
 
 
 def add_drawings(contents: Contents, study: Study) -> Drawn:
@@ -28,59 +54,65 @@ def add_drawings(contents: Contents, study: Study) -> Drawn:
     for rater, entry, path in drawn_files(study):
         with contents.going_on():
             regions = read_regions(path)
+            if regions.info.status != "draft":
+                regions = _placed(contents, study, entry, regions)
+                drawn.setdefault(entry.slide, {})[rater] = regions
             own = counts.setdefault(rater, dict.fromkeys(("done", "no_tumor", "draft", "heatmap_seen"), 0))
             own[regions.info.status] += 1
             own["heatmap_seen"] += regions.info.heatmap_seen
-            if regions.info.status != "draft":
-                drawn.setdefault(entry.slide, {})[rater] = regions
     for rater, own in counts.items():
         contents.add("annotators", annotator=rater, **own)
     for first, second in combinations(counts, 2):
-        if shared := [
-            annotators_overlap(by[first], by[second]) for by in drawn.values() if first in by and second in by
-        ]:
-            defined = [one for one in shared if one["iou"] is not None]
-            means = {
-                name: float(np.mean([one[name] or 0 for one in defined])) if defined else None
-                for name in ("dice", "iou")
-            }
-            counted = {"slides": len(shared), "both_no_tumor": len(shared) - len(defined)}
-            contents.add("annotator_agreement", first=first, second=second, **counted, **means)
+        _add_agreement(contents, drawn, first, second)
     return drawn
 
 
-def add_overlap(contents: Contents, study: Study, models: Sequence[str], drawn: Drawn) -> None:
-    """Measure each model against each annotator, on test slides."""
-    for model in models:
+def add_overlap(contents: Contents, models: Sequence[Results], drawn: Drawn) -> None:
+    """Measure each model against each annotator, on the test slides whose heatmaps can be used."""
+    for results in models:
         overlaps: dict[str, list[Overlap]] = {}
-        for entry in (entry for entry in study.entries("test") if entry.slide in drawn):
-            with contents.going_on():
-                heatmap = checked_heatmap(study, model, entry)
-                for rater, regions in drawn[entry.slide].items() if heatmap else ():
-                    overlap = measure_overlap(heatmap, regions)  # type: ignore[arg-type]
+        entries = [slide.entry for slide in results.used if slide.entry.split == "test" and slide.entry.slide in drawn]
+        for entry in entries:
+            checked = results.door.of(entry)
+            for rater, regions in drawn[entry.slide].items():
+                with contents.going_on():
+                    checked.require()
+                    overlap = measure_overlap(checked.scenes[0], regions)  # drawings lie on the first scene
                     overlaps.setdefault(rater, []).append(overlap)
                     about = {"slide": entry.slide, "organ": entry.organ, "heatmap_seen": regions.info.heatmap_seen}
-                    contents.add("overlap_slides", model=model, annotator=rater, **about, **overlap.figures())
+                    contents.add("overlap_slides", model=results.name, annotator=rater, **about, **overlap.figures())
         for rater, own in sorted(overlaps.items()):
             for summary, values in summarise(own).items():
-                contents.add("overlap", model=model, annotator=rater, summary=summary, slides=len(own), **values)
+                contents.add("overlap", model=results.name, annotator=rater, summary=summary, slides=len(own), **values)
 
 
-def add_iou_by_grade(contents: Contents, round_: Round, graded: Graded, drawn: Drawn, number: int) -> None:
-    """Show what each grade means in numbers: the IoU of the very heatmap that was graded, averaged over annotators."""
-    ious: dict[str, list[float]] = {}
+def _graded_ious(round_: Round, graded: Graded, drawn: Drawn) -> dict[str, float]:
+    """Return the IoU of each heatmap that was graded, by its hash, averaged over annotators."""
+    ious = {}
     for case in {case.heatmap_hash: case for case, _ in graded if case.slide in drawn}.values():
         heatmap = round_.heatmap(case)
-        each = (measure_overlap(heatmap, regions).figures()["iou"] for regions in drawn[case.slide].values())
-        ious[case.heatmap_hash] = [iou for iou in each if iou is not None]
+        if heatmap.info.origin == "taught":
+            continue
+        on_its_scene = [r for r in drawn[case.slide].values() if r.info.fingerprint in ("", heatmap.info.fingerprint)]
+        each = (measure_overlap(heatmap, regions).figures()["iou"] for regions in on_its_scene)
+        defined = [iou for iou in each if iou is not None]
+        if defined:
+            ious[case.heatmap_hash] = float(np.mean(defined))
+    return ious
+
+
+def add_iou_by_grade(contents: Contents, round_: Round, graded: Graded, drawn: Drawn) -> None:
+    """Show what each grade means in numbers."""
+    name = round_.plan.name
+    ious = _graded_ious(round_, graded, drawn)
     groups: dict[str, list[float]] = {grade: [] for grade in SCALE}
     for case, record in graded:
-        if record.grade in SCALE and ious.get(case.heatmap_hash):
-            groups[record.grade].append(float(np.mean(ious[case.heatmap_hash])))
+        if record.grade in SCALE and case.heatmap_hash in ious:
+            groups[record.grade].append(ious[case.heatmap_hash])
     for grade, values in groups.items():
         if values:
             low, median, high = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
             spread = {"median_iou": median, "lower_quartile": low, "upper_quartile": high}
-            contents.add("iou_by_grade", round=round_.plan.name, grade=grade, grades=len(values), **spread)
+            contents.add("iou_by_grade", round=name, grade=grade, grades=len(values), **spread)
     if any(groups.values()):
-        contents.figures[f"iou_by_grade_{number}"] = figures.strips(groups, round_.plan.name, "IoU")
+        contents.add_figure("iou_by_grade", figures.strips(groups, name, "IoU"), name)

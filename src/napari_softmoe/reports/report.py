@@ -1,100 +1,86 @@
-"""Gathering a study's report, and writing it as one HTML page with JSON, CSV and SVG beside it."""
+"""Gathering a study's report, and writing it into the study."""
 
-import base64
-import json
-from importlib.metadata import version
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import jinja2
 
 from napari_softmoe.progress import Progress, silent
+from napari_softmoe.reports import prose, sharing
+from napari_softmoe.reports.cohort import add_cohort, column_values
 from napari_softmoe.reports.contents import Contents
-from napari_softmoe.reports.diagnosis import GALLERY_SLIDES, add_cohort, add_models
+from napari_softmoe.reports.diagnosis import add_models
+from napari_softmoe.reports.external import add_external, cohort_names
 from napari_softmoe.reports.grading import add_round
+from napari_softmoe.reports.history import History, add_history, read_history
 from napari_softmoe.reports.localisation import add_drawings, add_iou_by_grade, add_overlap
-from napari_softmoe.storage import FORMAT_VERSION, RESEARCH_USE, locked, now, write_csv, write_text, writing
+from napari_softmoe.reports.page import write_folder
+from napari_softmoe.storage import write_csv
 from napari_softmoe.study.rounds import open_round, round_names
 from napari_softmoe.study.study import Study
 
-PAGE = "report.html"
+FOLDER = "reports"
+ANONYMOUS_FOLDER = "reports-anonymous"
+KEY_FILE = "reports-anonymous-key.csv"
 
 
-def gather(study: Study, progress: Progress = silent) -> Contents:
+@dataclass(frozen=True)
+class ReportOptions:
+    """What a report holds beyond the usual.
+
+    Attributes
+    ----------
+    by
+        Columns of cohort.csv, for figures by each of their values.
+    external
+        Other studies that the same models have scored.
+    anonymous
+        Whether numbers stand for slide ids and people's names.
+    """
+
+    by: Sequence[str] = ()
+    external: Sequence[Study] = ()
+    anonymous: bool = False
+
+
+USUAL = ReportOptions()
+
+
+def gather(study: Study, progress: Progress = silent, options: ReportOptions = USUAL) -> Contents:
     """Work out all that can be said of a study so far."""
+    columns = column_values(study, options.by)
+    cohorts = cohort_names(study, options.external)
     contents = Contents()
-    add_cohort(contents, study)
+    add_cohort(contents, study, with_reasons=not options.anonymous)
+    contents.methods.append(prose.cohort_methods(contents, study))
     progress("Report", 1, 4)
-    models = add_models(contents, study)
+    models = add_models(contents, study, columns)
+    add_external(contents, models, cohorts)
+    for results in models:
+        history = History()
+        with contents.going_on():
+            history = read_history(results)
+        add_history(contents, results, history)
+        contents.methods.append(prose.model_methods(results, history))
     progress("Report", 2, 4)
     drawn = add_drawings(contents, study)
-    add_overlap(contents, study, models, drawn)
+    add_overlap(contents, models, drawn)
     progress("Report", 3, 4)
-    for number, name in enumerate(round_names(study), 1):
+    for name in round_names(study):
         with contents.going_on():
             round_ = open_round(study, name)
-            add_iou_by_grade(contents, round_, add_round(contents, round_), drawn, number)
+            add_iou_by_grade(contents, round_, add_round(contents, round_), drawn)
+    contents.methods.append(prose.statistics_methods(contents))
     progress("Report", 4, 4)
     return contents
 
 
-def _cell(row: dict[str, Any], column: str) -> str:
-    """Format a value, with its interval if it has one."""
-    value = row.get(column)
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if not isinstance(value, float):
-        return "–" if value is None else str(value)
-    if column.endswith("_p") and value < 0.001:
-        return "< 0.001"
-    form = ".0%" if column.endswith("_share") else ".5f" if column in ("cutoff", "threshold", "score") else ".3f"
-    interval = row.get(f"{column}_ci")
-    return f"{value:{form}}" + (f" ({interval[0]:{form}}–{interval[1]:{form}})" if interval else "")
-
-
-def _flat(row: dict[str, Any]) -> dict[str, Any]:
-    """Give each end of an interval a column."""
-    flat: dict[str, Any] = {}
-    for name, value in row.items():
-        ends = (f"{name}_low", f"{name}_high")
-        flat |= dict(zip(ends, value or (None, None), strict=True)) if name.endswith("_ci") else {name: value}
-    return flat
-
-
-def _files_of(index: Path) -> set[str]:
-    """Return the files that the last report wrote, of which this one may no longer have all."""
-    return set(index.read_text(encoding="utf-8").split()) if index.exists() else set()
-
-
-def write_report(study: Study, contents: Contents) -> Path:
+def write_report(study: Study, contents: Contents, options: ReportOptions = USUAL) -> Path:
     """Write the report into the study. Return the page."""
-    folder = study.folder / "reports"
-    about = {
-        "format_version": FORMAT_VERSION,
-        "notice": RESEARCH_USE,
-        "program": f"napari-softmoe {version('napari-softmoe')}",
-        "created": now(),
-        "study": study.folder.name,
-        "synthetic": study.settings.synthetic,
-        # The page is for sending on, so it does not say where the study is kept.
-        "problems": [problem.replace(str(study.folder), study.folder.name) for problem in contents.problems],
-    }
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("napari_softmoe.reports", "."), autoescape=True)
-    environment.filters["cell"] = _cell
-    images = {name: base64.b64encode(svg.encode()).decode() for name, svg in contents.figures.items()}
-    page = environment.get_template("page.html.jinja").render(
-        **about, tables=contents.tables, figures=images, gallery=contents.gallery, gallery_slides=GALLERY_SLIDES
-    )
-    files = {f"{name}.csv" for name in contents.tables} | {f"{name}.svg" for name in contents.figures}
-    with locked(folder / PAGE), writing(folder / PAGE):
-        for stale in _files_of(folder / ".written") - files:
-            (folder / Path(stale).name).unlink(missing_ok=True)
-        write_text(folder / ".written", "\n".join(sorted(files)))
-        for name, rows in contents.tables.items():
-            flat = [_flat(row) for row in rows]
-            write_csv(folder / f"{name}.csv", list(dict.fromkeys(column for row in flat for column in row)), flat)
-        for name, svg in contents.figures.items():
-            write_text(folder / f"{name}.svg", svg)
-        write_text(folder / "report.json", json.dumps(about | contents.tables, indent=1, allow_nan=False))
-        write_text(folder / PAGE, page)
-    return folder / PAGE
+    studies = [study.folder, *(other.folder for other in options.external)]
+    synthetic = study.settings.synthetic
+    if not options.anonymous:
+        return write_folder(study.folder / FOLDER, contents, study.folder.name, studies, synthetic=synthetic)
+    shareable, aliases = sharing.anonymous(contents)
+    page = write_folder(study.folder / ANONYMOUS_FOLDER, shareable, "Study", studies, synthetic=synthetic)
+    write_csv(study.folder / KEY_FILE, ("alias", "cohort", "name"), aliases.rows())
+    return page

@@ -1,7 +1,7 @@
 """The figures of a diagnostic study, for any slides with a label and a score."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -94,17 +94,18 @@ def evaluate(outcomes: Sequence[Outcome]) -> Row:
     }
 
 
-def grouped(outcomes: Sequence[Outcome], value_of: Callable[[Outcome], str]) -> dict[str, list[Outcome]]:
-    """Group slides by some text, whatever its letter case."""
+def grouped(outcomes: Sequence[Outcome], texts: Mapping[str, str]) -> dict[str, list[Outcome]]:
+    """Group outcomes by each slide's text, whatever its letter case."""
     groups: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
-        groups.setdefault((value_of(outcome) or NOT_GIVEN).casefold(), []).append(outcome)
-    return {value_of(group[0]) or NOT_GIVEN: group for _, group in sorted(groups.items())}
+        groups.setdefault((texts[outcome.slide] or NOT_GIVEN).casefold(), []).append(outcome)
+    return {texts[group[0].slide] or NOT_GIVEN: group for _, group in sorted(groups.items())}
 
 
 def by_organ(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
     """Group slides by organ. Without any organ there are no groups."""
-    return grouped(outcomes, lambda outcome: outcome.organ) if any(outcome.organ for outcome in outcomes) else {}
+    organs = {outcome.slide: outcome.organ for outcome in outcomes}
+    return grouped(outcomes, organs) if any(organs.values()) else {}
 
 
 def _one_patient(slides: Sequence[Outcome]) -> Outcome:

@@ -1,0 +1,101 @@
+"""How each model came about: its learning curve, its results on the validation slides, and doubts about its fit."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from napari_softmoe.errors import SoftMoEError
+from napari_softmoe.models.folder import CARD_FILE
+from napari_softmoe.reports import figures
+from napari_softmoe.reports.contents import Contents
+from napari_softmoe.reports.results import Results, read_results
+from napari_softmoe.reports.statistics import evaluate
+from napari_softmoe.storage import read_document, reading
+from napari_softmoe.study.standing import Standing
+from napari_softmoe.study.tables import NO_NUMBER, TableOptions, read_table
+from napari_softmoe.verdict import OperatingPoint
+
+POOR_AUC = 0.7
+_CURVE_COLUMNS = ("step", "train_loss", "validation_loss", "validation_auc")
+
+
+@dataclass(frozen=True)
+class History:
+    """What a model's folder records of its training. All is empty if the folder has gone, or holds another model."""
+
+    recipe: dict[str, Any] = field(default_factory=dict)
+    curve: list[dict[str, float | None]] = field(default_factory=list)
+    card: str = ""
+
+
+def _model_folder(results: Results) -> Path | None:
+    scoring = results.door.scoring
+    try:
+        model = results.door.study.load_model(scoring.source) if scoring else None
+    except SoftMoEError:
+        return None
+    return model.folder if model and scoring and model.key == scoring.key else None
+
+
+def _curve(path: Path) -> list[dict[str, float | None]]:
+    table = read_table(path, _CURVE_COLUMNS[:1], _CURVE_COLUMNS[1:], TableOptions({"step": "step"}))
+
+    def number(line: int, column: str, text: str) -> float | None:
+        return None if text.casefold() in (*NO_NUMBER, "inf") else table.number(line, column, text)
+
+    return [{column: number(line, column, row.get(column, "")) for column in _CURVE_COLUMNS} for line, row in table.rows]
+
+
+def read_history(results: Results) -> History:
+    folder = _model_folder(results)
+    if folder is None:
+        return History()
+    recipe, curve, card = folder / "recipe.toml", folder / "learning_curve.csv", folder / CARD_FILE
+    with reading(card):
+        text = card.read_text(encoding="utf-8") if card.exists() else ""
+    return History(read_document(recipe) if recipe.exists() else {}, _curve(curve) if curve.exists() else [], text)
+
+
+def _fit_doubts(point: OperatingPoint, validation_auc: float | None) -> list[str]:
+    doubts = list(point.warnings)
+    if not doubts and validation_auc is not None and validation_auc < POOR_AUC:
+        doubts.append(
+            f"Its validation AUC is only {validation_auc:.2f}, where chance gives 0.5, so its threshold means little. "
+            "Check the labels, or train on more slides."
+        )
+    if point.slope < 0:
+        doubts.append(
+            "Its calibration falls: on the validation slides, higher scores were more often benign. "
+            "So it gives no probability here. Check the labels, and calibrate it again."
+        )
+    if point.uncalibrated:
+        doubts.append("Its verdicts are uncalibrated: the threshold was not fitted on this lab's slides. Run calibrate.")
+    return doubts
+
+
+def _validation_figures(results: Results) -> dict[str, Any]:
+    """Evaluate the validation slides, if every one of them has a usable heatmap like those of the test slides."""
+    try:
+        validation = read_results(results.door.study, results.name, "validation")
+    except SoftMoEError:
+        return {}
+    standings = {slide.checked.standing for slide in validation.slides}
+    whole = standings and standings <= {Standing.CURRENT, Standing.IMPORTED}
+    return evaluate(validation.outcomes("validation")) if whole and validation.point == results.point else {}
+
+
+def add_history(contents: Contents, results: Results, history: History) -> None:
+    """Add a model's learning curve, its validation results, and the warnings that they call for."""
+    model, point = results.name, results.point
+    for row in history.curve:
+        contents.add("learning_curves", model=model, **row)
+    if history.curve:
+        contents.add_figure("learning_curve", figures.learning_curve(history.curve, model), model)
+    best = max((row["validation_auc"] for row in history.curve if row["validation_auc"] is not None), default=None)
+    fitted = point.validation_auc if point else None
+    now = _validation_figures(results)
+    if now or best is not None or fitted is not None:
+        contents.add("validation", model=model, best_training_auc=best, calibration_auc=fitted, **now)
+    if point:
+        known = next((auc for auc in (fitted, now.get("auc"), best) if auc is not None), None)
+        contents.warnings += [f"Model {model}: {doubt}" for doubt in _fit_doubts(point, known)]

@@ -1,0 +1,131 @@
+"""One model's results on a study's slides, as the study's door hands them out."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from napari_softmoe.errors import SoftMoEError, StudyError
+from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
+from napari_softmoe.reports.statistics import Outcome
+from napari_softmoe.study.cohort import Entry
+from napari_softmoe.study.ids import patient_key
+from napari_softmoe.study.standing import LEAK_REMEDY, Checked, ModelHeatmaps, Standing
+from napari_softmoe.study.study import Study
+from napari_softmoe.verdict import OperatingPoint
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What all the heatmaps behind one figure must share."""
+
+    model_key: str
+    point: OperatingPoint | None
+    exclude_flagged: bool
+    quick: bool
+
+    @staticmethod
+    def of(info: HeatmapInfo) -> "Settings":
+        return Settings(info.model_key, info.operating_point, info.exclude_flagged, info.quick)
+
+
+@dataclass(frozen=True)
+class SlideResult:
+    """One slide. ``checked`` has no heatmaps, which would fill the memory; ``info`` is None if they cannot be used."""
+
+    checked: Checked
+    outcome: Outcome
+    reason: str
+    info: HeatmapInfo | None = None
+    mpp_is_the_files: bool = True
+
+    @property
+    def entry(self) -> Entry:
+        return self.checked.entry
+
+
+@dataclass
+class Results:
+    """The results under one name. ``settings`` is None if no heatmap can be used."""
+
+    name: str
+    door: ModelHeatmaps
+    slides: list[SlideResult] = field(default_factory=list)
+    settings: Settings | None = None
+
+    def outcomes(self, split: str = "test") -> list[Outcome]:
+        return [slide.outcome for slide in self.slides if slide.entry.split == split]
+
+    @property
+    def used(self) -> list[SlideResult]:
+        return [slide for slide in self.slides if slide.info]
+
+    @property
+    def point(self) -> OperatingPoint | None:
+        return self.settings.point if self.settings else None
+
+    @property
+    def imported(self) -> bool:
+        return any(slide.checked.standing == Standing.IMPORTED for slide in self.slides)
+
+
+def patient_numbers(study: Study) -> dict[str, str]:
+    """Give each known patient a number, which groups slides without passing the id on."""
+    keys = sorted({patient_key(entry.patient) for entry in study.entries()} - {""})
+    return {key: f"P{number:0{len(str(len(keys)))}}" for number, key in enumerate(keys, 1)}
+
+
+def _with_heatmap(outcome: Outcome, heatmap: Heatmap) -> Outcome:
+    verdict, point = heatmap.verdict, heatmap.info.operating_point
+    called = {"benign": False, "malignant": True}.get(verdict.label)
+    probability = None
+    # A falling map would call a higher score less likely to be malignant.
+    if point and point.slope >= 0 and verdict.score is not None and called is not None:
+        probability = point.probability(verdict.score).item()
+    score = None if heatmap.info.stain_warning else verdict.score
+    return replace(outcome, score=score, called_malignant=called, probability=probability)
+
+
+def _mpp_is_the_files(study: Study, entry: Entry, mpp: float) -> bool:
+    with suppress(SoftMoEError), study.open_slide(entry) as slide:
+        return slide.header.mpp is not None and abs(slide.header.mpp / mpp - 1) < 0.01
+    return True
+
+
+def _slide_result(study: Study, checked: Checked, patient: str) -> SlideResult:
+    entry, heatmap = checked.entry, checked.heatmap
+    outcome = Outcome(entry.slide, entry.malignant, None, None, None, patient, entry.organ)
+    light = replace(checked, scenes=())
+    if not checked.usable or heatmap is None:
+        return SlideResult(light, outcome, f"{checked.cause}.")
+    own_mpp = _mpp_is_the_files(study, entry, heatmap.info.mpp)
+    return SlideResult(light, _with_heatmap(outcome, heatmap), heatmap.verdict.reason, heatmap.info, own_mpp)
+
+
+def _mixture(results: Results, kinds: dict[Settings, Entry]) -> StudyError:
+    (one, first), (other, second) = list(kinds.items())[:2]
+    difference = "weights or operating points"
+    if one.quick != other.quick:
+        difference = "looks (--quick)"
+    elif one.exclude_flagged != other.exclude_flagged:
+        difference = "quality options (--exclude-flagged)"
+    cause = f"mixes heatmaps of different {difference}, such as {first.slide} and {second.slide}, so it is left out"
+    return StudyError(results.door.folder, cause, f"Score them all in one way. {results.door.score_again(first)}")
+
+
+def read_results(study: Study, model: str, *splits: str) -> Results:
+    """Read a model's results on some splits. Refuse a model that leaks, and a mixture of settings."""
+    results = Results(model, study.heatmaps(model))
+    numbers = patient_numbers(study)
+    kinds: dict[Settings, Entry] = {}
+    for checked in results.door.each(*splits):
+        entry = checked.entry
+        if checked.standing == Standing.LEAKING:
+            cause = f"model {model} was trained or calibrated on test slide {entry.slide} or its patient"
+            raise StudyError(results.door.folder, f"{cause}, so it is left out", LEAK_REMEDY)
+        slide = _slide_result(study, checked, numbers.get(patient_key(entry.patient), ""))
+        results.slides.append(slide)
+        if slide.info:
+            kinds.setdefault(Settings.of(slide.info), entry)
+    if len(kinds) > 1:
+        raise _mixture(results, kinds)
+    results.settings = next(iter(kinds), None)
+    return results

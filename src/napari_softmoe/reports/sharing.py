@@ -1,0 +1,78 @@
+"""A report for people outside the study: numbers in place of slide ids and names, and no free text."""
+
+import random
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from napari_softmoe.reports.contents import Contents
+
+_PEOPLE_COLUMNS = {"agreement": ("first", "second"), "annotator_agreement": ("first", "second")}
+_LISTS_OF_PEOPLE = ("grades", "first_grades")
+_FREE_TEXT = ("comment", "display")
+
+
+@dataclass(frozen=True)
+class Aliases:
+    """What stands for each slide, by cohort and id, and for each person, by name in small letters."""
+
+    slides: dict[tuple[str, str], str]
+    people: dict[str, str]
+
+    def rows(self) -> list[dict[str, str]]:
+        """Return the key, which stays in the study."""
+        slides = [{"alias": alias, "cohort": cohort, "name": slide} for (cohort, slide), alias in self.slides.items()]
+        return slides + [{"alias": alias, "cohort": "", "name": name} for name, alias in self.people.items()]
+
+
+def _numbered(names: Iterable[Any], word: str) -> dict[Any, str]:
+    """Deal numbers at random, so that their order says nothing of the names."""
+    dealt = list(set(names))
+    random.SystemRandom().shuffle(dealt)
+    return {name: f"{word} {number:0{len(str(len(dealt)))}}" for number, name in enumerate(dealt, 1)}
+
+
+def _people_columns(table: str, row: dict[str, Any]) -> list[str]:
+    columns = ["rater", "annotator", *_PEOPLE_COLUMNS.get(table, ())]
+    if table == "grade_shares" and row["by"] == "rater":
+        columns.append("group")
+    return [column for column in columns if column in row]
+
+
+def _slide_of(row: dict[str, Any]) -> tuple[str, str]:
+    return row.get("cohort", ""), row["slide"]
+
+
+def _renamed_in(text: str, people: dict[str, str]) -> str:
+    """Rename the people in a text of the form "Ann: high; Bo: limited"."""
+    names = "|".join(map(re.escape, sorted(people, key=len, reverse=True)))
+    return re.sub(rf"(^|; )({names}): ", lambda match: f"{match[1]}{people[match[2]]}: ", text.casefold())
+
+
+def _row(table: str, row: dict[str, Any], aliases: Aliases) -> dict[str, Any]:
+    changed = {column: "" for column in _FREE_TEXT if column in row}
+    if "slide" in row:
+        changed["slide"] = aliases.slides[_slide_of(row)]
+    for column in _people_columns(table, row):
+        changed[column] = aliases.people.get(row[column].casefold(), row[column])
+    for column in _LISTS_OF_PEOPLE:
+        if isinstance(row.get(column), str) and aliases.people:
+            changed[column] = _renamed_in(row[column], aliases.people)
+    return row | changed
+
+
+def anonymous(contents: Contents) -> tuple[Contents, Aliases]:
+    """Return the contents without slide ids, people's names, comments and messages that may hold either."""
+    rows = [(table, row) for table, own in contents.tables.items() for row in own]
+    names = {row[column].casefold() for table, row in rows for column in _people_columns(table, row)}
+    # "(the same, on repeats)" stands where a second rater would.
+    names -= {row["second"].casefold() for table, row in rows if table == "agreement"} - {
+        row["rater"].casefold() for _, row in rows if "rater" in row
+    }
+    aliases = Aliases(_numbered((_slide_of(row) for _, row in rows if "slide" in row), "Slide"), _numbered(names, "Rater"))
+    tables = {table: [_row(table, row, aliases) for row in own] for table, own in contents.tables.items()}
+    gallery = [_row("errors", row, aliases) for row in contents.gallery]
+    count = len(contents.problems) + len(contents.remarks)
+    withheld = [f"Messages about what was left out are withheld ({count}), since they name slides or people."]
+    return replace(contents, tables=tables, gallery=gallery, problems=[], remarks=withheld if count else []), aliases
