@@ -2,33 +2,104 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_softmoe.cli.console import ClassesOption, JsonOption, pairs, show
-from napari_softmoe.errors import UsageError
+from napari_softmoe.cli.console import ClassesOption, JsonOption, pairs, progress_bars, show, warn
+from napari_softmoe.errors import RegionsError, UsageError
+
+if TYPE_CHECKING:
+    from napari_softmoe.regions.regions import Regions
+    from napari_softmoe.study.region_folder import Delivery
 
 
-def regions(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="QuPath GeoJSON, ASAP XML or ImageScope XML.")],
-    as_json: JsonOption = False,
-    out: Annotated[Path | None, typer.Option(help="Also write them as GeoJSON for QuPath.")] = None,
-    classes: ClassesOption = None,
-    slide: Annotated[Path | None, typer.Option(help="Their slide. MIRAX and SCN need it for QuPath's offset.")] = None,
-) -> None:
-    """Count the regions of an annotation file, and measure their union."""
-    from napari_softmoe.regions.files import read_regions, write_regions
+def _read(file: Path, classes: dict[str, str], slide: Path | None) -> "Regions":
+    from napari_softmoe.regions.files import read_regions
     from napari_softmoe.slides.slide import open_slide
-    from napari_softmoe.study.annotating import placed_on
 
-    found = read_regions(file, pairs(classes))
-    if slide:
-        found = placed_on(found, open_slide(slide))
+    found = read_regions(file, classes, slide)
+    if slide is None:
+        return found
+    with open_slide(slide) as opened:
+        size = opened.width, opened.height
+        placed = found.on_slide(opened.id, opened.fingerprint, opened.mpp, opened.header.bounds_xy, size)
+    for warning in placed.warnings(size):
+        warn(f"Warning: {warning}")
+    return placed
+
+
+def _describe(found: "Regions") -> dict[str, object]:
+    classes = Counter(region.name if region.kind == "other" else region.class_name for region in found.regions)
+    areas = {"area": found.area_px, "tumor_area": float(found.union("tumor").area)}
+    if found.on_glass:
+        measured = {f"{name}_px": None for name in areas} | {f"{name}_um2": area for name, area in areas.items()}
+    else:
+        measured = {f"{name}_px": area for name, area in areas.items()}
+    return {"count": len(found), **measured, "skipped": found.skipped, "classes": classes, "unmapped": found.unmapped}
+
+
+def _one_file(file: Path, out: Path | None, classes: dict[str, str], slide: Path | None, *, as_json: bool) -> None:
+    from napari_softmoe.regions.files import write_regions
+
+    found = _read(file, classes, slide)
     if out:
         if out.resolve() == file.resolve():
             raise UsageError(out, "is the file that is being read", "Choose another name for --out.")
         write_regions(found, out)
-    by_class = dict(Counter(region.class_name for region in found.regions))
-    facts = {"count": len(found), "area_px": found.area_px, "skipped": found.skipped, "classes": by_class}
-    show(facts | {"unmapped": found.unmapped}, as_json=as_json)
+    show(_describe(found), as_json=as_json)
+    for check in (found.require_mapped, found.require_pixels):
+        try:
+            check()
+        except RegionsError as question:
+            warn(f"Warning: {question}")
+
+
+def _into_study(source: Path, study: Path, delivery: "Delivery", *, as_json: bool) -> None:
+    from napari_softmoe.study.region_folder import receive_folder
+    from napari_softmoe.study.study import open_study
+
+    with progress_bars() as progress:
+        received = receive_folder(open_study(study), source, delivery, progress)
+    counts = Counter(received.statuses.values())
+    facts = {"done": counts["done"], "no_tumor": counts["no_tumor"], "draft": counts["draft"]}
+    show({"annotator": delivery.rater, **facts, "failed": len(received.problems)}, as_json=as_json)
+    for warning in received.warnings:
+        warn(f"Warning: {warning}")
+    for problem in received.problems:
+        warn(f"Error: {problem}")
+    if received.problems:
+        raise typer.Exit(1)
+
+
+def regions(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="From QuPath, ASAP, ImageScope, HALO or NDP.view, or a PNG or TIFF mask. With --study, their folder.",
+        ),
+    ],
+    as_json: JsonOption = False,
+    out: Annotated[Path | None, typer.Option(help="Also write them as GeoJSON for QuPath.")] = None,
+    classes: ClassesOption = None,
+    slide: Annotated[Path | None, typer.Option(help="Their slide, which places masks, NDPA, MIRAX and SCN.")] = None,
+    study: Annotated[Path | None, typer.Option(help="Bring the files into this study, by their slides' names.")] = None,
+    rater: Annotated[str | None, typer.Option(help="With --study: whose drawings they become.")] = None,
+    draft: Annotated[bool, typer.Option("--draft", help="With --study: they are unfinished.")] = False,
+    heatmap_seen: Annotated[bool, typer.Option("--heatmap-seen", help="The annotator had seen a heatmap.")] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace that annotator's earlier drawings.")] = False,
+) -> None:
+    """Count and measure the regions of a file, or bring a folder of them into a study."""
+    if study is None:
+        if file.is_dir() or rater:
+            raise UsageError(
+                file, "can be brought only into a study", "Add --study and --rater, or give one file alone."
+            )
+        _one_file(file, out, pairs(classes), slide, as_json=as_json)
+        return
+    if not rater or out or slide:
+        raise UsageError("--study", "needs --rater, and takes neither --out nor --slide", "Say who drew the regions.")
+    from napari_softmoe.study.region_folder import Delivery
+
+    _into_study(file, study, Delivery(rater, pairs(classes), draft, heatmap_seen, replace), as_json=as_json)

@@ -9,6 +9,7 @@ from typing import Any
 
 import shapely
 
+from napari_softmoe.errors import RegionsError
 from napari_softmoe.regions.classes import Role, Shape
 from napari_softmoe.regions.meanings import UNCLASSIFIED
 from napari_softmoe.regions.regions import COLOURS, Region, Regions, areas_of, repaired, shifted
@@ -135,6 +136,9 @@ def as_text(document: Mapping[str, Any]) -> str:
 def collection_text(regions: Regions) -> str:
     """Return regions as a feature collection."""
     regions.require_pixels()
+    if regions.image_size:
+        cause = "needs its slide to be placed, so it cannot be saved yet"
+        raise RegionsError(regions.source, cause, "Open its slide first, or give it with --slide.")
     members = ['"type":"FeatureCollection"']
     if not regions.from_qupath:
         members.append(f'"{KEY}":{regions.info.model_dump_json()}')

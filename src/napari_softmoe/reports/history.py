@@ -43,7 +43,9 @@ def _curve(path: Path) -> list[dict[str, float | None]]:
     def number(line: int, column: str, text: str) -> float | None:
         return None if text.casefold() in (*NO_NUMBER, "inf") else table.number(line, column, text)
 
-    return [{column: number(line, column, row.get(column, "")) for column in _CURVE_COLUMNS} for line, row in table.rows]
+    return [
+        {column: number(line, column, row.get(column, "")) for column in _CURVE_COLUMNS} for line, row in table.rows
+    ]
 
 
 def read_history(results: Results) -> History:
@@ -69,7 +71,9 @@ def _fit_doubts(point: OperatingPoint, validation_auc: float | None) -> list[str
             "So it gives no probability here. Check the labels, and calibrate it again."
         )
     if point.uncalibrated:
-        doubts.append("Its verdicts are uncalibrated: the threshold was not fitted on this lab's slides. Run calibrate.")
+        doubts.append(
+            "Its verdicts are uncalibrated: the threshold was not fitted on this lab's slides. Run calibrate."
+        )
     return doubts
 
 

@@ -121,7 +121,9 @@ def model_methods(results: Results, history: History) -> str:
     if results.point:
         said.append(_rule(results.point))
     if results.point and results.used and not results.imported:
-        said.append("Neither number was fitted on the test slides, and the model had seen none of their known patients.")
+        said.append(
+            "Neither number was fitted on the test slides, and the model had seen none of their known patients."
+        )
     return " ".join(filter(None, said))
 
 

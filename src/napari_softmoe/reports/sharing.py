@@ -70,7 +70,9 @@ def anonymous(contents: Contents) -> tuple[Contents, Aliases]:
     names -= {row["second"].casefold() for table, row in rows if table == "agreement"} - {
         row["rater"].casefold() for _, row in rows if "rater" in row
     }
-    aliases = Aliases(_numbered((_slide_of(row) for _, row in rows if "slide" in row), "Slide"), _numbered(names, "Rater"))
+    aliases = Aliases(
+        _numbered((_slide_of(row) for _, row in rows if "slide" in row), "Slide"), _numbered(names, "Rater")
+    )
     tables = {table: [_row(table, row, aliases) for row in own] for table, own in contents.tables.items()}
     gallery = [_row("errors", row, aliases) for row in contents.gallery]
     count = len(contents.problems) + len(contents.remarks)
