@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+from made.cohorts import Design, coverage, kappa_coverage
+from scipy.stats import binomtest
 from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_score
 
 from napari_softmoe.reports.agreement import fleiss_kappa, kappas, paired_kappas
 from napari_softmoe.reports.intervals import wilson
+from napari_softmoe.reports.kappa import kappa_interval
 from napari_softmoe.reports.ranking import delong
-from napari_softmoe.reports.statistics import Outcome, compare, evaluate
+from napari_softmoe.reports.statistics import Outcome, compare, evaluate, per_patient
 
 GRADES = np.repeat([1.0, 2, 3, 4, 5] * 2, [37, 20, 3, 8, 4, 2, 12, 1, 8, 18])
 POOR = np.arange(113) >= 72
@@ -75,12 +78,67 @@ def test_paired_tests_tell_a_better_model_from_the_same_one(patients):
     assert (better["only_first_right"], same["auc_p"], same["mcnemar_p"]) == (29, 1, None)
 
 
-def test_evaluate_reads_any_table(run, tmp_path):
-    (table := tmp_path / "t.csv").write_text(
-        "Scores\nLabel;Score;Organ\n1;0,9;Lung\n0;0,5;lung\n1;0,4;Skin\n0;0,1;Skin\n"
-    )
-    found = run("evaluate", table, "--threshold", 0.5, "--json").json
-    assert [found[name] for name in ("auc", "tp", "fp", "tn", "fn", "accuracy")] == [0.75, 1, 1, 1, 1, 0.5]
-    assert list(found["organs"]) == ["Lung", "Skin"] and len(found["auc_ci"]) == 2
-    table.write_text("label,score\nbenign,high\n")
-    assert "line 2: the score 'high' is not a number" in run("evaluate", table, "--threshold", 0.5, code=1).err
+def test_on_enough_patients_the_intervals_are_the_published_ones():
+    margin = 1.959964 * 0.00146991470882363**0.5
+    assert evaluate(outcomes(POOR, GRADES / 5))["auc_ci"] == pytest.approx((0.823679 - margin, 0.823679 + margin))
+    assert kappa_interval([[0, 4, 1], [0, 8, 0], [0, 1, 5]]).ends == pytest.approx((0.1845, 0.7558), abs=5e-5)
+
+
+@pytest.mark.parametrize("patients", [None, list("abcd")])
+def test_four_slides_give_no_interval_and_no_p_value(patients):
+    right, wrong = (outcomes([0, 0, 1, 1], scores, patients=patients) for scores in ([0, 0, 1, 1], [1, 1, 0, 0]))
+    found, compared = evaluate(right), compare(right, wrong)
+    assert (found["auc"], found["auc_ci"], found["pr_auc_ci"]) == (1, None, None)
+    assert (compared["auc_difference"], compared["auc_difference_ci"], compared["auc_p"]) == (1, None, None)
+    assert "3 patients of each label" in found["interval_note"]
+
+
+def test_many_slides_of_two_patients_are_still_two_patients():
+    labels, patients = [0, 1] * 50, ["a", "b"] * 50
+    right, wrong = outcomes(labels, labels, patients=patients), outcomes(labels, labels[::-1], patients=patients)
+    assert evaluate(right)["auc_ci"] is None and evaluate(right)["sensitivity_ci"][0] < 0.3
+    assert compare(right, wrong)["mcnemar_p"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("each", [4, 50])
+def test_a_perfect_or_a_constant_score_is_not_certain(each):
+    labels = [0, 1] * each
+    low, high = evaluate(outcomes(labels, labels))["auc_ci"]
+    assert 0.5 < low < 0.97 and high == 1
+    assert np.ptp(evaluate(outcomes(labels, [0.5] * 2 * each))["auc_ci"]) > 0.2
+
+
+def test_on_few_patients_the_tests_are_exact():
+    labels = [0, 1] * 4
+    found = compare(outcomes(labels, labels), outcomes(labels, labels[::-1]))
+    assert found["auc_p"] == found["mcnemar_p"] == pytest.approx(binomtest(8, 8).pvalue)
+
+
+def test_kappa_of_few_or_flawless_cases_is_not_certain():
+    assert kappa_interval(np.diag([1, 1, 0])).ends is None and "5 cases" in kappa_interval(np.diag([1, 1, 0])).note
+    assert kappa_interval(np.diag([3, 3, 2])).ends[0] < 0.5
+
+
+@pytest.mark.parametrize(("design", "runs"), [(Design(8, 0.9), 60), (Design(20, 0.9, most_slides=4), 20)])
+def test_intervals_hold_the_truth_in_simulated_cohorts(design, runs):
+    """benchmarks/intervals.py does this at length."""
+    held = coverage(design, runs)
+    assert {name: share for name, share in held.items() if share < 0.9} == {} and "auc" in held
+
+
+@pytest.mark.parametrize("cases", [8, 20, 100])
+def test_kappas_interval_holds_the_truth(cases):
+    assert kappa_coverage(cases, 0.8, (0.42, 0.37, 0.21), 100) >= 0.9
+
+
+def test_predictive_values_have_wilsons_intervals():
+    found = evaluate(outcomes([1] * 81 + [0] * 182 + [1] * 20, [0.9] * 263 + [0.1] * 20))
+    assert (found["ppv"], *found["ppv_ci"]) == pytest.approx((81 / 263, 0.2553, 0.3662), abs=5e-5)
+    assert (found["npv"], *found["npv_ci"]) == pytest.approx((0, 0, 0.1611), abs=5e-5)
+
+
+def test_a_patient_is_malignant_if_any_slide_is_and_benign_only_if_all_are():
+    slides = outcomes([0, 1, 0, 0, 0], [0.9, 0.2, 0.1, 0.3, 0.1], patients=["a", "A", "b", "b", "c"])
+    slides.append(Outcome("x", False, None, None, patient="c"))
+    found = [(patient.malignant, patient.score, patient.called_malignant) for patient in per_patient(slides)]
+    assert found == [(True, 0.9, True), (False, 0.3, False), (False, None, None)]

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -107,17 +108,17 @@ def _tiff_pixels(path: Path) -> NDArray[Any]:
         sizes = [level.sizes["width"] * level.sizes["height"] for level in levels]
         number = next((at for at, size in enumerate(sizes) if size <= MAX_MASK_PX), len(sizes) - 1)
         level = levels[number]
-        if level.axes not in ("YX", "YXS", "SYX"):
+        kept = [axis in "YX" or length > 1 for axis, length in zip(level.axes, level.shape, strict=True)]
+        axes = "".join(compress(level.axes, kept))
+        if axes not in ("YX", "YXS", "SYX"):
             raise RegionsError(path, "has several planes or channels, so it is not one mask", _AS_A_MASK)
         if sizes[number] > MAX_STORED_PX or math.prod(level.keyframe.chunks[:2]) > MAX_DECODED_PX:
             raise _too_large(path)
         step = _step(sizes[number])
-        if step == 1:
-            pixels = level.asarray()
-        else:
-            stored: Any = zarr.open(level.aszarr(level=0), mode="r")
-            pixels = stored[tuple(slice(None, None, step if axis in "YX" else 1) for axis in level.axes)]
-        return np.moveaxis(pixels, 0, -1) if level.axes == "SYX" else np.asarray(pixels)
+        stored: Any = level.asarray() if step == 1 else zarr.open(level.aszarr(level=0), mode="r")
+        every = [slice(None, None, step if axis in "YX" else 1) for axis in level.axes]
+        pixels = np.asarray(stored[tuple(part if keep else 0 for part, keep in zip(every, kept, strict=True))])
+        return np.moveaxis(pixels, 0, -1) if axes == "SYX" else pixels
 
 
 def _codes(path: Path, pixels: NDArray[Any]) -> tuple[NDArray[Any], bool]:
