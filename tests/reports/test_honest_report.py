@@ -93,7 +93,9 @@ def test_options_that_changed_the_heatmaps_are_shown_and_never_mixed(study, run)
 
 
 def test_imported_heatmaps_are_marked(study, run):
-    shutil.copytree(study.heatmap_folder("toy"), study.heatmap_folder("theirs"), ignore=shutil.ignore_patterns("*.json"))
+    shutil.copytree(
+        study.heatmap_folder("toy"), study.heatmap_folder("theirs"), ignore=shutil.ignore_patterns("*.json")
+    )
     found = report(run, study)
     assert {row["model"]: row["checked_for_leaks"] for row in found["models"]} == {"theirs": False, "toy": True}
     assert found["answer"][0].startswith("theirs (not checked for leaks)")

@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 import shapely
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 from made.heatmaps import fine_heatmap_of, heatmap_of
 
@@ -13,8 +13,14 @@ from napari_softmoe.regions.regions import Region, Regions, areas_of, repaired
 from napari_softmoe.reports.overlap import measure_overlap, outcome_areas
 
 CELL, WIDTH, HEIGHT, FINE = 10.5, 30, 21, 20
+
+
+def on_the_slide_or_empty(area):
+    return area if (area & shapely.box(0, 0, WIDTH, HEIGHT)).area else shapely.MultiPolygon()
+
+
 POINTS = st.tuples(st.integers(-5, 35), st.integers(-5, 26))
-AREAS = st.lists(POINTS, min_size=3, max_size=6).map(repaired)
+AREAS = st.lists(POINTS, min_size=3, max_size=6).map(repaired).map(on_the_slide_or_empty)
 
 
 def drawn(**areas):
@@ -23,7 +29,6 @@ def drawn(**areas):
 
 @given(st.lists(st.sampled_from([0.1, 0.5, 0.9, np.nan]), min_size=6, max_size=6), AREAS, AREAS, AREAS)
 def test_areas_match_a_brute_force_raster(values, tumor, ignore, reviewed):
-    assume(all(area.is_empty or (area & shapely.box(0, 0, WIDTH, HEIGHT)).area for area in (tumor, ignore, reviewed)))
     heatmap = heatmap_of(np.reshape(values, (2, 3)), CELL, width=WIDTH, height=HEIGHT, mpp=1000)
     y, x = (np.indices((HEIGHT * FINE, WIDTH * FINE)) + np.array([0.47, 0.53])[:, None, None]) / FINE
     cell = (y // CELL * 3 + x // CELL).astype(int)

@@ -111,7 +111,7 @@ def test_a_perfect_or_a_constant_score_is_not_certain(each):
 def test_on_few_patients_the_tests_are_exact():
     labels = [0, 1] * 4
     found = compare(outcomes(labels, labels), outcomes(labels, labels[::-1]))
-    assert found["auc_p"] == found["mcnemar_p"] == pytest.approx(binomtest(8, 8).pvalue)
+    assert [found["auc_p"], found["mcnemar_p"]] == pytest.approx([binomtest(8, 8).pvalue] * 2)
 
 
 def test_kappa_of_few_or_flawless_cases_is_not_certain():

@@ -6,16 +6,17 @@ known. Each figure therefore has a rule for when its usual interval holds, and a
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import chi2, norm
+from scipy.special import gammaincinv, ndtri
 
 Interval = tuple[float, float]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 RESAMPLES = 2000
-Z = float(norm.ppf(0.975))
+Z = float(ndtri(0.975))
 MANY_PATIENTS = 25
 ENOUGH_EVENTS = 5
 """The usual intervals need this many patients' worth of the rarer result."""
@@ -57,24 +58,30 @@ class Patients:
         slides = np.bincount(self.index)
         return float(slides.sum() ** 2 / (slides**2).sum()) if len(slides) else 0.0
 
-    def batches(self) -> Iterator[int]:
+    def batches(self) -> Iterator[slice]:
         """Split the random draws into batches that fit in memory."""
         size = max(1, _VALUES_AT_ONCE // max(1, len(self.index)))
-        return (min(size, RESAMPLES - start) for start in range(0, RESAMPLES, size))
+        return (slice(start, min(start + size, RESAMPLES)) for start in range(0, RESAMPLES, size))
 
-    def resamples(self) -> Iterator[Floats]:
-        """Draw patients with replacement, seeded. Yield how often each slide is in each draw, as draws x slides."""
+    def resamples(self) -> Iterator[NDArray[np.uint8]]:
+        """Draw patients with replacement. Yield how often each patient is in each draw, as patients x draws."""
         count = len(self)
-        rng = np.random.default_rng(0)
-        for draws in self.batches():
-            drawn = rng.integers(count, size=(draws, count)) + count * np.arange(draws)[:, None]
-            times = np.bincount(drawn.ravel(), minlength=draws * count).reshape(draws, count)
-            yield times[:, self.index].astype(np.float64)
+        for batch in self.batches():
+            yield _times_drawn(count, batch.start, batch.stop)
 
     def resampled_sums(self, *values: ArrayLike) -> Floats:
         """Return the sum of each of these over the slides of each draw, as values x draws."""
-        columns = np.array(values, np.float64).T
-        return np.concatenate([weights @ columns for weights in self.resamples()]).T
+        by_patient = np.array([np.bincount(self.index, np.asarray(one, np.float64)) for one in values])
+        return np.hstack([by_patient @ times for times in self.resamples()])
+
+
+@lru_cache(maxsize=32)
+def _times_drawn(patients: int, first_draw: int, last_draw: int) -> NDArray[np.uint8]:
+    """Draw from a seed, so that a figure is the same each time. A report asks for the same draws again and again."""
+    draws = last_draw - first_draw
+    drawn = np.random.default_rng(first_draw).integers(patients, size=(draws, patients))
+    times = np.bincount((drawn * draws + np.arange(draws)[:, None]).ravel(), minlength=patients * draws)
+    return times.reshape(patients, draws).astype(np.uint8)
 
 
 def wilson(successes: float, total: float) -> Interval | None:
@@ -85,7 +92,7 @@ def wilson(successes: float, total: float) -> Interval | None:
     def lower_end(events: float) -> float:
         spread = Z * (events * (total - events) / total + Z**2 / 4) ** 0.5
         end = (events + Z**2 / 2 - spread) / (total + Z**2) if events > 0 else 0.0
-        return min(end, float(chi2.ppf(0.05, 2 * events)) / 2 / total) if 0 < events <= 2 else end
+        return min(end, float(gammaincinv(events, 0.05)) / total) if 0 < events <= 2 else end
 
     return lower_end(successes), 1 - lower_end(total - successes)
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.stats import norm, rankdata
 
@@ -67,31 +69,39 @@ class Ranking:
     scores: Floats
     patients: Patients
 
-    def _areas(self, weights: Floats) -> Floats:
-        """Return the AUC and the average precision for each row of weights; NaN unless both labels have weight."""
-        order = np.argsort(-self.scores, kind="stable")
-        tie_starts = np.unique(-self.scores[order], return_index=True)[1]
-        positive = np.add.reduceat((weights * self.malignant)[:, order], tie_starts, axis=1)
-        negative = np.add.reduceat((weights * ~self.malignant)[:, order], tie_starts, axis=1)
-        hits = positive.cumsum(1)
-        alarms = negative.cumsum(1)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            auc = (negative * (hits - positive / 2)).sum(1) / (hits[:, -1] * alarms[:, -1])
-            precision = (positive * hits / np.maximum(hits + alarms, 1)).sum(1) / hits[:, -1]
+    def _areas(self, times: NDArray[np.uint8]) -> Floats:
+        """Return the AUC and the average precision for each column of how often each patient counts."""
+        ill, well = (np.flatnonzero(group) for group in (self.malignant, ~self.malignant))
+        ill, well = (group[np.argsort(-self.scores[group])] for group in (ill, well))
+        positive, negative = (times[self.patients.index[group]] for group in (ill, well))
+        # Row n has the weight of the n highest slides of that label.
+        hits, alarms = (np.pad(weights, ((1, 0), (0, 0))).cumsum(0, np.int32) for weights in (positive, negative))
+        levels = -self.scores[ill]
+        above = alarms[np.searchsorted(-self.scores[well], levels, "left")]
+        not_below = alarms[np.searchsorted(-self.scores[well], levels, "right")]
+        found = hits[np.searchsorted(levels, levels, "right")]
+        with np.errstate(divide="ignore", invalid="ignore"):  # a draw may lack a label
+            outranked = (positive * (above + not_below)).sum(0, np.float64) / 2
+            auc = 1 - outranked / hits[-1] / alarms[-1]
+            precision = (positive * found / np.maximum(found + not_below, 1)).sum(0) / hits[-1]
         return np.stack([auc, np.where(np.isnan(auc), np.nan, precision)])
 
     @cached_property
-    def auc(self) -> float:
-        return float(self._areas(np.ones((1, len(self.scores))))[0, 0])
+    def _own_areas(self) -> list[float]:
+        return [float(area) for area in self._areas(np.ones((len(self.patients), 1), np.uint8))[:, 0]]
 
-    @cached_property
+    @property
+    def auc(self) -> float:
+        return self._own_areas[0]
+
+    @property
     def pr_auc(self) -> float:
-        return float(self._areas(np.ones((1, len(self.scores))))[1, 0])
+        return self._own_areas[1]
 
     @cached_property
     def drawn(self) -> Floats:
         """Both areas in each draw of patients."""
-        return np.hstack([self._areas(weights) for weights in self.patients.resamples()])
+        return np.hstack([self._areas(times) for times in self.patients.resamples()])
 
     @cached_property
     def effective(self) -> tuple[float, float]:
@@ -123,22 +133,19 @@ class Ranking:
 
 
 def _swap_p(first: Ranking, second: Ranking) -> float:
-    """Return how often the AUCs differ as much when patients trade their ranks under the two models at random."""
-    ranks = rankdata([first.scores, second.scores], axis=1)
+    """Return how often the AUCs differ as much when patients trade their places under the two models at random."""
     malignant, patients = first.malignant, first.patients
-
-    def gaps(swapped: Flags) -> Floats:
-        one = rankdata(np.where(swapped, ranks[1], ranks[0]), axis=1)
-        other = rankdata(np.where(swapped, ranks[0], ranks[1]), axis=1)
-        return np.asarray(abs((one - other)[:, malignant].sum(1)))
-
-    seen = gaps(np.zeros((1, len(malignant)), bool)).item()
+    ranks = rankdata([first.scores, second.scores], axis=1)
+    # With the same labels, two AUCs differ as the malignant slides' sums of ranks do. Centred, every slide has a part.
+    parts = (ranks[0] - ranks[1]) * (malignant - malignant.mean())
+    leads = np.bincount(patients.index, parts)
+    seen = abs(leads.sum()) - 1e-9
     if 2 ** len(patients) <= RESAMPLES:
-        every = (np.arange(2 ** len(patients))[:, None] >> patients.index) & 1
-        return float((gaps(every == 1) >= seen).mean())
+        every = np.array(list(product((1, -1), repeat=len(patients))))
+        return float((abs(every @ leads) >= seen).mean())
     rng = np.random.default_rng(0)
-    swaps = (rng.random((draws, len(patients)))[:, patients.index] < 0.5 for draws in patients.batches())
-    return (sum(int((gaps(swapped) >= seen).sum()) for swapped in swaps) + 1) / (RESAMPLES + 1)
+    signs = (rng.choice((1, -1), (batch.stop - batch.start, len(patients))) for batch in patients.batches())
+    return (sum(int((abs(swapped @ leads) >= seen).sum()) for swapped in signs) + 1) / (RESAMPLES + 1)
 
 
 def _can_use_the_usual_test(first: Ranking, second: Ranking) -> bool:
