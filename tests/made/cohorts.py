@@ -63,7 +63,7 @@ class Design:
 
 
 def coverage(design, runs, seed=0):
-    """For each figure, the share of the intervals given that hold the truth; for a p value, the share of 0.05 or more."""
+    """For each figure, the share of its intervals that hold the truth; for a p value, the share from 0.05 up."""
     rng, truth, held = np.random.default_rng(seed), design.truth(), defaultdict(list)
     for _ in range(runs):
         first, second = design.two_equal_models(rng)

@@ -11,7 +11,8 @@ import pytest
 from made.slides import section, write_tiff
 from made.studies import add_grades_and_regions
 
-from napari_softmoe import open_heatmap, open_study, save_heatmap
+from napari_softmoe import open_heatmap, open_study, read_regions, save_heatmap
+from napari_softmoe.regions.files import write_regions
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.report import gather
 
@@ -173,3 +174,36 @@ def test_an_anonymous_report_names_no_slide_and_no_one(study, run):
     with (study.folder / "reports-anonymous-key.csv").open(encoding="utf-8-sig") as stream:
         key = {row["alias"]: row["name"] for row in csv.DictReader(stream)}
     assert found["models"] == named["models"] and key[found["errors"][0]["slide"]] == "s12"
+
+
+def test_copies_and_other_spellings_of_a_folder_are_no_annotators(study, run):
+    add_grades_and_regions(study, ["Ann"])
+    regions = study.folder / "regions"
+    shutil.copytree(regions / "Ann", regions / "Ann - Copy")
+    (regions / "ann").mkdir(exist_ok=True)
+    (regions / "Ann/s13.geojson").rename(regions / "ann/s13.geojson")
+    found = report(run, study, code=1)
+    assert [(row["annotator"].casefold(), row["done"]) for row in found["annotators"]] == [("ann", 3)]
+    assert "annotator_agreement" not in found and "Ann - Copy" in found["problems"][0]
+
+
+def test_model_assisted_drawings_are_kept_apart(study):
+    add_grades_and_regions(study, ["one", "two"])
+    path = study.folder / "regions/one/s13.geojson"
+    assert json.loads(path.read_text())["softmoe"]["format_version"] == 1
+    write_regions(read_regions(path).after_model_assistance(), path)
+    tables = gather(study).tables
+    pooled = [(row["annotator"], row["model_assisted"], row["slides"]) for row in tables["overlap"][1::2]]
+    assert pooled == [("one", False, 5), ("one", True, 1), ("two", False, 6)]
+    assert tables["annotator_agreement"][0]["slides"] == 5
+
+
+def test_folds_give_their_mean_and_spread_and_pool_by_probability(study, run):
+    rows = ["1,a,benign,5,0.1,benign", "1,b,malignant,6,0.9,malignant", "2,c,benign,2,0.6,malignant"]
+    rows.append("2,d,malignant,1,0.4,benign")
+    header = "seed,fold,slide,label,score,probability,verdict,patient\n"
+    (study.model_folder("toy") / "folds.csv").write_text(header + "".join(f"0,{row},\n" for row in rows))
+    found = report(run, study)
+    summary = found["cross_validation"][0]
+    assert (summary["folds"], summary["auc_mean"], summary["auc_sd"]) == pytest.approx((2, 0.5, 0.5**0.5))
+    assert found["out_of_fold"][0]["auc"] == 0.75

@@ -119,6 +119,8 @@ def evaluate(
     selection = Selection(pairs(labels), score_column or (), model or (), split or (), by)
     models = read_models(table, options, selection)
     thresholds = _threshold_of(list(models), given)
+    for remark in next(iter(models.values())).remarks:
+        warn(remark)
     for name, rows in models.items():
         for reason, count in rows.left_out.items():
             whose = f" for {name}" if len(models) > 1 else ""

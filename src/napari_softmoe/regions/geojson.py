@@ -70,9 +70,10 @@ def _role(feature: Mapping[str, Any], properties: Mapping[str, Any]) -> Role:
 
 def _shape(feature: Mapping[str, Any]) -> Shape:
     properties = {key.lower(): value for key, value in (feature.get("properties") or {}).items()}
-    if MODEL_OUTPUT in (properties.get("metadata") or {}):
-        return Shape(shapely.MultiPolygon(), role="our model")
     name = _class_name(properties)
+    # QuPath copies our mark with a duplicate. One that someone has given a class is theirs.
+    if MODEL_OUTPUT in (properties.get("metadata") or {}) and (not name or name.startswith("Model: ")):
+        return Shape(shapely.MultiPolygon(), role="our model")
     notes = () if name else given_name(properties.get("name"))
     return Shape(_area(feature["geometry"]), name, notes=notes, role=_role(feature, properties))
 
@@ -141,7 +142,7 @@ def collection_text(regions: Regions) -> str:
         raise RegionsError(regions.source, cause, "Open its slide first, or give it with --slide.")
     members = ['"type":"FeatureCollection"']
     if not regions.from_qupath:
-        members.append(f'"{KEY}":{regions.info.model_dump_json()}')
+        members.append(f'"{KEY}":{regions.info.as_text()}')
     # QuPath needs an id of its own for each object, and one region may be in a drawing twice.
     distinct = {id(region): region for region in regions.regions}.values()
     features = filter(None, (_remembered_text(region, regions.info.bounds_xy) for region in distinct))

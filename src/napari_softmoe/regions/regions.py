@@ -11,7 +11,7 @@ from pydantic import PositiveFloat
 
 from napari_softmoe.errors import RegionsError
 from napari_softmoe.regions.meanings import likely_meaning, not_tumor_class
-from napari_softmoe.storage import FORMAT_VERSION, RESEARCH_USE, Record
+from napari_softmoe.storage import RESEARCH_USE, Record
 
 Kind = Literal["tumor", "ignore", "reviewed", "other", "unmapped"]
 CLASS_NAMES: dict[Kind, str] = {"tumor": "Tumor", "ignore": "Ignore*", "reviewed": "Reviewed"}
@@ -35,7 +35,7 @@ class TangleError(ValueError):
 class RegionsInfo(Record):
     """What our own files say beside their regions."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     notice: str = RESEARCH_USE
     slide: str = ""
     fingerprint: str = ""
@@ -44,6 +44,14 @@ class RegionsInfo(Record):
     """What was taken off the file's coordinates to make them QuPath's."""
     status: DrawingStatus = "draft"
     heatmap_seen: bool = False
+    model_assisted: bool = False
+    """Whether the drawing began as a model's outline. Version 2 added this."""
+
+    def as_text(self) -> str:
+        """Return JSON of the earliest version that can hold it, which colleagues with an older release can read."""
+        if self.model_assisted:
+            return self.model_copy(update={"format_version": 2}).model_dump_json()
+        return self.model_copy(update={"format_version": 1}).model_dump_json(exclude={"model_assisted"})
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,9 @@ class Regions:
 
     def after_seeing_heatmap(self) -> "Regions":
         return replace(self, info=self.info.model_copy(update={"heatmap_seen": True}))
+
+    def after_model_assistance(self) -> "Regions":
+        return replace(self, info=self.info.model_copy(update={"heatmap_seen": True, "model_assisted": True}))
 
     def transformed(self, move: Callable[[NDArray[np.float64]], NDArray[np.float64]]) -> "Regions":
         """Apply a function to every (x, y)."""

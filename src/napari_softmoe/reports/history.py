@@ -8,6 +8,7 @@ from napari_softmoe.errors import SoftMoEError
 from napari_softmoe.models.folder import CARD_FILE
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
+from napari_softmoe.reports.folds import FOLDS_FILE, HeldOut, add_folds, read_folds
 from napari_softmoe.reports.results import Results, read_results
 from napari_softmoe.reports.statistics import evaluate
 from napari_softmoe.storage import read_document, reading
@@ -26,6 +27,7 @@ class History:
     recipe: dict[str, Any] = field(default_factory=dict)
     curve: list[dict[str, float | None]] = field(default_factory=list)
     card: str = ""
+    held_out: list[HeldOut] = field(default_factory=list)
 
 
 def _model_folder(results: Results) -> Path | None:
@@ -52,10 +54,17 @@ def read_history(results: Results) -> History:
     folder = _model_folder(results)
     if folder is None:
         return History()
-    recipe, curve, card = folder / "recipe.toml", folder / "learning_curve.csv", folder / CARD_FILE
+    recipe, curve, card, folds = (
+        folder / name for name in ("recipe.toml", "learning_curve.csv", CARD_FILE, FOLDS_FILE)
+    )
     with reading(card):
         text = card.read_text(encoding="utf-8") if card.exists() else ""
-    return History(read_document(recipe) if recipe.exists() else {}, _curve(curve) if curve.exists() else [], text)
+    return History(
+        recipe=read_document(recipe) if recipe.exists() else {},
+        curve=_curve(curve) if curve.exists() else [],
+        card=text,
+        held_out=read_folds(folds) if folds.exists() else [],
+    )
 
 
 def _fit_doubts(point: OperatingPoint, validation_auc: float | None) -> list[str]:
@@ -95,6 +104,8 @@ def add_history(contents: Contents, results: Results, history: History) -> None:
         contents.add("learning_curves", model=model, **row)
     if history.curve:
         contents.add_figure("learning_curve", figures.learning_curve(history.curve, model), model)
+    if history.held_out:
+        add_folds(contents, model, history.held_out)
     best = max((row["validation_auc"] for row in history.curve if row["validation_auc"] is not None), default=None)
     fitted = point.validation_auc if point else None
     now = _validation_figures(results)

@@ -14,11 +14,12 @@ from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.grading import Graded
 from napari_softmoe.reports.overlap import Overlap, annotators_overlap, measure_overlap, summarise
 from napari_softmoe.reports.results import Results
-from napari_softmoe.study.annotating import drawn_files
+from napari_softmoe.study.annotating import drawn_files, stray_drawings
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.rounds import Round
 from napari_softmoe.study.study import Study
 
+_COUNTED = ("done", "no_tumor", "draft", "heatmap_seen", "model_assisted")
 Drawn = dict[str, dict[str, Regions]]
 """Finished drawings, by slide and then by annotator."""
 
@@ -38,7 +39,8 @@ def _placed(contents: Contents, study: Study, entry: Entry, regions: Regions) ->
 
 
 def _add_agreement(contents: Contents, drawn: Drawn, first: str, second: str) -> None:
-    shared = [annotators_overlap(by[first], by[second]) for by in drawn.values() if first in by and second in by]
+    pairs = [(by[first], by[second]) for by in drawn.values() if first in by and second in by]
+    shared = [annotators_overlap(*pair) for pair in pairs if not any(one.info.model_assisted for one in pair)]
     if not shared:
         return
     defined = [one for one in shared if one["iou"] is not None]
@@ -49,6 +51,7 @@ def _add_agreement(contents: Contents, drawn: Drawn, first: str, second: str) ->
 
 def add_drawings(contents: Contents, study: Study) -> Drawn:
     """Count each annotator's work, and compare annotators. Drafts count in no figure."""
+    contents.problems += stray_drawings(study)
     drawn: Drawn = {}
     counts: dict[str, dict[str, int]] = {}
     for rater, entry, path in drawn_files(study):
@@ -57,9 +60,10 @@ def add_drawings(contents: Contents, study: Study) -> Drawn:
             if regions.info.status != "draft":
                 regions = _placed(contents, study, entry, regions)
                 drawn.setdefault(entry.slide, {})[rater] = regions
-            own = counts.setdefault(rater, dict.fromkeys(("done", "no_tumor", "draft", "heatmap_seen"), 0))
+            own = counts.setdefault(rater, dict.fromkeys(_COUNTED, 0))
             own[regions.info.status] += 1
             own["heatmap_seen"] += regions.info.heatmap_seen
+            own["model_assisted"] += regions.info.model_assisted
     for rater, own in counts.items():
         contents.add("annotators", annotator=rater, **own)
     for first, second in combinations(counts, 2):
@@ -67,23 +71,30 @@ def add_drawings(contents: Contents, study: Study) -> Drawn:
     return drawn
 
 
+def _add_model_overlap(contents: Contents, results: Results, drawn: Drawn) -> None:
+    # A drawing that began as a model's outline agrees with models too easily to be pooled with the rest.
+    overlaps: dict[tuple[str, bool], list[Overlap]] = {}
+    entries = [slide.entry for slide in results.used if slide.entry.split == "test" and slide.entry.slide in drawn]
+    for entry in entries:
+        checked = results.door.of(entry)
+        for rater, regions in drawn[entry.slide].items():
+            with contents.going_on():
+                checked.require()
+                overlap = measure_overlap(checked.scenes[0], regions)  # drawings lie on the first scene
+                overlaps.setdefault((rater, regions.info.model_assisted), []).append(overlap)
+                about = {"model": results.name, "annotator": rater, "slide": entry.slide, "organ": entry.organ}
+                marks = regions.info.model_dump(include={"heatmap_seen", "model_assisted"})
+                contents.add("overlap_slides", **about, **marks, **overlap.figures())
+    for (rater, assisted), own in sorted(overlaps.items()):
+        for summary, values in summarise(own).items():
+            about = {"model": results.name, "annotator": rater, "summary": summary}
+            contents.add("overlap", **about, slides=len(own), **values, model_assisted=assisted)
+
+
 def add_overlap(contents: Contents, models: Sequence[Results], drawn: Drawn) -> None:
     """Measure each model against each annotator, on the test slides whose heatmaps can be used."""
     for results in models:
-        overlaps: dict[str, list[Overlap]] = {}
-        entries = [slide.entry for slide in results.used if slide.entry.split == "test" and slide.entry.slide in drawn]
-        for entry in entries:
-            checked = results.door.of(entry)
-            for rater, regions in drawn[entry.slide].items():
-                with contents.going_on():
-                    checked.require()
-                    overlap = measure_overlap(checked.scenes[0], regions)  # drawings lie on the first scene
-                    overlaps.setdefault(rater, []).append(overlap)
-                    about = {"slide": entry.slide, "organ": entry.organ, "heatmap_seen": regions.info.heatmap_seen}
-                    contents.add("overlap_slides", model=results.name, annotator=rater, **about, **overlap.figures())
-        for rater, own in sorted(overlaps.items()):
-            for summary, values in summarise(own).items():
-                contents.add("overlap", model=results.name, annotator=rater, summary=summary, slides=len(own), **values)
+        _add_model_overlap(contents, results, drawn)
 
 
 def _graded_ious(round_: Round, graded: Graded, drawn: Drawn) -> dict[str, float]:
@@ -93,7 +104,8 @@ def _graded_ious(round_: Round, graded: Graded, drawn: Drawn) -> dict[str, float
         heatmap = round_.heatmap(case)
         if heatmap.info.origin == "taught":
             continue
-        on_its_scene = [r for r in drawn[case.slide].values() if r.info.fingerprint in ("", heatmap.info.fingerprint)]
+        unassisted = [regions for regions in drawn[case.slide].values() if not regions.info.model_assisted]
+        on_its_scene = [r for r in unassisted if r.info.fingerprint in ("", heatmap.info.fingerprint)]
         each = (measure_overlap(heatmap, regions).figures()["iou"] for regions in on_its_scene)
         defined = [iou for iou in each if iou is not None]
         if defined:

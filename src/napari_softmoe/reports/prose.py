@@ -49,6 +49,12 @@ def answer(contents: Contents) -> list[str]:
     for row in tables.get("external", []):
         if row["cohort"] in external:
             said.append(_model_answer(row, f"slides of {row['cohort']}"))
+    for row in tables.get("cross_validation", []):
+        if row["auc_sd"] is not None:
+            said.append(
+                f"{row['model']}, in {row['folds']} folds and {_count(row['seeds'], 'seed')}: "
+                f"mean AUC {row['auc_mean']:.2f} (SD {row['auc_sd']:.2f})."
+            )
     for row in tables.get("grade_shares", []):
         if row["by"] == "model" and row["grades"]:
             said.append(
@@ -56,7 +62,7 @@ def answer(contents: Contents) -> list[str]:
                 f"{row['moderate']} moderate and {row['limited']} limited grades."
             )
     for row in tables.get("overlap", []):
-        if row["summary"] == "pooled" and row["iou"] is not None:
+        if row["summary"] == "pooled" and row["iou"] is not None and not row["model_assisted"]:
             said.append(
                 f"{row['model']} against the drawings of {row['annotator']} on {_count(row['slides'], 'slide')}: "
                 f"pooled IoU {row['iou']:.2f}, Dice {row['dice']:.2f}."
@@ -66,10 +72,11 @@ def answer(contents: Contents) -> list[str]:
 
 def cohort_methods(contents: Contents, study: Study) -> str:
     splits = {row["split"]: row for row in contents.tables["cohort"]}
-    parts = [
-        f"{_count(row['slides'], f'{name} slide')} of {_count(row['patients'], 'patient')} ({row['malignant']} malignant)"
-        for name, row in (("training", splits["train"]), ("validation", splits["validation"]), ("test", splits["test"]))
-    ]
+    parts = []
+    for split, name in {"train": "training", "validation": "validation", "test": "test"}.items():
+        row = splits[split]
+        slides = _count(row["slides"], f"{name} slide")
+        parts.append(f"{slides} of {_count(row['patients'], 'patient')} ({row['malignant']} malignant)")
     return (
         f"The cohort lists {_count(len(study.cohort), 'slide')}: {', '.join(parts)}, "
         f"{splits['gray_zone']['slides']} borderline and kept apart, and {len(contents.tables.get('excluded', []))} "

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from napari_softmoe.errors import StudyError, UsageError
 from napari_softmoe.reports.statistics import Outcome
-from napari_softmoe.study.cohort import exclusion
+from napari_softmoe.study.cohort import exclusion, read_patient
 from napari_softmoe.study.ids import patient_key
 from napari_softmoe.study.labels import BINARY_NUMBERS, label_key, label_meanings
 from napari_softmoe.study.tables import NO_NUMBER, NoHeaderError, Table, TableOptions, read_table
@@ -37,6 +37,7 @@ class ModelRows:
     groups: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, int] = field(default_factory=dict)
     """How many rows, by the reason."""
+    remarks: Sequence[str] = ()
 
     def at(self, threshold: float) -> list[Outcome]:
         """Give the verdicts. A slide that the table says has none keeps none."""
@@ -122,7 +123,7 @@ def _probabilities(table: Table, rows: Sequence[Line]) -> list[float | None]:
 
 
 def _model_rows(table: Table, rows: list[Line], selection: Selection) -> ModelRows:
-    found = ModelRows()
+    found = ModelRows(remarks=table.remarks)
     rows = found.keep(rows, [(n, row) for n, row in rows if not exclusion(row.get("excluded", ""))], "excluded")
     # In a table of predictions, 0 and 1 are benign and malignant: the paper's meaning would leave nothing to evaluate.
     binary = {label_key(row["label"]) for _, row in rows} <= {*BINARY_NUMBERS, ""}
@@ -137,7 +138,7 @@ def _model_rows(table: Table, rows: list[Line], selection: Selection) -> ModelRo
     for (line, row), (score, probability) in zip(rows, numbers, strict=True):
         slide = _slide_key(table, line, row)
         malignant = meanings[label_key(row["label"])] == "malignant"
-        patient = patient_key(row.get("patient", ""))
+        patient = patient_key(read_patient(table, line, row.get("patient", "")))
         found.outcomes.append(Outcome(slide, malignant, score, None, probability, patient, row.get("organ", "")))
         found.groups[slide] = row.get("by", "")
         if row.get("verdict", "").casefold() == "none":

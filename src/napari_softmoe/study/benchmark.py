@@ -16,9 +16,11 @@ _README = f"""# Lesion benchmark
 {RESEARCH_USE}
 
 `regions/` has one folder per annotator, with one GeoJSON file per slide in QuPath's coordinates. The classes are
-`Tumor`, `Ignore*` (left out of every figure) and `Reviewed` (if present, only this area counts). A file with the
-status `no_tumor` says that the slide was looked at and holds none. `{MANIFEST}` lists the files; `heatmap_seen`
-says whether the annotator had seen a model's heatmap. The slides themselves are not here.
+`Tumor`, `Ignore*` (left out of every figure) and `Reviewed` (if present, only this area counts); any other is not
+tumour. A file with the status `no_tumor` says that the slide was looked at and holds none.
+
+`{MANIFEST}` lists the files; `heatmap_seen` says whether the annotator had seen a model's heatmap. Drawings that
+began as a model's outline have a folder of their own, ending in `-model-assisted`. The slides are not here.
 
 To measure a model, score the slides and compare:
 
@@ -34,12 +36,13 @@ def export_benchmark(study: Study, folder: Path) -> int:
     rows = []
     with replacing_folder(folder) as scratch:
         for rater, entry, path in drawn_files(study):
-            if (regions := read_regions(path)).info.status != "draft":
-                file = f"regions/{numbers[rater]}/{path.name}"
-                write_regions(regions, scratch / file)
-                rows.append(
-                    entry.model_dump() | regions.info.model_dump() | {"annotator": numbers[rater], "file": file}
-                )
+            regions = read_regions(path)
+            if regions.info.status == "draft":
+                continue
+            annotator = numbers[rater] + ("-model-assisted" if regions.info.model_assisted else "")
+            file = f"regions/{annotator}/{path.name}"
+            write_regions(regions, scratch / file)
+            rows.append(entry.model_dump() | regions.info.model_dump() | {"annotator": annotator, "file": file})
         if not rows:
             raise StudyError(study.folder, "has no finished drawing", "Mark slides 'Done' or 'No tumour' in annotate.")
         write_csv(scratch / MANIFEST, _COLUMNS, rows)
