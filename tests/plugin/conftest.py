@@ -1,57 +1,133 @@
+import itertools
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
-from qtpy.QtCore import QPoint, Qt
-from qtpy.QtGui import QKeySequence
+from qtpy.QtCore import QEvent, QObject, QPoint, QPointF, Qt
+from qtpy.QtGui import QKeySequence, QWheelEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
+from napari_softmoe.geometry import slide_to_world
+from napari_softmoe.plugin.view.looking import looking_at
+
+LEFT, RIGHT, PLAIN = Qt.MouseButton.LeftButton, Qt.MouseButton.RightButton, Qt.KeyboardModifier.NoModifier
+LAST_KEY = "F12"
+QT_NAMES = {"bracketright": "]", "plus": "+", "minus": "-", "BackSpace": "Backspace"}
+
+
+class LastKey(QObject):
+    """X delivers keys in order, so once a key that does nothing has come up, all before it have been handled."""
+
+    count = 0
+
+    def eventFilter(self, window, event):
+        if event.type() == QEvent.Type.KeyRelease and hasattr(event, "key") and event.key() == Qt.Key.Key_F12:
+            self.count += 1
+        return False
+
 
 class User:
-    """Presses keys through the X server where there is one, and drags and clicks through Qt."""
+    """Presses keys through the X server where there is one, and uses the mouse through Qt. Nothing here sleeps."""
 
     def __init__(self, qtbot):
         self._qtbot = qtbot
 
-    def wait(self, condition, seconds=60):
+    def wait(self, condition, seconds=120):
         self._qtbot.waitUntil(lambda: bool(condition()), timeout=seconds * 1000)
-
-    def pause(self, ms=150):
-        self._qtbot.wait(ms)
 
     def face(self, window):
         self._qtbot.waitExposed(window)
         self.wait(lambda: window.activateWindow() or window.isActiveWindow())
 
-    def press(self, *keys, hold_ms=0):
+    def xdotool(self, *words):
+        last, window = LastKey(), QApplication.activeWindow().windowHandle()
+        window.installEventFilter(last)
+        # The gaps only keep two keys from looking like one that is held.
+        typing = subprocess.Popen(["xdotool", *words, "sleep", "0.02", "key", LAST_KEY, LAST_KEY, "sleep", "0.02"])
+        self.wait(lambda: typing.poll() is not None and last.count)
+        window.removeEventFilter(last)
+
+    def press(self, *keys):
+        if shutil.which("xdotool"):
+            self.xdotool(*(word for key in keys for word in ("key", key, "sleep", "0.02")))
+            return
         for key in keys:
-            if shutil.which("xdotool"):
-                subprocess.run(["xdotool", "keydown" if hold_ms else "key", key], check=True)
-                self.pause(hold_ms)
-                subprocess.run(["xdotool", "keyup", key], check=True)
-            else:
-                QTest.keySequence(QApplication.focusWidget() or QApplication.activeWindow(), QKeySequence(key))
-            self.pause()
+            target = QApplication.focusWidget() or QApplication.activeWindow()
+            QTest.keySequence(target, QKeySequence(QT_NAMES.get(key, key)))
 
     def click(self, widget):
         widget = getattr(widget, "native", widget)
-        self.wait(widget.isEnabled)
-        QTest.mouseClick(widget, Qt.MouseButton.LeftButton)
+        self.wait(lambda: widget.isEnabled() and widget.isVisible())
+        QTest.mouseClick(widget, LEFT, pos=QPoint(8, widget.height() // 2))
 
-    def drag(self, widget, *points):
-        first, *rest = (QPoint(round(x), round(y)) for x, y in points)
-        QTest.mousePress(widget, Qt.MouseButton.LeftButton, pos=first)
-        for point in rest:
-            self.pause(40)
-            QTest.mouseMove(widget, point)
-        self.pause(40)
-        QTest.mouseRelease(widget, Qt.MouseButton.LeftButton, pos=rest[-1])
-        self.pause()
+    def click_row(self, rows, index):
+        rows.scrollToItem(rows.item(index))
+        QTest.mouseClick(rows.viewport(), LEFT, pos=rows.visualItemRect(rows.item(index)).center())
+
+    def wheel(self, widget):
+        """As Qt does for a real wheel, give the keyboard to a widget that asks for it."""
+        if widget.focusPolicy() == Qt.FocusPolicy.WheelFocus:
+            widget.setFocus(Qt.FocusReason.MouseFocusReason)
+        at, no_button = QPointF(widget.rect().center()), Qt.MouseButton.NoButton
+        turn = (QPoint(), QPoint(0, 120), no_button, PLAIN, Qt.ScrollPhase.NoScrollPhase, False)
+        QApplication.sendEvent(widget, QWheelEvent(at, widget.mapToGlobal(at), *turn))
+
+    def mouse(self, viewer):
+        return Mouse(viewer)
 
     def sign_in(self, panel, name="synthetic"):
         QTest.keyClicks(panel.sign_in.name.lineEdit(), name)
         QTest.keyClick(panel.sign_in.name.lineEdit(), Qt.Key.Key_Return)
+
+    def take_time(self, walk):
+        """Let a second pass whenever the walk asks for the time, so that every answer is a considered one."""
+        walk.clock = itertools.count(walk.clock() + 1).__next__
+
+
+class Mouse:
+    """Acts at slide positions. Its events go to the window, and Qt finds the widget, as for a real mouse."""
+
+    def __init__(self, viewer):
+        self.viewer, self.looking = viewer, looking_at(viewer)
+        QApplication.processEvents()  # a bar that has just appeared moves the canvas
+        self.screen = self.looking.screen_widget
+        self.window = self.screen.window().windowHandle()
+
+    def at(self, x, y):
+        camera = self.viewer.scene.camera
+        offset = (slide_to_world((x, y), self.looking.stage.slide.mpp) - camera.center[-2:])[::-1] * camera.zoom
+        place = offset + np.array([self.screen.width(), self.screen.height()]) / 2
+        return self.screen.mapTo(self.screen.window(), QPoint(*place.round().astype(int).tolist()))
+
+    def down(self, point, button=LEFT):
+        QTest.mousePress(self.window, button, PLAIN, self.at(*point))
+
+    def move(self, *points):
+        for point in points:
+            QTest.mouseMove(self.window, self.at(*point))
+
+    def up(self, point, button=LEFT):
+        QTest.mouseRelease(self.window, button, PLAIN, self.at(*point))
+
+    def drag(self, *points):
+        self.down(points[0])
+        self.move(*points[1:])
+        self.up(points[-1])
+
+    def click(self, *points):
+        for point in points:
+            self.drag(point)
+
+    def box(self, left, top, right, bottom):
+        self.drag((left, top), (right, top), (right, bottom), (left, bottom))
+
+    def pan(self, held, pixels):
+        """Drag a slide position to the right with the right button."""
+        self.down(held, RIGHT)
+        QTest.mouseMove(self.window, self.at(*held) + QPoint(pixels, 0))
+        self.up(held, RIGHT)
 
 
 @pytest.fixture
@@ -75,7 +151,7 @@ def viewer(user):
 def dock(viewer, user):
     def dock(name):
         widget = viewer.window.add_plugin_dock_widget("napari-softmoe", name)[1]
-        user.pause()
+        user.wait(lambda: widget.parent().raise_() or widget.in_view())
         return widget
 
     return dock

@@ -1,11 +1,13 @@
 import errno
 
-import numpy as np
 import pytest
 import shapely
+from qtpy.QtCore import QEvent, QPointF, Qt
+from qtpy.QtGui import QInputDevice, QPointingDevice, QTabletEvent
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication
 
 from napari_softmoe import read_regions
-from napari_softmoe.geometry import slide_to_world
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.study.annotating import regions_path
@@ -15,79 +17,173 @@ from napari_softmoe.study.annotating import regions_path
 def window(study, focused, user):
     window = focused(windows.drawing_window, study)
     user.sign_in(window.panel)
-    user.wait(lambda: window.panel.drawing)
-    user.pause()
+    user.take_time(window.panel.queue.walk)
+    user.wait(lambda: window.panel.ready)
     return window
 
 
-def draw_box(user, viewer, screen, left, top, right, bottom):
-    """Drag around a box of slide pixels."""
-    camera, world = viewer.scene.camera, slide_to_world([(left, top), (right, top), (right, bottom), (left, bottom)], 2)
-    points = (world - camera.center[-2:])[:, ::-1] * camera.zoom + np.array([screen.width(), screen.height()]) / 2
-    user.drag(screen, *points)
+@pytest.fixture
+def mouse(window, user):
+    return user.mouse(window.viewer)
 
 
-def test_draw_cut_out_undo_and_finish(window, study, user):
-    def saved(slide="s12"):
-        return read_regions(regions_path(study, "synthetic", slide))
+@pytest.fixture
+def saved(study):
+    return lambda slide="s12": read_regions(regions_path(study, "synthetic", slide))
 
-    assert "probability" not in window.viewer.layers and "not annotated" in window.panel.state.text()
-    draw_box(user, window.viewer, window.canvas, 100, 100, 400, 300)
+
+def arrive(user, window, number):
+    user.wait(lambda: window.panel.ready and window.panel.title.text() == f"Slide {number} of 6")
+
+
+def colour_at(window, mouse, point):
+    return window.grab().toImage().pixelColor(mouse.at(*point))
+
+
+def test_draw_cut_out_finish_and_undo_after_going_back(window, mouse, saved, user):
+    panel, plain = window.panel, colour_at(window, mouse, (300, 200))
+    assert [layer.name for layer in window.viewer.layers] == ["slide"] and "not annotated" in panel.state.text()
+    mouse.box(100, 100, 400, 300)
     assert saved().union().bounds == pytest.approx((100, 100, 400, 300), abs=2)
+    assert colour_at(window, mouse, (300, 200)).green() < plain.green() - 20
+    user.press("h")
+    assert colour_at(window, mouse, (300, 200)) == plain
     user.press("x")
-    draw_box(user, window.viewer, window.canvas, 150, 150, 250, 250)
-    assert saved().area_px == pytest.approx(50_000, rel=0.03)
-    assert f"{saved().area_px * 4e-6:.3f} mm²" in window.panel.state.text()
-    user.press("ctrl+z")
-    assert saved().area_px == pytest.approx(60_000, rel=0.03)
-    user.press("ctrl+shift+z", "n")
-    assert "has tumour drawn" in window.panel.notice.text()
-    user.press("d")
-    user.wait(lambda: window.panel.drawing and window.panel.title.text() == "Slide 2 of 6")
-    assert not len(window.viewer.layers["Tumor"].data)
+    mouse.box(150, 150, 250, 250)
+    assert saved().area_px == pytest.approx(50_000, rel=0.03) and shapely.get_num_interior_rings(
+        saved().union().geoms[0]
+    )
     user.press("n")
-    assert (saved().info.status, saved("s13").info.status) == ("done", "no_tumor")
-    assert shapely.get_num_interior_rings(saved().union().geoms[0]) == 1 and not saved().info.heatmap_seen
-    assert not regions_path(study, "synthetic", "s14").exists()
+    assert "has tumour drawn" in panel.notice.text()
+    user.press("d")
+    arrive(user, window, 2)
+    assert panel.cases.rows.item(0).text() == "1.  done" and panel.cases.progress.value() == 1
+    mouse.box(100, 100, 200, 200)  # Cut out has not come along
+    assert saved("s13").union("tumor").area == pytest.approx(10_000, rel=0.03)
+    user.click_row(panel.cases.rows, 4)
+    arrive(user, window, 5)
+    for number in (2, 1):
+        user.press("Left")
+        arrive(user, window, number)
+    user.press("ctrl+z", "ctrl+z")
+    assert saved().area_px == pytest.approx(60_000, rel=0.03) and panel.cases.rows.item(0).text() == "1.  draft"
 
 
-def test_showing_the_heatmap_is_recorded(window, study, user):
-    user.click(window.panel.heatmap_button)
-    assert read_regions(regions_path(study, "synthetic", "s12")).info.heatmap_seen
-    assert "Dice" in window.panel.overlap.figures.text()
+def test_a_doubled_no_tumour_marks_one_slide(window, study, saved, user):
+    walk = window.panel.queue.walk
+    now = walk.clock()
+    walk.clock = lambda: now
+    user.press("n")
+    user.wait(lambda: window.panel.drawing and walk.index == 1)
+    now += 0.2
+    user.press("n")
+    QTest.mouseDClick(window.panel.none_button, Qt.MouseButton.LeftButton)
+    assert saved().info.status == "no_tumor" and not regions_path(study, "synthetic", "s13").exists()
 
 
-def test_a_stroke_on_a_full_disk_can_be_saved_again(window, study, user, monkeypatch):
+def test_a_lasso_and_a_polygon_survive_panning(window, mouse, saved, study, user):
+    centre = window.viewer.scene.camera.center
+    mouse.down((100, 100))
+    mouse.move((300, 100), (300, 200))
+    mouse.pan((300, 200), 60)
+    assert window.viewer.scene.camera.center != centre and not regions_path(study, "synthetic", "s12").exists()
+    mouse.move((100, 200))
+    mouse.up((100, 200))
+    assert saved().area_px == pytest.approx(20_000, rel=0.03)
+    user.press("ctrl+z", "p")
+    mouse.click((100, 300), (300, 300), (500, 480))
+    mouse.pan((300, 300), -60)
+    user.press("BackSpace", "m", "d", "p")
+    assert "is still open" in window.panel.notice.text()
+    mouse.click((300, 400), (100, 400), (100, 300))
+    assert saved().union().bounds == pytest.approx((100, 300, 300, 400), abs=2)
+
+
+def test_brush_and_eraser_keep_their_size_on_screen_and_a_pen_draws_too(window, mouse, saved, user):
+    def diameter_on_screen(region):
+        return 2 * (region.geometry.area / 3.1416) ** 0.5 * 2 * window.viewer.scene.camera.zoom
+
+    user.press("b")
+    mouse.click((200, 200))
+    assert diameter_on_screen(saved().regions[0]) == pytest.approx(30, rel=0.02)
+    user.press("F3", "bracketright")
+    mouse.click((400, 250))
+    assert diameter_on_screen(saved().regions[1]) == pytest.approx(39, rel=0.02)
+    user.press("bracketright", "e")
+    mouse.click((400, 250))
+    assert len(saved()) == 1
+    user.press("l")
+    glass, tip = mouse.looking.glass, Qt.MouseButton.LeftButton
+    kinds = QInputDevice.DeviceType.Stylus, QPointingDevice.PointerType.Pen, QInputDevice.Capability.Position
+    pen = QPointingDevice("pen", 1, *kinds, 1, 2)
+    steps = (QEvent.Type.TabletPress, QEvent.Type.TabletMove, QEvent.Type.TabletRelease)
+    for step, corner in zip(steps, [(350, 200), (450, 200), (450, 300)], strict=True):
+        at = QPointF(glass.mapFrom(window, mouse.at(*corner)))
+        held = Qt.MouseButton.NoButton if step == QEvent.Type.TabletRelease else tip
+        state = (0.5, 0, 0, 0, 0, 0, Qt.KeyboardModifier.NoModifier, tip, held)
+        QApplication.sendEvent(glass, QTabletEvent(step, pen, at, glass.mapToGlobal(at), *state))
+    assert saved().regions[1].geometry.area == pytest.approx(5000, rel=0.03)
+
+
+def test_wand_class_change_delete_and_tumour_outside_the_reviewed_area(window, mouse, saved, user):
+    panel = window.panel
+    user.press("Right", "w")
+    arrive(user, window, 2)
+    mouse.click((590, 370))
+    assert saved("s13").union().bounds == pytest.approx((544, 320, 640, 416), abs=8)
+    user.press("l")
+    mouse.box(100, 100, 200, 200)
+    user.press("s")
+    mouse.click((150, 150))
+    user.press("r", "d")
+    assert [region.kind for region in saved("s13").regions] == ["tumor", "reviewed"]
+    assert "outside the Reviewed area" in panel.warning.text() and panel.question.isVisible()
+    assert saved("s13").info.status == "draft"
+    mouse.click((150, 150))
+    user.press("Delete")
+    assert len(saved("s13")) == 1 and not panel.warning.isVisible() and not panel.question.isVisible()
+
+
+def test_comparing_asks_first_and_is_recorded(window, study, saved, user):
+    panel = window.panel
+    user.click(panel.compare_button)
+    user.click(panel.question.no)
+    assert not regions_path(study, "synthetic", "s12").exists() and len(window.viewer.layers) == 1
+    user.click(panel.compare_button)
+    user.click(panel.question.yes)
+    assert saved().info.heatmap_seen
+    user.wait(lambda: "Dice" in panel.overlap.figures.text())
+    user.press("Right")
+    arrive(user, window, 2)
+    assert len(window.viewer.layers) == 1 and not panel.compare_button.isChecked()
+
+
+def test_a_stroke_on_a_full_disk_can_be_saved_again(window, mouse, saved, user, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
         patch.setattr("os.fsync", full)
-        draw_box(user, window.viewer, window.canvas, 100, 100, 400, 300)
-    assert "No space left" in window.panel.notice.text() and "0.000 mm²" in window.panel.state.text()
+        mouse.box(100, 100, 200, 200)
+        mouse.box(300, 100, 400, 200)
+    assert "No space left" in window.panel.notice.text() and "Tumour: 0\xa0mm²" in window.panel.state.text()
+    user.press("Right")
+    assert window.panel.queue.walk.index == 0
     user.click(window.panel.retry_button)
-    assert len(read_regions(regions_path(study, "synthetic", "s12"))) == 1
+    assert len(saved()) == 2
 
 
-def test_behind_another_tab_neither_drags_nor_keys_draw(viewer, dock, study, user):
-    canvas.show_slide(viewer, study.open_slide(study.entry("s13")))
+def test_the_widget_draws_on_the_slide_in_view_and_only_while_it_is_in_front(viewer, dock, study, user):
+    for name in ("s12", "s13"):
+        canvas.add_slide(viewer, study.open_slide(study.entry(name)))
     widget = dock("Annotate")
-    user.wait(lambda: widget.drawing)
     dock("Experts")
-    viewer.fit_to_view()
-    draw_box(user, viewer, viewer.window._qt_viewer.canvas.native, 100, 100, 400, 300)
+    canvas.fit_slide(viewer)
     user.press("n")
-    assert not widget.drawing.path.exists()
+    assert user.mouse(viewer).looking.glass.tool is None and not widget.drawing.path.exists()
     widget.parent().raise_()
-    user.pause()
-    user.press("n")
-    assert read_regions(widget.drawing.path).info.status == "no_tumor"
-
-
-def test_the_widget_draws_on_the_open_slide(viewer, dock, study, user):
-    canvas.show_slide(viewer, study.open_slide(study.entry("s13")))
-    widget = dock("Annotate")
-    user.wait(lambda: widget.drawing)
-    viewer.fit_to_view()
-    draw_box(user, viewer, viewer.window._qt_viewer.canvas.native, 100, 100, 400, 300)
-    assert read_regions(widget.drawing.path).union().bounds == pytest.approx((100, 100, 400, 300), abs=3)
+    user.wait(widget.in_view)
+    viewer.layers["s12"].visible = True
+    user.mouse(viewer).box(100, 100, 400, 300)
+    drawn = read_regions(widget.drawing.path)
+    assert drawn.info.slide == "s12" and drawn.union().bounds == pytest.approx((100, 100, 400, 300), abs=3)

@@ -12,7 +12,7 @@ from napari_softmoe.errors import SoftMoEError
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
 from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap, read_info, save_heatmap
 from napari_softmoe.slides.tissue import Tissue
-from napari_softmoe.storage import data_folder, digest, locked, replacing_file, writing
+from napari_softmoe.storage import digest, locked, replacing_file, writing
 
 _WAIT_S = 30
 
@@ -30,10 +30,10 @@ class KeptHeatmap:
 
 
 class KeptWork:
-    """One slide's folder among the user's data. The slide is known by its content, so it may be moved or renamed."""
+    """One slide's folder."""
 
-    def __init__(self, fingerprint: str) -> None:
-        self.folder = data_folder("scored") / fingerprint
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
     def _heatmap_path(self, info: HeatmapInfo) -> Path:
         """A heatmap replaces only one that it could continue from."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from napari_softmoe.errors import UsageError
 from napari_softmoe.geometry import Box
-from napari_softmoe.heatmaps.heatmap import Heatmap, Status
+from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, Status
 from napari_softmoe.scoring.run import Scorer, ScoringRun
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import find_tissue
@@ -35,25 +35,30 @@ class Session:
     def __init__(self, slide: Slide, scorer: Scorer) -> None:
         self.slide = slide
         self.scorer = scorer
-        info = scorer.describe(slide)
-        self.tissue = find_tissue(slide, info.mpp)
-        self.info = info.model_copy(update={"stain_warning": self.tissue.warning or ""})
+        self.tissue = find_tissue(slide, scorer.describe(slide).mpp)
+        self.info = self._describe()
         self._found = self.tissue.cells(self.info.grid)
         self._within = np.ones_like(self._found)
         self._cancelled = threading.Event()
         self.run = ScoringRun(self.info, self._found)
         self.per_second: float | None = None
         self.done = 0
-        self.wanted = int(self._found.sum())
+        self.wanted = self.run.left()
+        """With `done`, in passes through the network. It shrinks as the wide look finds tissue clearly benign."""
+
+    def _describe(self, *, exclude_flagged: bool = False, quick: bool = False) -> HeatmapInfo:
+        info = self.scorer.describe(self.slide, exclude_flagged=exclude_flagged, quick=quick)
+        return info.model_copy(update={"stain_warning": self.tissue.warning or ""})
 
     def warm_up(self) -> None:
         """Load the model and time it, so that there is an estimate and Score starts at once."""
         runtime = self.scorer.runtime
         side = self.scorer.model.spec.input_px
         glass = np.full((runtime.batch, side, side, 3), 255, np.uint8)
-        runtime.logits(glass[:1])
+        first_look = self.scorer.model.spec.looks[0]
+        runtime.outputs(glass[:1], first_look)
         began = time.monotonic()
-        runtime.logits(glass)
+        runtime.outputs(glass, first_look)
         self.per_second = runtime.batch * runtime.streams / max(time.monotonic() - began, 1e-3)
 
     def _cells_within(self, region: shapely.Geometry | None, cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -75,7 +80,7 @@ class Session:
         quick: bool = False,
     ) -> None:
         """Decide what to score: the tissue ``mask`` as the user left it, inside ``region``, less ``earlier`` work."""
-        info = self.info.model_copy(update={"exclude_flagged": exclude_flagged})
+        info = self._describe(exclude_flagged=exclude_flagged, quick=quick)
         cells = self._found if mask is None else replace(self.tissue, mask=np.asarray(mask) > 0).cells(info.grid)
         if (cells != self._found).any():
             info = info.model_copy(update={"scoring_key": digest(info.scoring_key, cells.tobytes().hex())[:32]})
@@ -88,7 +93,7 @@ class Session:
         self.run = run
         self._within = within
         self.done = 0
-        self.wanted = int((run.pending & within).sum())
+        self.wanted = run.left(within)
         self._cancelled.clear()
 
     def look_at(self, view: Box | None) -> None:
@@ -99,8 +104,10 @@ class Session:
         """Carry out the plan, yielding after each batch, until it is done or `cancel` is called."""
         began = time.monotonic()
         with closing(self.run.steps(self.slide, self.scorer, self._within)) as steps:
-            for count in steps:
-                self.done += count
+            for _ in steps:
+                work = self.run.progress
+                self.done = work.done
+                self.wanted = work.total
                 if self.done >= _TIMED_PASSES:
                     self.per_second = self.done / max(time.monotonic() - began, 1e-3)
                 if self.cancelled:
@@ -133,7 +140,14 @@ class Session:
         if not tiles:
             return "No tissue was found. If that is wrong, press 'Correct the tissue' and paint it."
         text = f"{tiles * self.info.cell_mm2:.1f} mm² of tissue, {tiles:,} tiles"
-        left = self.wanted - self.done or heatmap.count(Status.PENDING)
+        left = self.wanted - self.done or self.run.left(np.ones_like(self._found))
         if not left:
-            return f"{text}, scored in {duration(heatmap.info.seconds)}."
-        return f"{text}: about {duration(left / self.per_second)} to go." if self.per_second else f"{text}."
+            how = "given the wide look" if heatmap.info.quick else "scored"
+            return f"{text}, {how} in {duration(heatmap.info.seconds)}."
+        if self.per_second is None:
+            return f"{text}."
+        time_left = duration(left / self.per_second)
+        if heatmap.fine is None or heatmap.info.quick:
+            return f"{text}: about {time_left} to go."
+        stage = "The wide look comes first" if heatmap.unseen.any() else "The wide look is shown; a close one follows"
+        return f"{text}. {stage}: at most about {time_left} to go."

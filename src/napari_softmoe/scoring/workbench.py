@@ -16,6 +16,7 @@ from napari_softmoe.scoring.runtime import choose_engine
 from napari_softmoe.scoring.session import Session
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import Tissue
+from napari_softmoe.storage import data_folder
 
 CHECKPOINT_S = 20.0
 
@@ -55,6 +56,11 @@ class Workbench:
         self._scorer: Scorer | None = None
         self._turn = threading.Lock()
         self._opening = threading.Lock()
+        self._folder = data_folder("scored")
+
+    def kept(self, fingerprint: str) -> KeptWork:
+        """Return what is saved of a slide. It is known by its content, so it may be moved or renamed."""
+        return KeptWork(self._folder / fingerprint)
 
     def open(self, task: Task) -> Session:
         """Return the task's session, as it was left."""
@@ -75,15 +81,15 @@ class Workbench:
 
     def tissue(self, session: Session) -> Tissue:
         """Return the slide's tissue with the user's corrections."""
-        return KeptWork(session.info.fingerprint).tissue(session.tissue)
+        return self.kept(session.info.fingerprint).tissue(session.tissue)
 
     def correct_tissue(self, session: Session, mask: NDArray[np.integer]) -> None:
         corrected = replace(session.tissue, mask=np.asarray(mask) > 0)
-        KeptWork(session.info.fingerprint).keep_tissue(session.tissue, corrected)
+        self.kept(session.info.fingerprint).keep_tissue(session.tissue, corrected)
 
     def plan(self, session: Session, choices: Choices, shown: Heatmap | None, region: shapely.Geometry | None) -> None:
         """Decide what is left to score, given the heatmap on screen and the saved ones."""
-        saved = KeptWork(session.info.fingerprint).by_model_of(session.info)
+        saved = self.kept(session.info.fingerprint).by_model_of(session.info)
         session.plan(self.tissue(session).mask, region, *saved, shown, **vars(choices))
 
     def start(self, session: Session, choices: Choices, shown: Heatmap | None, drawn: shapely.Geometry) -> None:
@@ -97,7 +103,7 @@ class Workbench:
         while not self._turn.acquire(timeout=0.05):
             if session.cancelled:
                 return
-        kept = KeptWork(session.info.fingerprint)
+        kept = self.kept(session.info.fingerprint)
         try:
             due = time.monotonic() + CHECKPOINT_S
             for _ in session.score():

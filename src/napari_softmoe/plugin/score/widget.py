@@ -19,7 +19,7 @@ from napari_softmoe.plugin.score.scope import Scope
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.layers import LayerData, find_layers, find_value, tag_of
 from napari_softmoe.plugin.view.looking import looking_at
-from napari_softmoe.scoring.kept import KeptHeatmap, KeptWork
+from napari_softmoe.scoring.kept import KeptHeatmap
 from napari_softmoe.scoring.session import Session
 from napari_softmoe.scoring.workbench import Choices, Task, Workbench
 from napari_softmoe.storage import RESEARCH_USE
@@ -157,7 +157,7 @@ class ScoreWidget(Panel):
             in_background(self, prepare, result=prepared, errored=failed)
 
     def _list_saved(self, fingerprint: str) -> None:
-        self._offered = KeptWork(fingerprint).offered()
+        self._offered = self.bench.kept(fingerprint).offered()
         self.saved.clear()
         self.saved.addItems([str(kept) for kept in self._offered])
 
@@ -196,7 +196,7 @@ class ScoreWidget(Panel):
         self.score_button.setEnabled(session is not None and not running)
         self.score_button.setText("Continue" if session and not running and session.can_continue else "Score")
         self.cancel_button.setEnabled(bool(self.bench.running))
-        self.quick.setVisible(getattr(self.chooser.model.spec, "looks_twice", False))
+        self.quick.setVisible(self.chooser.model.spec.looks_twice)
         self.quick.setEnabled(not running)
         self.progress.setVisible(running)
         self.progress.setValue(session.percent if session else 0)

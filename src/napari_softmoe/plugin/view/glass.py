@@ -80,7 +80,7 @@ class Tool:
         """Drop whatever is unfinished."""
 
     def paint(self, painter: Any, frame: Frame, pointer: Point | None) -> None:
-        """Show what is unfinished. ``pointer`` is where the mouse is, if it is on the glass and this tool is in hand."""
+        """Show what is unfinished. ``pointer`` is where the mouse is, if it is on the glass."""
 
 
 def pan(viewer: Any, frame: Frame, start: Any, end: Any) -> None:
