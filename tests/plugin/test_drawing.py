@@ -50,7 +50,8 @@ def test_draw_cut_out_finish_and_undo_after_going_back(window, mouse, saved, use
     assert colour_at(window, mouse, (300, 200)) == plain
     user.press("x")
     mouse.box(150, 150, 250, 250)
-    assert saved().area_px == pytest.approx(50_000, rel=0.03) and shapely.get_num_interior_rings(
+    assert saved().area_px == pytest.approx(50_000, rel=0.03)
+    assert shapely.get_num_interior_rings(
         saved().union().geoms[0]
     )
     user.press("n")

@@ -15,13 +15,14 @@ from napari_softmoe import SoftMoEError, open_heatmap, open_slide, read_regions,
 from napari_softmoe.geometry import slide_to_world
 from napari_softmoe.plugin import samples
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import RANK
 from napari_softmoe.regions.files import write_regions
 from napari_softmoe.regions.regions import Region, Regions, areas_of
 
 PLUGIN = "napari-softmoe"
 
 
-def test_cell_edges_lie_on_the_right_slide_pixels_at_three_zooms(viewer, user, tmp_path):
+def test_cell_edges_lie_on_the_right_slide_pixels_at_three_zooms(viewer, tmp_path):
     cell_px, (row, column) = 100.4, (50, 70)
     pixels = np.full((5400, 7400, 3), 255, np.uint8)
     left, top = round(column * cell_px), round(row * cell_px)
@@ -37,7 +38,7 @@ def test_cell_edges_lie_on_the_right_slide_pixels_at_three_zooms(viewer, user, t
     def corner(layer):
         for other in viewer.layers:
             other.visible, other.opacity = other is layer, 1
-        user.pause()
+        viewer.screenshot(flash=False)  # drawing once makes napari choose the level for this zoom
         shot = viewer.screenshot(flash=False).astype(int)
         marked = (shot[..., 0] > 200) & (abs(shot[..., 1] - shot[..., 2]) > 127)
         y, x = np.array(marked.shape) // 2
@@ -58,8 +59,8 @@ def slide(viewer, tmp_path):
 
 
 def test_a_heatmap_saves_reopens_and_keeps_its_scale(viewer, slide, tmp_path):
-    canvas.show_heatmap(viewer, heatmap := heatmap_of([[0.1, 0.2, np.nan], [0.3, 0.1, 0.1]], 100, slide), "rank")
-    layer = viewer.layers["rank"]
+    canvas.show_heatmap(viewer, heatmap := heatmap_of([[0.1, 0.2, np.nan], [0.3, 0.1, 0.1]], 100, slide), RANK)
+    layer = viewer.layers["s rank"]
     layer.contrast_limits = (0, 0.3)
     assert tuple(layer.contrast_limits) == (0, 1)
     for name in ("h.ome.zarr", "h.geojson"):
@@ -87,12 +88,12 @@ def test_regions_survive_napari_on_a_slide_with_a_bounds_offset(viewer, slide, t
 
 def test_overlap_follows_a_shapes_layer_that_inherited_the_heatmaps_transform(viewer, slide, dock, user):
     canvas.show_heatmap(viewer, heatmap_of([[0.9, 0.1, 0.1], [0.1, 0.1, 0.1]], 100, slide))
-    widget, heat = dock("Overlap"), viewer.layers["probability"]
+    widget, heat = dock("Overlap"), viewer.layers["s heatmap"]
     shapes = viewer.add_shapes(
         [[[-0.5, -0.5], [0.5, 1.5]]], scale=heat.scale, translate=heat.translate, units=heat.units
     )
     user.wait(lambda: "IoU 0.50" in widget.panel.figures.text())
-    assert set(np.unique(viewer.layers["true and false"].data)) == {0, 1, 3}
+    assert set(np.unique(viewer.layers["s true and false"].data)) == {0, 1, 3}
     shapes.data = [[[-0.5, -0.5], [0.5, 0.5]]]
     user.wait(lambda: "IoU 1.00" in widget.panel.figures.text())
 

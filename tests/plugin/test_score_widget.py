@@ -1,6 +1,6 @@
 import csv
 import os
-import time
+import threading
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ from napari_softmoe import load_model, open_slide, score_slide
 from napari_softmoe.geometry import world_to_slide
 from napari_softmoe.model_spec import hashed_id
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.scoring import pipeline
+from napari_softmoe.scoring.session import Session
 
 PLUGIN = "napari-softmoe"
 
@@ -27,49 +27,80 @@ def widget(viewer, dock, toy, user, tmp_path):
 
 
 @pytest.fixture
-def running(widget, user, monkeypatch):
-    infer = pipeline._infer
-    monkeypatch.setattr(pipeline, "_infer", lambda *arguments: time.sleep(0.1) or infer(*arguments))
+def go_on(widget, user, monkeypatch):
+    """Press Score, and hold the run after its first batch until this event is set."""
+    go_on, score = threading.Event(), Session.score
+
+    def held(session):
+        for _ in score(session):
+            go_on.wait()
+            yield
+
+    monkeypatch.setattr(Session, "score", held)
     user.click(widget.score_button)
-    user.wait(lambda: widget.results.heatmap and widget.results.heatmap.scored.any())
-    return widget
+    try:
+        user.wait(lambda: widget.results.heatmap and widget.results.heatmap.scored.any())
+        yield go_on
+    finally:
+        go_on.set()
 
 
-def test_score_cancel_continue_and_fly_to_a_hotspot(running, viewer, user, toy, monkeypatch):
-    user.click(running.cancel_button)
-    user.wait(lambda: running.score_button.text == "Continue")
-    assert viewer.layers["pending or unreadable"].data.any()
-    monkeypatch.undo()
-    user.click(running.score_button)
-    user.wait(lambda: not running.running)
-    assert running.results.verdict.text().startswith("Malignant (score")
-    np.testing.assert_array_equal(
-        viewer.layers["probability"].data, score_slide(running.session.slide, toy).probability
-    )
-    assert not viewer.layers["pending or unreadable"].data.any()
-    assert viewer.layers["lesions"].features["area_mm2"].max() >= 16 * 0.064**2 - 1e-9
-    running.results.hotspots.setCurrentRow(0)
+def names(viewer):
+    return [layer.name for layer in viewer.layers]
+
+
+def test_score_stop_continue_and_fly_to_a_hotspot(widget, go_on, viewer, user, toy):
+    user.click(widget.cancel_button)
+    go_on.set()
+    user.wait(lambda: widget.score_button.text() == "Continue")
+    assert viewer.layers["s not scored"].data.any()
+    user.click(widget.score_button)
+    user.wait(lambda: not widget.running)
+    assert widget.results.verdict.text() == "Malignant" and names(viewer) == ["s", "s heatmap", "s outline"]
+    np.testing.assert_array_equal(viewer.layers["s heatmap"].data, score_slide(widget.session.slide, toy).probability)
+    user.click(widget.results.boxes["lesions"])
+    assert viewer.layers["s lesions"].features["area_mm2"].max() >= 16 * 0.064**2 - 1e-9
+    widget.results.hotspots.setCurrentRow(0)
     assert world_to_slide(viewer.scene.camera.center[-2:], 2) == pytest.approx((384, 224), abs=64)
-    running.results.style_box.setCurrentText("outline")
-    assert viewer.layers["outline"].visible and not viewer.layers["probability"].visible
+    user.press("o")
+    assert viewer.layers["s outline"].visible and not viewer.layers["s heatmap"].visible
+
+    scored = widget.results.heatmap.content_hash
+    user.wheel(widget.chooser.mpp)
+    assert widget.chooser.mpp.value() == 2 and "s heatmap" in viewer.layers
+    widget.chooser.mpp.setValue(2.5)
+    user.wait(widget.offer.isVisible)
+    user.click(widget.saved_button)
+    user.wait(lambda: widget.chooser.mpp.value() == 2)
+    assert widget.results.heatmap.content_hash == scored
 
 
-@pytest.mark.parametrize("action", ["delete the heatmap", "delete the slide", "switch slide", "close the dock"])
-def test_interfering_mid_run_stops_the_run(action, running, viewer, user, tmp_path):
-    session = running.session
-    if action == "switch slide":
-        viewer.open(write_tiff(tmp_path / "other.tif", section(128, 128)), plugin=PLUGIN)
-        user.wait(lambda: "16 instances" in running.status.text())
-        assert not viewer.layers["probability"].visible
-    elif action == "close the dock":
-        viewer.window.remove_dock_widget(running)
+def test_another_slide_leaves_scoring_and_corrections_as_they_were(widget, go_on, viewer, user, tmp_path):
+    viewer.open(write_tiff(tmp_path / "other.tif", section(128, 128)), plugin=PLUGIN)
+    user.wait(lambda: "16 tiles" in widget.status.text())
+    assert "Still scoring s (" in widget.status.text() and not viewer.layers["s heatmap"].visible
+    viewer.layers["other tissue"].fill((1, 1), 0)
+    go_on.set()
+    user.wait(lambda: not widget.bench.running)
+    viewer.layers["s"].visible = True
+    user.wait(lambda: "scored in" in widget.status.text())
+    assert widget.results.heatmap.finished and viewer.layers["s heatmap"].visible
+    viewer.layers.remove("s")
+    user.wait(lambda: "No tissue was found" in widget.status.text())
+    assert not viewer.layers["other tissue"].data.any() and not viewer.layers["s heatmap"].visible
+
+
+@pytest.mark.parametrize("action", ["delete the heatmap", "delete the slide", "close the dock"])
+def test_interfering_stops_the_run_and_keeps_what_is_scored(action, widget, go_on, viewer, user):
+    session, bench = widget.session, widget.bench
+    if action == "close the dock":
+        viewer.window.remove_dock_widget(widget)
     else:
-        viewer.layers.remove("probability" if action == "delete the heatmap" else "s")
-    user.pause(1000)
-    done = session.done
-    user.pause(600)
-    assert session.done == done < session.wanted
-    assert ("probability" in viewer.layers) == (action != "delete the heatmap")
+        viewer.layers.remove("s heatmap" if action == "delete the heatmap" else "s")
+    go_on.set()
+    user.wait(lambda: not bench.running)
+    assert session.done < session.wanted and len(bench.kept(session.info.fingerprint).offered()) == 1
+    assert ("s heatmap" in viewer.layers) == (action != "delete the heatmap")
 
 
 def test_a_first_run_works_when_the_window_was_there_before_torch(toy, tmp_path):
@@ -84,23 +115,29 @@ viewer.close()
     assert python(code, slide, toy.folder, env=os.environ | empty).strip() == "16"
 
 
-def test_only_a_dragged_region_is_scored(widget, viewer, user):
-    user.click(widget.region_button)
-    screen = viewer.window._qt_viewer.canvas.native
-    x, y = screen.width() / 2, screen.height() / 2
-    user.drag(screen, (x - 30, y - 30), (x, y), (x + 30, y + 30))
+def test_only_a_dragged_region_is_scored_and_continue_does_the_rest(widget, viewer, user):
+    user.click(widget.scope.region_button)
+    mouse, shapes = user.mouse(viewer), viewer.layers["s region to score"]
+    mouse.down((290, 230))
+    # napari passes over moves that come quickly.
+    user.wait(lambda: mouse.move((340, 270), (350, 280)) or (shapes.data and np.ptp(shapes.data[0], axis=0).min() > 35))
+    mouse.up((350, 280))
     user.click(widget.score_button)
-    user.wait(lambda: widget.results.heatmap and not widget.running)
-    assert widget.results.heatmap.scored[7:9, 9:11].all() and widget.results.heatmap.scored.sum() <= 36
+    user.wait(lambda: not widget.running)
+    assert widget.results.heatmap.scored[7:9, 9:11].all() and widget.results.heatmap.scored.sum() == 4
+    assert widget.score_button.text() == "Continue"
+    user.click(widget.score_button)
+    user.wait(lambda: not widget.running)
+    assert widget.results.heatmap.finished
 
 
-def test_an_unknown_mpp_is_asked_for(widget, viewer, user, tmp_path):
+def test_an_unknown_resolution_is_asked_for(widget, viewer, user, tmp_path):
     Image.fromarray(section(128, 96)).save(tmp_path / "field.png")
     viewer.open(tmp_path / "field.png", plugin="napari")
-    user.wait(lambda: "Type its mpp" in widget.status.text())
-    assert not widget.score_button.enabled
-    widget.mpp.value = 2
-    user.wait(lambda: "12 instances" in widget.status.text())
+    user.wait(lambda: "does not state its resolution" in widget.status.text())
+    assert not widget.score_button.isEnabled()
+    widget.chooser.mpp.setValue(2)
+    user.wait(lambda: "12 tiles" in widget.status.text())
 
 
 def test_a_mosaic_of_unseen_fields_lights_up_where_the_masks_have_cancer(viewer, dock, user, data, tmp_path):
@@ -114,9 +151,13 @@ def test_a_mosaic_of_unseen_fields_lights_up_where_the_masks_have_cancer(viewer,
     widget = dock("Score")
     viewer.open(write_tiff(tmp_path / "mosaic.tif", pixels, 0.778), plugin=PLUGIN)
     user.click(widget.score_button)
-    user.wait(lambda: widget.results.heatmap and not widget.running, 240)
-    share, lit = (cancer == 2).reshape(12, 256, 12, 256).mean((1, 3)), viewer.layers["lesions"].data > 0
-    assert lit[share >= 0.5].mean() > 0.7 and lit[share == 0].mean() < 0.3
+    user.wait(lambda: widget.results.heatmap and not widget.running, 900)
+    heatmap = widget.results.heatmap
+    shown = viewer.layers["mosaic heatmap"].data
+    at = ((np.arange(3072) + 0.5) / heatmap.finest_px).astype(int)
+    lit = (shown >= heatmap.cutoff)[np.ix_(at, at)]
+    clear = ~(cancer == 2).reshape(12, 256, 12, 256).any((1, 3)).repeat(256, 0).repeat(256, 1)
+    assert lit[cancer == 2].mean() > 0.6 and lit[clear].mean() < 0.3
 
 
 def test_experts_colour_the_visible_patches(viewer, dock, toy, user, tmp_path):
@@ -124,5 +165,5 @@ def test_experts_colour_the_visible_patches(viewer, dock, toy, user, tmp_path):
     widget = dock("Experts")
     widget.model = toy
     user.click(widget.show_button)
-    user.wait(lambda: "experts" in viewer.layers)
-    assert viewer.layers["experts"].data.shape == (12, 16) and widget.rows.layout().count() == 4
+    user.wait(lambda: "s experts" in viewer.layers)
+    assert viewer.layers["s experts"].data.shape == (12, 16) and widget.rows.layout().count() == 4

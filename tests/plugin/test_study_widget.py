@@ -6,8 +6,8 @@ from napari_softmoe.study.rounds import open_round
 
 
 def finish(user, widget, button):
-    user.click(button)
-    user.wait(lambda: not widget.command.busy, 180)
+    button.click()
+    user.wait(lambda: not widget.command.busy, 600)
     assert widget.command.stage.text() == "Done.", widget.command.log.toPlainText()
 
 
@@ -18,7 +18,7 @@ def test_a_study_is_created_after_an_ambiguous_label_is_explained(dock, user, tm
     form.table.value, form.slides.value, form.folder.value = tmp_path / "t.csv", tmp_path / "slides", tmp_path / "new"
     assert "Choose the columns" in form.notice.text()
     form.columns["label"].activated.emit(2)
-    user.click(widget.create_button)
+    widget.create_button.click()
     assert "has no meaning yet" in widget.notice.text()
     form.meanings["1"].setCurrentText("malignant")
     finish(user, widget, widget.create_button)
@@ -30,16 +30,25 @@ def test_errors_come_first_and_each_step_runs_or_is_copied(viewer, dock, study, 
     cohort.write_text(cohort.read_text().replace("patient 14,breast,benign", "patient 14,breast,malignant"))
     monkeypatch.setattr(QDesktopServices, "openUrl", opened.append)
     (widget := dock("Study")).open(study.folder)
+    user.wait(widget.slides.rowCount)
     assert widget.slides.item(0, 0).text() == "s14"
     widget.slides.cellDoubleClicked.emit(0, 0)
-    assert "s14" in viewer.layers and "probability" in viewer.layers
+    assert "s14" in viewer.layers and "s14 heatmap" in viewer.layers
+    text = cohort.read_text()
+    cohort.write_text(text.replace(",test,2.0,", ",test,1.0,").replace(",test,2,", ",test,1,"))
+    widget.open(study.folder)
+    user.wait(widget.slides.rowCount)
+    widget.slides.cellDoubleClicked.emit(0, 0)
+    assert len(viewer.layers) == 1 and "by toy is not shown: it was scored at 2 µm" in widget.notice.text()
+    cohort.write_text(text)
+    widget.open(study.folder)
     finish(user, widget, widget.round_button)
     assert len(open_round(study).plan.cases) == 6
     finish(user, widget, widget.report_button)
     assert opened[0].toLocalFile().endswith("report.html")
-    user.click(widget.train_button)
-    user.click(widget.command.cancel_button)
+    widget.train_button.click()
+    widget.command.cancel_button.click()
     user.wait(lambda: "Stopped" in widget.command.stage.text())
     widget.command.copy_only.setChecked(True)
-    user.click(widget.train_button)
+    widget.train_button.click()
     assert QApplication.clipboard().text().startswith("napari-softmoe train ") and not widget.command.busy

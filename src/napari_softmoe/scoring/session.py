@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from napari_softmoe.errors import UsageError
 from napari_softmoe.geometry import Box
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, Status
+from napari_softmoe.scoring.reuse import can_adopt, with_own_tissue
 from napari_softmoe.scoring.run import Scorer, ScoringRun
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import find_tissue
-from napari_softmoe.storage import digest
 
 _TIMED_PASSES = 32
 
@@ -83,12 +83,11 @@ class Session:
         info = self._describe(exclude_flagged=exclude_flagged, quick=quick)
         cells = self._found if mask is None else replace(self.tissue, mask=np.asarray(mask) > 0).cells(info.grid)
         if (cells != self._found).any():
-            info = info.model_copy(update={"scoring_key": digest(info.scoring_key, cells.tobytes().hex())[:32]})
+            info = with_own_tissue(info, cells)
         within = self._cells_within(region, cells)
         run = ScoringRun(info, cells)
-        same = ("fingerprint", "mpp", "model_key", "runtime")
         for source in filter(None, (self.run.snapshot(), *earlier)):
-            if all(getattr(source.info, name) == getattr(info, name) for name in same):
+            if can_adopt(source, info):
                 run.adopt(source)
         self.run = run
         self._within = within

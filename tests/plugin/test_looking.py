@@ -1,0 +1,100 @@
+"""What is the same in every window."""
+
+import re
+
+import numpy as np
+import pytest
+from made.heatmaps import fine_heatmap_of
+from qtpy.QtCore import QPoint
+from qtpy.QtWidgets import QAbstractButton, QLabel, QWidget
+
+from napari_softmoe import SoftMoEError
+from napari_softmoe.plugin import windows
+from napari_softmoe.plugin.parts.controls import Notice
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.layers import heatmap_layers
+from napari_softmoe.study.rounds import RoundOptions, draw_round
+
+
+def colour(widget, at):
+    """Return the mean colour around a point, since the tissue is speckled."""
+    image = widget.grab().toImage()
+    return np.mean([image.pixelColor(at + QPoint(x, y)).getRgb()[:3] for x in range(-3, 4) for y in range(-3, 4)], 0)
+
+
+def test_magnification_opacity_overview_ruler_and_side_by_side(study, focused, user):
+    window = focused(windows.drawing_window, study)
+    user.sign_in(window.panel)
+    user.wait(lambda: window.panel.drawing)
+    looking, camera, slide = window.panel.looking, window.viewer.scene.camera, window.panel.slide
+    fine = np.full((64, 96), 0.01)
+    fine[28:36, 44:46] = 0.99
+    canvas.show_heatmap(window.viewer, fine_heatmap_of(fine, 4, 32, slide))
+    assert [(layer.name, layer.visible) for layer in window.viewer.layers][1:] == [
+        *[("s12 heatmap", True), ("s12 outline", True)]
+    ]
+    mouse = user.mouse(window.viewer)
+    lit, dark = (colour(window, mouse.at(x, 256)) for x in (360, 378))  # within one tile
+    assert lit[2] < dark[2] - 60
+    looking.opacity.setValue(20)
+    assert lit[2] + 30 < colour(window, mouse.at(360, 256))[2] < dark[2]
+    looking.opacity.setValue(60)
+
+    user.press("u")
+    mouse.drag((100, 100), (400, 500))
+    assert float(looking.ruler.reading(2).removesuffix(" mm")) == pytest.approx(1, abs=0.01)
+    assert not window.panel.drawing.path.exists()
+    user.press("l")
+    assert not looking.ruler_button.isChecked()
+
+    for key, power in (("F1", 2), ("plus", 5), ("F5", 40), ("minus", 20)):
+        user.press(key)
+        assert looking.power.text() == f"{power}x" and 1 / camera.zoom == pytest.approx(10 / power)
+    trail, zoom = looking.overview.trail, looking.overview.width() / slide.width
+    user.wait(lambda: trail.power.max() == pytest.approx(20))
+    assert trail.power[0, 0] < 20
+    lit, dark = (looking.overview.grab().toImage().pixelColor(int(zoom * x), int(zoom * 256)) for x in (360, 420))
+    assert lit.blue() < dark.blue() - 60
+
+    user.press("v")
+    assert looking.power.text() == "20x" and abs(looking.twin.width() - window.canvas.width()) <= 1
+    canvas.fly_to(window.viewer, (32, 256), slide.mpp)  # the tissue's left edge
+    user.wait(lambda: looking.twin.up_to_date)
+    middle = looking.twin.rect().center()
+    glass, tissue = (colour(looking.twin, middle + QPoint(step, 0)) for step in (-9, 9))
+    assert glass[1] > 235 and tissue[1] < 170
+    canvas.fly_to(window.viewer, (360, 256), slide.mpp)
+    user.wait(lambda: looking.twin.up_to_date)
+    assert colour(looking.twin, middle)[2] > colour(window, mouse.at(360, 256))[2] + 60
+
+
+def assert_plain_and_whole(window, panel):
+    texts = [part.text() + " " + part.toolTip() for part in window.findChildren((QLabel, QAbstractButton))]
+    assert not re.findall(r"\b(?:cells?|instances?|mpp|napari-softmoe \w+)\b|\d\.\d{4}", " ".join(texts))
+    assert window.width() <= 1366 and window.height() <= 768
+    assert not panel.verticalScrollBar().maximum() and not panel.horizontalScrollBar().maximum()
+    buttons = [one for one in window.findChildren(QAbstractButton) if one.isVisible() and one.text()]
+    assert [one.text() for one in buttons if one.fontMetrics().horizontalAdvance(one.text()) > one.width()] == []
+    labels = [one for one in window.findChildren(QLabel) if one.isVisible() and one.text() and one.wordWrap()]
+    assert [one.text() for one in labels if one.heightForWidth(one.width()) > one.height()] == []
+
+
+def test_on_a_laptop_nothing_is_clipped_and_the_words_are_plain(study, focused, user):
+    round_ = draw_round(study, "r", RoundOptions(["toy"], show_diagnosis=True))[0]
+    for make, subject in ((windows.grading_window, round_), (windows.drawing_window, study)):
+        window = focused(make, subject)
+        user.sign_in(window.panel)
+        user.wait(lambda window=window: window.panel.ready)
+        assert_plain_and_whole(window, window.panel)
+
+
+def test_a_remedy_that_needs_a_command_line_is_not_shown(qtbot):
+    qtbot.addWidget(holder := QWidget())
+    (notice := Notice()).setParent(holder)
+    notice.tell(SoftMoEError("s1", "is not scored", "Run: napari-softmoe score study"))
+    assert notice.text() == "s1: is not scored. Tell whoever runs the study."
+
+
+def test_a_heatmaps_layers_are_few_and_say_what_sets_it_apart():
+    heatmap = fine_heatmap_of(np.full((8, 8), 0.7), origin="taught")
+    assert [options["name"] for _, options, _ in heatmap_layers(heatmap)] == ["s heatmap (taught)", "s outline (taught)"]

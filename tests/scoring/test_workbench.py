@@ -1,0 +1,84 @@
+"""Several slides in one window, without the window."""
+
+import numpy as np
+import pytest
+import shapely
+from made.slides import section, write_tiff
+
+from napari_softmoe import open_heatmap, open_slide
+from napari_softmoe.scoring.recent import recent_models, remember_model
+from napari_softmoe.scoring.workbench import Choices, Task, Workbench
+
+NOTHING = shapely.MultiPolygon()
+
+
+@pytest.fixture
+def slides(tmp_path):
+    pixels = {"a": section(256, 128, lesion=(64, 32, 160, 128)), "b": section(128, 128)}
+    return [open_slide(write_tiff(tmp_path / f"{name}.tif", pixels[name])) for name in "ab"]
+
+
+def score(bench, session, drawn=NOTHING, **choices):
+    bench.start(session, Choices(**choices), None, drawn)
+    bench.carry_out(session)
+    bench.ended(session)
+    return session.run.snapshot()
+
+
+def test_a_heatmap_and_corrected_tissue_come_back_in_another_window(slides, toy):
+    bench = Workbench()
+    session = bench.open(Task(slides[0], toy))
+    mask = session.tissue.mask.astype(np.uint8)
+    mask[:, mask.shape[1] // 2 :] = 0
+    bench.correct_tissue(session, mask)
+    heatmap = score(bench, session)
+    assert heatmap.scored.sum() == 16
+    later = Workbench()
+    (kept,) = later.kept(slides[0].fingerprint).offered()
+    assert open_heatmap(kept.path).content_hash == heatmap.content_hash and str(kept).startswith("toy, 2 µm per pixel")
+    session = later.open(Task(slides[0], toy))
+    np.testing.assert_array_equal(later.tissue(session).mask, mask)
+    later.correct_tissue(session, session.tissue.mask)
+    later.plan(session, Choices(), None, None)
+    assert session.wanted == 16
+
+
+def test_a_region_stays_with_its_slide_and_going_on_scores_the_rest(slides, toy):
+    bench, corner = Workbench(), shapely.box(0, 0, 64, 64)
+    first, second = (bench.open(Task(slide, toy)) for slide in slides)
+    bench.only_region[slides[0].fingerprint] = True
+    assert score(bench, second, corner).finished
+    assert score(bench, first, corner).scored.sum() == 4 and first.can_continue
+    assert score(bench, first, corner).finished
+
+
+def test_turning_to_another_slide_stops_nothing_and_another_resolution_does(slides, toy):
+    bench = Workbench()
+    first = bench.open(Task(slides[0], toy))
+    bench.start(first, Choices(), None, NOTHING)
+    bench.turn_to(Task(slides[1], toy))
+    assert not first.cancelled and bench.elsewhere(None) == "Still scoring a (0%)."
+    bench.turn_to(Task(open_slide(slides[0].path, 2.5), toy))
+    bench.carry_out(first)
+    (kept,) = bench.kept(slides[0].fingerprint).offered()
+    assert first.cancelled and 0 < open_heatmap(kept.path).scored.sum() < 32
+
+
+def test_the_whole_wide_look_comes_first_and_a_quick_one_can_be_continued(slides, fine_toy):
+    bench = Workbench()
+    session = bench.open(Task(slides[0], fine_toy))
+    quick = score(bench, session, quick=True)
+    assert quick.info.quick and quick.finished and session.done == 8 and "given the wide look" in session.summary()
+    session = (later := Workbench()).open(Task(slides[0], fine_toy))
+    later.plan(session, Choices(), None, None)
+    assert not session.run.snapshot().unseen.any() and session.can_continue
+    full = score(later, session)
+    assert full.finished and not full.info.quick and 0 < session.done <= 32
+
+
+def test_later_slides_start_from_the_model_chosen_last(toy):
+    (packaged,) = recent_models()
+    remember_model(toy)
+    assert [model.folder for model in recent_models()] == [toy.folder, packaged.folder]
+    remember_model(packaged)
+    assert recent_models()[0].folder == packaged.folder

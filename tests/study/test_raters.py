@@ -1,0 +1,159 @@
+"""Whose grades and drawings count, and as what."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+import shapely
+
+from napari_softmoe import SoftMoEError, open_study, read_regions
+from napari_softmoe.reports.contents import Contents
+from napari_softmoe.reports.grading import add_round
+from napari_softmoe.study.annotating import Annotating, annotators, drawn_files, regions_path, stray_drawings
+from napari_softmoe.study.grades import GradeBook, GradeRecord, raters_in, read_grades
+from napari_softmoe.study.grading import ConsensusSitting, Opinion, Sitting
+from napari_softmoe.study.rounds import RoundOptions, draw_round, open_round
+from napari_softmoe.study.tally import standing_grades
+
+
+@pytest.fixture
+def round_(study):
+    return draw_round(study, "r", RoundOptions(["toy"]))[0]
+
+
+def grade(round_, rater, kind=Sitting, **by_slide):
+    sitting = kind(round_, rater)
+    with closing(sitting.book):
+        for case in sitting.cases:
+            if case.slide in by_slide:
+                given = by_slide[case.slide]
+                sitting.show(case.alias, round_.heatmap(case))
+                sitting.save(given if isinstance(given, Opinion) else Opinion(given), {})
+    return sitting
+
+
+def tables(round_):
+    add_round(contents := Contents(), open_round(open_study(round_.study.folder)))
+    return contents.tables | {"problems": contents.problems}
+
+
+def standing(round_):
+    return sorted((record.rater, case.slide, record.grade) for case, record in standing_grades(round_))
+
+
+def test_a_conflicted_copy_adds_its_own_grades_and_undoes_none(round_):
+    own, aside = round_.grades_folder / "Ann.sqlite", round_.folder / "aside"
+    grade(round_, "Ann", s12="high")
+    shutil.copy(own, aside)
+    grade(round_, "Ann", s13="moderate")
+    own.rename(own.with_name("Ann (conflicted copy).sqlite"))
+    aside.rename(own)
+    sitting = grade(round_, "ann", s12="limited")
+    assert standing(round_) == [("Ann", "s12", "limited"), ("Ann", "s13", "moderate")]
+    assert sitting.graded == 2 and raters_in(round_.grades_folder) == ["Ann"]
+
+
+def test_two_spellings_in_two_files_are_one_rater(round_):
+    case = grade(round_, "Dr Lee", s12="high").round.plan.cases[0]
+    book = GradeBook(round_.folder / "elsewhere", "dr. lee")
+    book.append(GradeRecord(rater="dr. lee", case=case.alias, heatmap_hash=case.heatmap_hash, grade="limited"))
+    book.close()
+    shutil.copy(book.path, round_.grades_folder)
+    found = tables(round_)
+    assert found["rounds"][0]["raters"] == 1 and "agreement" not in found
+    assert ("Dr Lee", case.slide, "limited") in standing(round_)
+
+
+def test_rightly_empty_is_counted_apart_and_as_the_paper_would(round_):
+    def version():
+        with closing(sqlite3.connect(round_.grades_folder / "a.sqlite")) as database:
+            return database.execute("PRAGMA user_version").fetchone()[0]
+
+    grade(round_, "a", s13="high", s15="limited")
+    assert version() == 1
+    grade(round_, "a", s12="rightly_empty", s14="rightly_empty")
+    row = tables(round_)["grade_shares"][0]
+    assert version() == 2 and (row["grades"], row["high_share"], row["rightly_empty"]) == (2, 0.5, 2)
+    assert (row["paper_grades"], row["paper_high_share"], row["paper_limited"]) == (4, 0.25, 3)
+    grade(round_, "b", s13="high", s12="limited")
+    found = tables(round_)
+    assert [row["slide"] for row in found["disagreements"]] == ["s12"]
+    (pair,) = found["agreement"]
+    assert (pair["same_grade"], pair["weighted_kappa"], pair["weighted_kappa_ci"]) == (0.5, 1, None)
+
+
+def test_grades_follow_later_exclusions_and_corrected_labels(round_, study):
+    grade(round_, "a", s12="high", s13="limited", s14="moderate")
+    cohort = study.folder / "cohort.csv"
+    lines = [line + "consent withdrawn" * line.startswith("s13,") for line in cohort.read_text().splitlines()]
+    cohort.write_text("\n".join(lines).replace("patient 14,breast,benign", "patient 14,breast,malignant"))
+    found = tables(round_)
+    by_label = {row["group"]: (row["grades"], row["moderate"]) for row in found["grade_shares"] if row["by"] == "label"}
+    assert by_label == {"benign": (1, 0), "malignant": (1, 1)} and found["rounds"][0]["left_out"] == 1
+    assert "s13" in found["problems"][0] and "consent withdrawn" in found["problems"][0]
+    assert "s13" not in [case.slide for case in grade(open_round(open_study(study.folder)), "a").cases]
+
+
+def test_a_consensus_settles_disputes_and_keeps_the_first_grades(round_):
+    with pytest.raises(SoftMoEError, match="no disagreement"):
+        ConsensusSitting(round_, "panel")
+    grade(round_, "a", s12="high", s13="high", s14=Opinion("limited", flagged=True), s15="high")
+    grade(round_, "b", s12="high", s13="limited", s14="limited")
+    grade(round_, "c", s14="limited")
+    before = standing(round_)
+    assert [case.slide for case in grade(round_, "c", ConsensusSitting).cases] == ["s14"]
+    assert sorted(case.slide for case in grade(round_, "panel", ConsensusSitting, s13="moderate").cases) == ["s13", "s14"]
+    found = tables(round_)
+    assert standing(round_) == before and found["rounds"][0]["raters"] == 3
+    assert [(row["grade"], row["first_grades"]) for row in found["consensus"]] == [("moderate", "a: high; b: limited")]
+    (settled,) = (row for row in found["grade_shares"] if row["by"] == "consensus")
+    assert (settled["high"], settled["moderate"], settled["limited"]) == (2, 1, 1)
+    sitting = Sitting(round_, "b")
+    sitting.walk.go([case.slide for case in sitting.cases].index("s13"))
+    sitting.walk.clock = iter(range(99)).__next__
+    sitting.show(sitting.cases[sitting.index].alias, sitting.load(sitting.index)[1])
+    sitting.walk.drawn()
+    with closing(sitting.book), pytest.raises(SoftMoEError, match="first grade is kept"):
+        sitting.answer(Opinion("moderate"), {})
+
+
+def draw(study, rater, slide, side=50):
+    with closing(Annotating(study, rater)) as queue:
+        drawing = queue.load(study.entry(slide))[1]
+        drawing.apply("tumor", shapely.box(0, 0, side, side))
+        return drawing
+
+
+def test_a_case_that_was_only_paged_through_counts_as_seen(round_, study):
+    sitting = Sitting(round_, "Dr Lee")
+    seen, unseen = sitting.cases[:2]
+    sitting.show(seen.alias, round_.heatmap(seen))
+    sitting.book.close()
+    assert not read_grades(sitting.book.path)
+    blind = [draw(study, "dr. lee", unseen.slide), draw(study, "Dr Leek", seen.slide)]
+    assert read_regions(draw(study, "dr. lee", seen.slide).path).info.heatmap_seen
+    assert not any(read_regions(drawing.path).info.heatmap_seen for drawing in blind)
+
+
+def test_a_copied_folder_is_no_annotator(study):
+    folder = draw(study, "Ann", "s13").path.parent
+    draw(study, "Anna", "s13")
+    for name in ("Ann - Copy", "Ann backup"):
+        shutil.copytree(folder, folder.with_name(name))
+    assert annotators(study) == ["Ann", "Anna"] and len(stray_drawings(study)) == 2
+    other_spelling = regions_path(study, "ann.", "s15")
+    other_spelling.parent.mkdir()
+    draw(study, "Bo", "s15").path.rename(other_spelling)
+    assert [(rater, entry.slide) for rater, entry, _ in drawn_files(study)] == [
+        *[("Ann", "s13"), ("Ann", "s15"), ("Anna", "s13")]
+    ]
+
+
+def test_a_stale_heatmap_is_not_compared_with_and_no_command_is_asked_for(study):
+    cohort = study.folder / "cohort.csv"
+    cohort.write_text(cohort.read_text().replace(",test,2.0,", ",test,1.0,").replace(",test,2,", ",test,1,"))
+    study = open_study(study.folder)
+    with closing(Annotating(study, "a")) as queue, pytest.raises(SoftMoEError, match="toy is left out") as refused:
+        queue.heatmap(study.entry("s13"))
+    assert "napari-softmoe" not in str(refused.value)
