@@ -10,6 +10,7 @@ contributions:
     - {id: napari-softmoe.practice_slide, title: Draw a practice slide, python_name: "napari_softmoe.plugin.samples:practice_slide"}
     - {id: napari-softmoe.cmu, title: Download a public slide, python_name: "napari_softmoe.plugin.samples:cmu_small_region"}
     - {id: napari-softmoe.score, title: Score a slide, python_name: "napari_softmoe.plugin.score.widget:ScoreWidget"}
+    - {id: napari-softmoe.teach, title: Correct a heatmap with strokes, python_name: "napari_softmoe.plugin.teach.widget:TeachWidget"}
     - {id: napari-softmoe.study, title: Run a study, python_name: "napari_softmoe.plugin.study.widget:StudyWidget"}
     - {id: napari-softmoe.grade, title: Grade a heatmap, python_name: "napari_softmoe.plugin.grade.widget:GradeWidget"}
     - {id: napari-softmoe.annotate, title: Draw lesions, python_name: "napari_softmoe.plugin.draw.widget:AnnotateWidget"}
@@ -30,13 +31,14 @@ contributions:
     - {command: napari-softmoe.cmu, key: cmu, display_name: CMU-1-Small-Region (downloads 2 MB from OpenSlide)}
   widgets:  # As tabs, since a small screen has room for one.
     - {command: napari-softmoe.score, display_name: Score, tabify: true}
+    - {command: napari-softmoe.teach, display_name: Teach, tabify: true}
     - {command: napari-softmoe.study, display_name: Study, tabify: true}
     - {command: napari-softmoe.grade, display_name: Grade, tabify: true}
     - {command: napari-softmoe.annotate, display_name: Annotate, tabify: true}
     - {command: napari-softmoe.overlap, display_name: Overlap, tabify: true}
     - {command: napari-softmoe.experts, display_name: Experts, tabify: true}
   menus:
-    napari/layers/classify: [{command: napari-softmoe.score}]
+    napari/layers/classify: [{command: napari-softmoe.score}, {command: napari-softmoe.teach}]
     napari/layers/annotate: [{command: napari-softmoe.annotate}, {command: napari-softmoe.grade}]
     napari/layers/measure: [{command: napari-softmoe.overlap}]
     napari/layers/visualize: [{command: napari-softmoe.experts}]

@@ -51,9 +51,7 @@ def test_draw_cut_out_finish_and_undo_after_going_back(window, mouse, saved, use
     user.press("x")
     mouse.box(150, 150, 250, 250)
     assert saved().area_px == pytest.approx(50_000, rel=0.03)
-    assert shapely.get_num_interior_rings(
-        saved().union().geoms[0]
-    )
+    assert shapely.get_num_interior_rings(saved().union().geoms[0])
     user.press("n")
     assert "has tumour drawn" in panel.notice.text()
     user.press("d")

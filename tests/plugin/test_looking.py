@@ -97,4 +97,7 @@ def test_a_remedy_that_needs_a_command_line_is_not_shown(qtbot):
 
 def test_a_heatmaps_layers_are_few_and_say_what_sets_it_apart():
     heatmap = fine_heatmap_of(np.full((8, 8), 0.7), origin="taught")
-    assert [options["name"] for _, options, _ in heatmap_layers(heatmap)] == ["s heatmap (taught)", "s outline (taught)"]
+    assert [options["name"] for _, options, _ in heatmap_layers(heatmap)] == [
+        "s heatmap (taught)",
+        "s outline (taught)",
+    ]

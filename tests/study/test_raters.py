@@ -103,7 +103,10 @@ def test_a_consensus_settles_disputes_and_keeps_the_first_grades(round_):
     grade(round_, "c", s14="limited")
     before = standing(round_)
     assert [case.slide for case in grade(round_, "c", ConsensusSitting).cases] == ["s14"]
-    assert sorted(case.slide for case in grade(round_, "panel", ConsensusSitting, s13="moderate").cases) == ["s13", "s14"]
+    assert sorted(case.slide for case in grade(round_, "panel", ConsensusSitting, s13="moderate").cases) == [
+        "s13",
+        "s14",
+    ]
     found = tables(round_)
     assert standing(round_) == before and found["rounds"][0]["raters"] == 3
     assert [(row["grade"], row["first_grades"]) for row in found["consensus"]] == [("moderate", "a: high; b: limited")]

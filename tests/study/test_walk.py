@@ -79,7 +79,15 @@ def test_a_near_name_is_asked_about_and_never_merged():
 @pytest.mark.parametrize(
     "name",
     [
-        *("Ann - Copy", "Ann - Copy (2)", "Ann copy 2", "Copy of Ann", "Ann (1)", "Ann (conflicted copy)", "Ann - 副本"),
+        *(
+            "Ann - Copy",
+            "Ann - Copy (2)",
+            "Ann copy 2",
+            "Copy of Ann",
+            "Ann (1)",
+            "Ann (conflicted copy)",
+            "Ann - 副本",
+        ),
         *("Ann (laptop's conflicted copy 2025-01-02)", "Ann.sync-conflict-20250102-101500-ABC", "ann - Copy - Copy"),
     ],
 )

@@ -22,7 +22,8 @@ def view(
     slide = open_slide(path, mpp, reader=reader)
     opened = open_heatmap(heatmap) if heatmap else None
     if opened:
-        scored = (scene for scene in list_scenes(path, mpp, reader) if scene.fingerprint() == opened.info.fingerprint)
+        scenes = list_scenes(path, mpp, reader=reader)
+        scored = (scene for scene in scenes if scene.fingerprint() == opened.info.fingerprint)
         slide = open_slide(next(scored, slide.address))
         opened.check_slide(slide.fingerprint, path)
     require_window()

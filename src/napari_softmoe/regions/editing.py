@@ -109,6 +109,13 @@ def _cut(regions: list[Region], area: shapely.Geometry, kind: Kind | None) -> li
     ]
 
 
+def _marked_like(regions: Regions, other: Regions) -> Regions:
+    """Pass on that a heatmap was seen, or that a model helped."""
+    if other.info.model_assisted:
+        return regions.after_model_assistance()
+    return regions.after_seeing_heatmap() if other.info.heatmap_seen else regions
+
+
 def changed_at(path: Path) -> int | None:
     """Return when a file was last written, or None if it never was."""
     return path.stat().st_mtime_ns if path.exists() else None
@@ -120,7 +127,7 @@ class Drawing:
     def __init__(self, regions: Regions, path: Path, extent: tuple[int, int]) -> None:
         self.regions = regions
         self.path = path
-        self.saved_at = changed_at(path)
+        self._saved_at = changed_at(path)
         self.past: list[Regions] = []
         self.future: list[Regions] = []
         self._extent = extent
@@ -128,17 +135,21 @@ class Drawing:
     @property
     def status(self) -> DrawingStatus | None:
         """None until something has been saved."""
-        return self.regions.info.status if self.saved_at else None
+        return self.regions.info.status if self._saved_at else None
+
+    @property
+    def changed_elsewhere(self) -> bool:
+        """Whether the file has been written since, by another window or panel."""
+        return self._saved_at != changed_at(self.path)
 
     def tumour_area(self) -> str:
         """Say how much tumour is drawn."""
         return _area_words(_united(self.regions, "tumor").area, self.regions.info.mpp)
 
     def _become(self, regions: Regions) -> None:
-        if self.regions.info.heatmap_seen:  # which cannot be undone
-            regions = regions.after_seeing_heatmap()
+        regions = _marked_like(regions, self.regions)  # which cannot be undone
         write_regions(regions, self.path)
-        self.saved_at = changed_at(self.path)
+        self._saved_at = changed_at(self.path)
         self.regions = regions
 
     def _change(self, regions: Regions) -> None:
@@ -198,9 +209,9 @@ class Drawing:
         imported.require_mapped()
         info = self.regions.info
         placed = imported.on_slide(info.slide, info.fingerprint, info.mpp, info.bounds_xy, self._extent)
-        self._set([*self.regions.regions, *placed.regions])
-        if placed.info.heatmap_seen:
-            self.saw_heatmap()
+        joined = replace(self.regions, regions=(*self.regions.regions, *placed.regions))
+        if placed.regions:
+            self._change(with_status(_marked_like(joined, placed), "draft"))
 
     def finish(self, status: DrawingStatus) -> None:
         self._change(with_status(self.regions, status))

@@ -38,7 +38,7 @@ class Task:
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.slide.fingerprint, self.slide.mpp, self.model.key, self.model.folder
+        return self.slide.fingerprint, self.slide.mpp, self.model.key, self.model.spec.model_dump_json()
 
 
 class Workbench:

@@ -11,7 +11,7 @@ from napari_softmoe.regions.editing import Drawing, changed_at, with_status
 from napari_softmoe.regions.files import read_regions, write_regions
 from napari_softmoe.regions.regions import DrawingStatus, Regions
 from napari_softmoe.slides.slide import Slide
-from napari_softmoe.storage import locked, now, writing
+from napari_softmoe.storage import data_folder, locked, now, writing
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.grades import cases_shown
 from napari_softmoe.study.grading import round_raters
@@ -34,6 +34,11 @@ def _folder(study: Study, name: str) -> Path:
 
 def regions_path(study: Study, rater: str, slide: str) -> Path:
     return _folder(study, rater) / f"{slide}.geojson"
+
+
+def loose_path(slide: Slide) -> Path:
+    """Return the file for what this user draws on a slide outside any study."""
+    return data_folder("regions") / f"{slide.fingerprint}.geojson"
 
 
 def _shares_a_drawing(one: Path, other: Path) -> bool:
@@ -120,7 +125,7 @@ class Sketchbook:
     def open(self, slide: Slide, path: Path) -> Drawing:
         kept = self._opened.get(path)
         same_slide = kept and (kept.regions.info.fingerprint, kept.regions.info.mpp) == (slide.fingerprint, slide.mpp)
-        if not (kept and same_slide and kept.saved_at == changed_at(path)):
+        if not (kept and same_slide and not kept.changed_elsewhere):
             self._opened[path] = open_drawing(slide, path)
         return self._opened[path]
 
@@ -221,6 +226,8 @@ class Annotating:
             placed = placed_on(regions, slide)
         if heatmap_seen or drawing.regions.info.heatmap_seen or self._seen_in_a_round(entry):
             placed = placed.after_seeing_heatmap()
+        if drawing.regions.info.model_assisted:
+            placed = placed.after_model_assistance()
         placed = with_status(placed, status)
         if drawing.regions.regions:
             earlier = drawing.path.parent / "replaced" / f"{entry.slide} {now().replace(':', '')}.geojson"

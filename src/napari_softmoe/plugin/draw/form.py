@@ -111,6 +111,8 @@ class DrawForm(Panel):
         self.warning.tell(unreviewed_warning(drawing.regions) if drawing else "")
         if drawing:
             seen = ", heatmap seen" if drawing.regions.info.heatmap_seen else ""
+            if drawing.regions.info.model_assisted:
+                seen = ", model-assisted"
             self.state.setText(f"Tumour: {drawing.tumour_area()}. This slide: {STATUS_WORDS[drawing.status]}{seen}.")
         else:
             self.state.setText("")
@@ -120,7 +122,7 @@ class DrawForm(Panel):
         areas += [Area(area, _UNSAVED_COLOUR) for area, _ in self._unsaved]
         if self.picked:
             areas.append(Area(self.picked.polygon, _PICKED_COLOUR, filled=self.picked.region.kind != "reviewed"))
-        self.looking.show_areas(areas)
+        self.looking.show_areas(areas, self)
         self.delete_button.setEnabled(self.picked is not None)
 
     def change(self, action: Change) -> bool:
@@ -221,4 +223,4 @@ class DrawForm(Panel):
     def _close(self) -> None:
         self.drawing = None
         self.toolbox.set_active(False)
-        self.looking.show_areas([])
+        self.looking.show_areas([], self)

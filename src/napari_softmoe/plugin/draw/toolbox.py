@@ -13,7 +13,7 @@ from napari_softmoe.plugin.parts.controls import Text, row, slider, stack, swatc
 from napari_softmoe.plugin.parts.keys import bind, keyed_button
 from napari_softmoe.plugin.view.glass import Frame, Glass, Point, Tool
 from napari_softmoe.plugin.view.region_layers import hex_colour
-from napari_softmoe.plugin.view.tools import Brush, Lasso, Pointer, Polygon, Sketch
+from napari_softmoe.plugin.view.tools import Brush, Lasso, Pointer, Polygon, Sketch, size_slider
 from napari_softmoe.regions.editing import Ink
 from napari_softmoe.study.wand import TOLERANCE, grow
 
@@ -40,8 +40,6 @@ _TOOLS = {
     "select": _Choice("Select", "S", "Click a region, then choose another class or press Delete."),
     "move": _Choice("Move", "M", "Drag to move the view. The right button does that with any tool."),
 }
-_BRUSH_PX = (4, 160)
-_BRUSH_STEP = 1.3
 
 
 def ink_colour(ink: Ink) -> str:
@@ -103,15 +101,13 @@ class Toolbox(QWidget):  # type: ignore[misc]
         self.tool_buttons = {name: _choice_button(one, partial(self._choose, name)) for name, one in _TOOLS.items()}
         for ink, made in self.ink_buttons.items():
             made.setIcon(swatch(ink_colour(ink)))
-        self.brush_size = slider(*_BRUSH_PX, self.brush.size_px, self._resize, "On screen, at any zoom.")
+        self.brush_size = size_slider(glass, self.brush, self.eraser)
         self.tolerance = slider(3, 30, round(TOLERANCE), lambda _: None, "How unlike the tissue may be.")
         self._size_row = row("Size", self.brush_size)
         self._tolerance_row = row("Reach", self.tolerance)
         self.hint = Text(style="font-size: 11px")
         inks = _grid(list(self.ink_buttons.values()), 2)
         stack(self, inks, _grid(list(self.tool_buttons.values()), 4), self._size_row, self._tolerance_row, self.hint)
-        bind(self, "[", partial(self._scale_brush, 1 / _BRUSH_STEP))
-        bind(self, "]", partial(self._scale_brush, _BRUSH_STEP))
         bind(self, "Escape", self.cancel)
         bind(self, "Return Enter", self.polygon.finish)
         self.start_afresh()
@@ -170,11 +166,3 @@ class Toolbox(QWidget):  # type: ignore[misc]
 
     def _grow(self, at: Point, frame: Frame) -> None:
         self._add(grow(frame.slide, *at, frame.box, self.tolerance.value()))
-
-    def _resize(self, size_px: int) -> None:
-        self.brush.size_px = size_px
-        self.eraser.size_px = size_px
-        self._glass.update()
-
-    def _scale_brush(self, factor: float) -> None:
-        self.brush_size.setValue(round(self.brush_size.value() * factor))

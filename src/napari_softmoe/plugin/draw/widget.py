@@ -10,7 +10,7 @@ from napari_softmoe.plugin.parts.controls import button, small_print
 from napari_softmoe.regions.editing import Drawing
 from napari_softmoe.regions.files import write_regions
 from napari_softmoe.storage import RESEARCH_USE, data_folder
-from napari_softmoe.study.annotating import Sketchbook
+from napari_softmoe.study.annotating import Sketchbook, loose_path
 
 
 class AnnotateWidget(DrawForm):
@@ -19,10 +19,8 @@ class AnnotateWidget(DrawForm):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self._sketchbook = Sketchbook()
-        self._folder = data_folder("regions")
-        about = small_print(
-            f"{HOW} Drawings are kept in {self._folder}, and come back with their slide. {RESEARCH_USE}"
-        )
+        folder = data_folder("regions")
+        about = small_print(f"{HOW} Drawings are kept in {folder}, and come back with their slide. {RESEARCH_USE}")
         self.fill(self.title, self.controls, self.overlap, button("Export for QuPath…", self._export), about, width=330)
         self.looking.stage.changed.connect(self._follow)
         self.view_changed.connect(self._follow)
@@ -32,11 +30,11 @@ class AnnotateWidget(DrawForm):
         stage = self.looking.stage
         slide = stage.slide
         self.title.setText(slide.id if slide else "Open a slide")
-        if slide is not self.slide:
+        if slide is not self.slide or (self.drawing and self.drawing.changed_elsewhere):
             self.present(slide, None)
             with self.notice.catching():
                 if slide:
-                    self.present(slide, self._sketchbook.open(slide, self._folder / f"{slide.fingerprint}.geojson"))
+                    self.present(slide, self._sketchbook.open(slide, loose_path(slide)))
         # While a heatmap fills, there is a new one twice a second.
         heatmap = stage.heatmap if stage.heatmap and stage.heatmap.finished else None
         if self.drawing and self.in_view():

@@ -12,6 +12,7 @@ from napari_softmoe.plugin.parts.controls import Notice, button, narrow, without
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.layers import KEY, find_layers
 from napari_softmoe.plugin.view.stage import set_mpp, stage_of
+from napari_softmoe.scoring.recent import recent_models, remember_model
 from napari_softmoe.slides.files import SUFFIXES
 from napari_softmoe.slides.slide import check_mpp, open_slide
 
@@ -51,9 +52,10 @@ class Chooser(QWidget):  # type: ignore[misc]
         for line, parts in enumerate(lines):
             for place, part in enumerate(parts):
                 layout.addWidget(part, line, place)
-        self.use_model(load_model())
+        self._recall()
         self.slides.activated.connect(lambda index: self.stage.bring(self.slides.itemData(index)))
         self.models.currentIndexChanged.connect(self.model_changed)
+        self.models.activated.connect(lambda index: self.use_model(self._models[index]))
         self.mpp.valueChanged.connect(self._set_mpp)
 
     @property
@@ -62,9 +64,25 @@ class Chooser(QWidget):  # type: ignore[misc]
         return model
 
     def use_model(self, model: Model) -> None:
-        """Offer a model, and choose it."""
-        known = [(one.key, one.spec, one.folder) for one in self._models]
-        identity = model.key, model.spec, model.folder
+        """Offer a model and choose it, also for the next time."""
+        self._select(model)
+        with self._notice.catching():
+            remember_model(model)
+            self._recalled = model.folder
+
+    def _recall(self) -> None:
+        for model in reversed(recent_models()):
+            self._select(model)
+        self._recalled = self.model.folder
+
+    def follow_recent(self) -> None:
+        """Turn to a model that has been chosen or taught in another panel since."""
+        if recent_models()[0].folder != self._recalled:
+            self._recall()
+
+    def _select(self, model: Model) -> None:
+        known = [(one.spec, one.folder) for one in self._models]
+        identity = model.spec, model.folder
         if identity not in known:
             name_taken = any(one.name == model.name for one in self._models)
             self._models.append(model)

@@ -84,6 +84,7 @@ class ScoreWidget(Panel):
         self._syncing = QTimer(self, interval=0, singleShot=True, timeout=self._sync)
         self.stage.changed.connect(self._sync_soon)
         self.chooser.model_changed.connect(self._sync_soon)
+        self.view_changed.connect(self._came_into_view)
         self.quick.clicked.connect(self._replan)
         self.exclude_flagged.clicked.connect(self._set_exclusion)
         self.viewer.layers.events.inserted.connect(self._sync_soon)
@@ -104,6 +105,10 @@ class ScoreWidget(Panel):
     def use_model(self, model: Model) -> None:
         """Offer a model, and choose it."""
         self.chooser.use_model(model)
+
+    def _came_into_view(self) -> None:
+        if self.in_view() and not self.bench.running:
+            self.chooser.follow_recent()
 
     def _sync_soon(self) -> None:
         if not self._closed:

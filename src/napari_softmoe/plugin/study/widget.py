@@ -13,9 +13,9 @@ from qtpy.QtWidgets import QFileDialog, QTableWidget, QTableWidgetItem, QTabWidg
 
 from napari_softmoe.models.folder import STARTER
 from napari_softmoe.plugin.parts.background import Loader
+from napari_softmoe.plugin.parts.command import OURSELVES, CommandPanel
 from napari_softmoe.plugin.parts.controls import Notice, Text, button, column, narrow, row, without_wheel
 from napari_softmoe.plugin.parts.panel import Panel
-from napari_softmoe.plugin.study.command import OURSELVES, CommandPanel
 from napari_softmoe.plugin.study.form import StudyForm
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.looking import looking_at

@@ -86,7 +86,7 @@ def remove(viewer: Any, fingerprint: str | None = None, roles: Sequence[str] | N
 def add_slide(viewer: Any, slide: Slide) -> None:
     """Show a slide beside those that are open, and add its file's other scenes out of sight."""
     stage = stage_of(viewer)
-    addresses = list_scenes(slide.path, slide.address.mpp, slide.reader)
+    addresses = list_scenes(slide.path, slide.address.mpp, reader=slide.reader)
     scenes = [slide if address.scene == slide.scene else open_slide(address) for address in addresses]
     with stage.arranging():
         for scene in scenes:

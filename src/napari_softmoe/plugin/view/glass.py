@@ -144,6 +144,10 @@ class Glass(QWidget):  # type: ignore[misc]
     def tool(self) -> Tool | None:
         return self._tools[-1] if self._tools else None
 
+    def holds(self, tool: Tool) -> bool:
+        """Tell whether a tool is in hand, or will be again when the ruler is put down."""
+        return tool in self._tools
+
     def take(self, tool: Tool) -> None:
         """Put a tool in hand, until it is dropped or another is taken."""
         self._tools = [*(other for other in self._tools if other is not tool), tool]

@@ -47,6 +47,7 @@ class Looking(QWidget):  # type: ignore[misc]
         self.twin = Twin(self.glass)
         self.ruler = Ruler()
         self._areas = AreaPainter()
+        self._areas_of: dict[int, Sequence[Area]] = {}
         self._slide: Slide | None = None
         self._groups = self._zoom_group(), self._overlay_group(), self._view_group()
         self._lay_out()
@@ -125,8 +126,14 @@ class Looking(QWidget):  # type: ignore[misc]
         directions = QBoxLayout.Direction
         self._lines.setDirection(directions.LeftToRight if needed <= self.width() else directions.TopToBottom)
 
-    def show_areas(self, areas: Sequence[Area]) -> None:
-        """Paint these on the slide and in the overview, until others are given or the slide changes."""
+    def show_areas(self, areas: Sequence[Area], panel: object) -> None:
+        """Paint a panel's areas on the slide and in the overview, until it gives others or the slide changes."""
+        if areas or self._areas_of.get(id(panel)):
+            self._areas_of[id(panel)] = areas
+            self._repaint_areas()
+
+    def _repaint_areas(self) -> None:
+        areas = [area for own in self._areas_of.values() for area in own]
         self._areas.show_areas(areas)
         self.overview.areas.show_areas(areas)
         self.glass.update()
@@ -144,7 +151,8 @@ class Looking(QWidget):  # type: ignore[misc]
         slide = self.stage.slide
         if slide is not self._slide:
             self._slide = slide
-            self.show_areas([])
+            self._areas_of = {}
+            self._repaint_areas()
             self.ruler.cancel()
             self._recolouring.start()
         self.setVisible(slide is not None)

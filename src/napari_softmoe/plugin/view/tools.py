@@ -16,12 +16,16 @@ import shapely
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPen
 
-from napari_softmoe.plugin.view.glass import Frame, Point, Tool, qt_polygon
+from napari_softmoe.plugin.parts.controls import slider
+from napari_softmoe.plugin.parts.keys import bind
+from napari_softmoe.plugin.view.glass import Frame, Glass, Point, Tool, qt_polygon
 from napari_softmoe.regions.editing import enclosed, swept
 
 _CLICK_PX = 6
 """On screen. A stroke that is smaller than this was a click."""
 _BRUSH_ALPHA = 110
+_BRUSH_PX = (4, 160)
+_BRUSH_STEP = 1.3
 
 
 def _line(painter: Any, points: Any, colour: str, style: Any = Qt.PenStyle.SolidLine) -> None:
@@ -146,6 +150,20 @@ class Brush(Sketch):
             for colour, radius in (("white", self.size_px / 2 + 1), (self.colour, self.size_px / 2)):
                 painter.setPen(QPen(QColor(colour), 1.2))
                 painter.drawEllipse(frame.to_screen(pointer), radius, radius)
+
+
+def size_slider(glass: Glass, *brushes: Brush) -> Any:
+    """Return a slider for the size of some brushes. While it is visible, the keys [ and ] move it."""
+
+    def resize(size_px: int) -> None:
+        for brush in brushes:
+            brush.size_px = size_px
+        glass.update()
+
+    made = slider(*_BRUSH_PX, brushes[0].size_px, resize, "On screen, at any zoom. [ and ] change it.")
+    bind(made, "[", lambda: made.setValue(round(made.value() / _BRUSH_STEP)))
+    bind(made, "]", lambda: made.setValue(round(made.value() * _BRUSH_STEP)))
+    return made
 
 
 class Pointer(Tool):

@@ -1,0 +1,1 @@
+"""Correcting a heatmap with a few strokes, and making a model of a lab's strokes."""

@@ -1,0 +1,283 @@
+"""The Teach panel: dab "tumour" or "not tumour", and the whole slide's heatmap follows."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import shapely
+from qtpy.QtCore import QTimer, Signal
+from qtpy.QtWidgets import QButtonGroup, QInputDialog, QProgressBar
+
+from napari_softmoe.errors import SoftMoEError
+from napari_softmoe.geometry import Box
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.plugin.parts.background import Loader
+from napari_softmoe.plugin.parts.controls import Notice, Text, button, column, heading, row, small_print, swatch
+from napari_softmoe.plugin.parts.keys import keyed_button
+from napari_softmoe.plugin.parts.panel import OnClose, Panel
+from napari_softmoe.plugin.teach.lab import LabPanel
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.areas import Area
+from napari_softmoe.plugin.view.layers import KEY, LayerData, described_tag, heatmap_layers, probability_layer
+from napari_softmoe.plugin.view.looking import looking_at
+from napari_softmoe.plugin.view.region_layers import hex_colour
+from napari_softmoe.plugin.view.tools import Brush, size_slider
+from napari_softmoe.storage import RESEARCH_USE
+from napari_softmoe.study.annotating import known_people
+from napari_softmoe.teaching.classroom import Classroom, entry_of, untaught_of
+from napari_softmoe.teaching.strokes import Brush as Ink
+from napari_softmoe.teaching.strokes import Strokes
+
+_UNTAUGHT = "softmoe_untaught"
+"""In the metadata of a heatmap's layer, so that the model's own answer outlives this panel."""
+_INKS: dict[Ink, tuple[str, str, str]] = {
+    "tumor": ("Tumour", "T", hex_colour("tumor")),
+    "other": ("Not tumour", "N", "#0050e6"),
+    "erase": ("Eraser", "E", "#000000"),
+}
+_HOW = "Dab where the heatmap is wrong. Drag with the right button to move. Every stroke is saved."
+_ABOUT = "A taught heatmap says so in its name, and enters no accuracy figure and no blinded round."
+_SMALL_VIEW = 0.5
+"""A view of less than this share of the slide is corrected first, and the rest after it."""
+
+
+class TeachWidget(Panel):
+    """A view of a `Classroom`, for the heatmap on stage."""
+
+    _progressed = Signal(int, int)
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__()
+        self.viewer = canvas.watch(napari_viewer)
+        self.looking = looking_at(napari_viewer)
+        self.stage = self.looking.stage
+        self.room: Classroom | None = None
+        self.ink: Ink = "other"
+        self.brush = Brush(self._dab)
+        self._untaught: Heatmap | None = None
+        self._layers: dict[bool, list[LayerData]] = {}
+        self.title = heading("")
+        self.status = Text()
+        self.notice = Notice(instead="Score the slide again in the Score widget.")
+        self.progress = QProgressBar(visible=False)
+        self.lab = LabPanel()
+        self.controls = self._controls()
+        about = small_print(f"{_ABOUT} {RESEARCH_USE}")
+        self.fill(self.title, self.status, self.progress, self.notice, self.controls, self.lab, about, width=330)
+        self._worker = Loader(self, self._failed)
+        self._following = QTimer(self, interval=0, singleShot=True, timeout=self._follow)
+        self._progressed.connect(self._show_progress)
+        self.stage.changed.connect(self._stage_changed)
+        self.view_changed.connect(self._stage_changed)
+        self.lab.study_changed.connect(self._start_over)
+        OnClose(self, self._close)
+        self.ink_buttons[self.ink].click()
+
+    def _controls(self) -> Any:
+        self.ink_buttons = {}
+        group = QButtonGroup(self)
+        for ink, (name, key, colour) in _INKS.items():
+            made = keyed_button(f"{name} ({key})", key, partial(self._choose, ink), checkable=True)
+            made.setIcon(swatch(colour))
+            group.addButton(made)
+            self.ink_buttons[ink] = made
+        self.move_button = keyed_button("Move (M)", "M", self._hand_brush, "Drag to move the view.", checkable=True)
+        group.addButton(self.move_button)
+        self.brush_size = size_slider(self.looking.glass, self.brush)
+        self.undo_button = keyed_button("Undo", "Ctrl+Z", partial(self._change, Strokes.undo), "Ctrl+Z")
+        self.redo_button = keyed_button("Redo", "Ctrl+Shift+Z Ctrl+Y", partial(self._change, Strokes.redo), "Ctrl+Y")
+        tip = "Flip between the model's own heatmap and the taught one."
+        self.before_button = keyed_button("Before (B)", "B", self._flip, tip, checkable=True)
+        self.unsure_button = keyed_button("Show me where it is unsure (W)", "W", self._go_to_unsure)
+        tip = "They are recorded as model-assisted, and the report keeps them apart from blind drawings."
+        self.outline_button = button("Turn the outline into regions", self._to_regions, tip)
+        tumour, other, eraser = self.ink_buttons.values()
+        return column(
+            row(tumour, other),
+            row(eraser, self.move_button),
+            row("Size", self.brush_size),
+            row(self.undo_button, self.redo_button, self.before_button),
+            self.unsure_button,
+            self.outline_button,
+        )
+
+    @property
+    def busy(self) -> bool:
+        """Whether the heatmap on screen still lags behind the strokes."""
+        return self._worker.busy
+
+    def _stage_changed(self) -> None:
+        if self.room and (self.stage.slide is not self.room.slide or self.stage.heatmap is None):
+            self._leave()  # at once: the next dab belongs to another slide
+        self._hand_brush()
+        self._following.start()
+
+    def _leave(self) -> None:
+        self._worker.forget()
+        self.room = None
+        self._untaught = None
+        self._layers = {}
+        self.brush.cancel()
+        self.before_button.setChecked(False)
+
+    def _start_over(self) -> None:
+        self._leave()
+        self._follow()
+
+    def _follow(self) -> None:
+        """Turn to the heatmap on stage, unless it is the one being taught."""
+        slide = self.stage.slide
+        layer = self.stage.top("probability")
+        self.title.setText(slide.id if slide else "Open a slide")
+        if not self.in_view():
+            return
+        if slide is None or layer is None:
+            self._leave()
+            self.notice.tell()
+            self._show_state("Score a slide in the Score widget, or open its heatmap.")
+            return
+        source = Path(layer.source.path) if layer.source.path else None
+        try:
+            untaught = untaught_of(layer.metadata[KEY].value, layer.metadata.get(_UNTAUGHT), source)
+        except SoftMoEError as error:
+            self._leave()
+            self.notice.tell(error)
+            self._show_state("")
+            return
+        if untaught is not self._untaught:
+            self._leave()
+            self._untaught = untaught
+            layer.metadata[_UNTAUGHT] = untaught
+            self.lab.heatmap = untaught
+            self.notice.tell()
+            self._worker.request(partial(Classroom, slide, untaught, self.lab.study, self._report), self._enter)
+            self._show_state("Getting ready…")
+
+    def _report(self, stage: str, done: int, total: int) -> None:
+        self._progressed.emit(done, total)
+
+    def _show_progress(self, done: int, total: int) -> None:
+        if self.room is None and self.busy:
+            self.status.setText("Looking at the slide again, since what the model saw of it is no longer kept.")
+            self.progress.setRange(0, total)
+            self.progress.setValue(done)
+            self.progress.show()
+
+    def _enter(self, room: Classroom) -> None:
+        self.room = room
+        self._show_state(_HOW)
+        if room.strokes.regions.regions:
+            self._teach(room)
+
+    def _failed(self, error: Exception) -> None:
+        self._show_state("")
+        self.notice.report(error)
+
+    def _show_state(self, status: str) -> None:
+        strokes = self.room.strokes if self.room else None
+        self.status.setText(status)
+        self.progress.hide()
+        self.controls.setEnabled(strokes is not None)
+        self.undo_button.setEnabled(bool(strokes and strokes.past))
+        self.redo_button.setEnabled(bool(strokes and strokes.future))
+        self._hand_brush()
+
+    def _hand_brush(self) -> None:
+        teaching = self.room is not None and self.in_view()
+        if not teaching or self.move_button.isChecked():
+            self.looking.glass.drop(self.brush)
+        elif not self.looking.glass.holds(self.brush):
+            self.looking.glass.take(self.brush)
+        strokes = self.room.strokes.regions.regions if self.room and teaching else ()
+        colours = {"tumor": _INKS["tumor"][2], "other": _INKS["other"][2]}
+        self.looking.show_areas([Area(one.geometry, colours[one.kind]) for one in strokes if one.kind in colours], self)
+
+    def _choose(self, ink: Ink) -> None:
+        self.ink = ink
+        self.brush.colour = _INKS[ink][2]
+        self.looking.glass.drop(self.brush)  # taking it anew puts the ruler away
+        self._hand_brush()
+
+    def _dab(self, area: shapely.MultiPolygon) -> None:
+        self._change(lambda strokes: strokes.paint(self.ink, area))
+
+    def _change(self, action: Callable[[Strokes], object]) -> None:
+        if room := self.room:
+            with self.notice.catching():
+                action(room.strokes)
+                self.before_button.setChecked(False)
+                self.stage.show_overlays(True)
+                self._teach(room)
+
+    def _teach(self, room: Classroom) -> None:
+        """Correct what is on screen, and then the whole slide."""
+        strokes = room.strokes.regions
+        colours = self.stage.top("probability").metadata[KEY].colours
+        whole = room.slide.pyramid[0].box
+        view = canvas.visible_box(self.viewer, room.slide.mpp).clip(whole)
+
+        def teach_view(view: Box) -> LayerData:
+            return probability_layer(room.lesson.taught(strokes, view), colours)
+
+        def teach_slide() -> dict[bool, list[LayerData]]:
+            before = self._layers.get(True) or heatmap_layers(room.untaught, colours)
+            return {True: before, False: heatmap_layers(room.lesson.taught(strokes), colours)}
+
+        def show_view(fill: LayerData) -> None:
+            self._worker.request(teach_slide, self._show_taught)
+            if not self.before_button.isChecked():
+                canvas.put(self.viewer, fill, create=False)
+
+        if not view.empty and view.width * view.height < _SMALL_VIEW * whole.width * whole.height:
+            self._worker.request(partial(teach_view, view), show_view)
+        else:
+            self._worker.request(teach_slide, self._show_taught)
+        self._show_state("Correcting the slide…")
+
+    def _show_taught(self, layers: dict[bool, list[LayerData]]) -> None:
+        self._layers = layers
+        self._flip()
+
+    def _flip(self) -> None:
+        before = self.before_button.isChecked()
+        if not self._layers or self.busy:
+            return
+        with self.stage.arranging():
+            for _ in canvas.heatmap_steps(self.viewer, self._layers[before], create=False):
+                pass
+        earlier, later = (described_tag(self._layers[which][0]).value.positive_mm2 for which in (True, False))
+        shown = "The model's own heatmap" if before else "The taught heatmap"
+        self._show_state(f"{shown}. Outlined before: {earlier:.2f} mm². After: {later:.2f} mm².")
+
+    def _go_to_unsure(self) -> None:
+        heatmap = self.stage.heatmap
+        if self.room and heatmap:
+            place = self.room.lesson.most_unsure(self.room.strokes.regions, heatmap)
+            if place:
+                canvas.fly_to(self.viewer, place, heatmap.info.mpp, heatmap.info.cell_px)
+            self.status.setText("Say what is in the middle of the view." if place else "Strokes cover all the tissue.")
+
+    def _to_regions(self) -> None:
+        room = self.room
+        heatmap = self.stage.heatmap
+        if room is None or heatmap is None or self.busy:
+            return
+        study = self.lab.study
+        entry = entry_of(study, room.slide)
+        with self.notice.catching():
+            if study and entry:
+                name, given = QInputDialog.getItem(self, "Regions", "Who will edit them?", ["", *known_people(study)])
+                if given:
+                    room.outline_to_study(heatmap, study, entry, name)
+                    self.status.setText(f"The outline is a draft of {name}'s, in the study's drawing window.")
+            else:
+                room.outline_to_drawing(heatmap)
+                self.status.setText("The outline is now this slide's drawing. Edit it in the Annotate widget.")
+
+    def _close(self) -> None:
+        self.stage.changed.disconnect(self._stage_changed)
+        self.view_changed.disconnect(self._stage_changed)
+        self._following.stop()
+        self._leave()
+        self._hand_brush()

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import shapely
+from made.slides import section, write_tiff
+
+from napari_softmoe import open_slide, read_regions
+from napari_softmoe.plugin.view import canvas
+from napari_softmoe.scoring.recent import remember_model
+
+
+def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, fine_toy, user, tmp_path):
+    def lit(x, y):
+        return shapely.contains_xy(teach.stage.heatmap.outline, x, y)
+
+    def taught():
+        user.wait(lambda: teach.room and not teach.busy)
+
+    pixels = section(512, 256, lesion=(32, 64, 160, 192))
+    pixels[:, 320:] = pixels[:, :192]
+    slide = open_slide(write_tiff(tmp_path / "s.tif", pixels))
+    remember_model(fine_toy)
+    canvas.show_slide(viewer, slide)
+    score = dock("Score")
+    user.click(score.quick)
+    user.click(score.score_button)
+    user.wait(lambda: not score.running)
+    assert [layer.name for layer in viewer.layers] == ["s", "s heatmap (quick look)", "s outline (quick look)"]
+    own = score.results.heatmap
+
+    teach = dock("Teach")
+    taught()
+    canvas.fit_slide(viewer)
+    assert lit(96, 128) and lit(416, 128)
+    user.mouse(viewer).drag((70, 100), (120, 100), (70, 150), (120, 150))
+    taught()
+    assert not lit(96, 128) and teach.stage.heatmap.finest[8, 26] < own.finest[8, 26]
+    assert "s heatmap (quick look, taught)" in viewer.layers and score.results.verdict.text() == "No verdict"
+    assert read_regions(teach.room.strokes.path).union("other").area > 0
+    user.press("b")
+    assert teach.stage.heatmap is own
+    user.press("ctrl+z")
+    taught()
+    assert teach.stage.heatmap is own
+    user.press("t")
+    user.mouse(viewer).click((240, 40))
+    taught()
+    corrected = teach.stage.heatmap
+    assert lit(240, 40)
+
+    viewer.window.remove_dock_widget(teach)
+    teach = dock("Teach")
+    user.wait(lambda: "After" in teach.status.text())
+    np.testing.assert_array_equal(teach.stage.heatmap.fine, corrected.fine)
+    user.click(teach.outline_button)
+    annotate = dock("Annotate")
+    assert annotate.drawing.regions.area_px == pytest.approx(corrected.outline.area, rel=0.1)
+    annotate.change(lambda drawing: drawing.apply("tumor", shapely.box(0, 0, 9, 9)))
+    assert read_regions(annotate.drawing.path).info.model_assisted
+
+    canvas.show_slide(viewer, study.open_slide(study.entry("s13")))
+    canvas.show_heatmap(viewer, study.heatmap("toy", study.entry("s13")).require())
+    teach.parent().raise_()
+    user.wait(lambda: "has no fine map" in teach.notice.text())
+    assert teach.looking.glass.tool is None
