@@ -1,5 +1,6 @@
 """The schema of model.json. Reading it needs no torch."""
 
+import secrets
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -12,6 +13,8 @@ IMAGENET_MEAN: Rgb = (0.485, 0.456, 0.406)
 IMAGENET_STD: Rgb = (0.229, 0.224, 0.225)
 LookName = Literal["wide", "close"]
 LOOKS: tuple[LookName, ...] = ("wide", "close")
+Pass = Literal["wide", "close", "features"]
+"""What a network is run for: a look, or the features of the close look's instances."""
 WIDE_CELLS = 2
 """How many instances of the close look lie along the side of one of the wide look."""
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu"]
@@ -49,6 +52,22 @@ class ResNet(Record):
 
     kind: Literal["resnet"] = "resnet"
     name: str = Field(default="resnet50", pattern=r"^resne\w+$")
+
+
+class FeatureLayers(Record):
+    """The small network that learns from feature files."""
+
+    attention: bool = True
+    """Gated attention MIL, which scores the slide itself. Without it each tile is scored alone, by CAMEL2."""
+    hidden: PositiveInt = 256
+
+
+class Features(FeatureLayers):
+    """In place of a backbone: the features that some encoder has written to files."""
+
+    kind: Literal["features"] = "features"
+    width: PositiveInt
+    encoder: str = ""
 
 
 Backbone = Annotated[Vit | ResNet, Field(discriminator="kind")]
@@ -104,12 +123,16 @@ class Fine(Record):
 class Architecture(Record):
     """A whole network."""
 
-    backbone: Backbone = Vit()
+    backbone: Annotated[Vit | ResNet | Features, Field(discriminator="kind")] = Vit()
     tail: Tail = Tail()
     fine: Fine | None = None
+    members: int = Field(default=1, ge=1, le=1000)
+    """How many trained networks of this shape are averaged."""
 
     @model_validator(mode="after")
     def _tail_fits(self) -> Self:
+        if isinstance(self.backbone, Features):
+            return self
         if self.fine:
             if isinstance(self.backbone, ResNet):
                 raise ValueError("a ResNet has no patch tokens for a fine map; use the recipe resnet50")
@@ -143,14 +166,14 @@ class Preprocessing(Record):
         """The side of one instance, in micrometres."""
         return self.instance_px * self.mpp
 
-    def for_look(self, look: LookName) -> "Preprocessing":
+    def for_look(self, look: Pass) -> "Preprocessing":
         """Return how the instances of one look are cut. The wide look has half the magnification."""
-        return self if look == "close" else self.model_copy(update={"instance_px": WIDE_CELLS * self.instance_px})
+        return self.model_copy(update={"instance_px": WIDE_CELLS * self.instance_px}) if look == "wide" else self
 
 
 def patches_per_side(architecture: Architecture, preprocessing: Preprocessing) -> int:
     """Return how many pixels of the fine map lie along an instance's side: 1 for a network without a fine map."""
-    if architecture.fine is None or isinstance(architecture.backbone, ResNet):
+    if architecture.fine is None or not isinstance(architecture.backbone, Vit):
         return 1
     tokens = preprocessing.input_px // architecture.backbone.patch_px
     return max(1, min(architecture.fine.patches, tokens // WIDE_CELLS))
@@ -174,6 +197,10 @@ class ModelSpec(Preprocessing):
     operating_point: OperatingPoint | None = None
     quick_point: OperatingPoint | None = None
     """The operating point of the wide look alone."""
+    features_folder: str = ""
+    """Of a model that was trained on feature files: where those were, from its study."""
+    salt: str = ""
+    """Mixed into each hashed id, so that two shared models cannot be matched patient by patient. Old ones have none."""
     trained_on: tuple[str, ...] = ()
     """`hashed_id` of each patient, and of each slide's fingerprint, that the weights have seen."""
     calibrated_on: tuple[str, ...] = ()
@@ -182,6 +209,10 @@ class ModelSpec(Preprocessing):
     def looks_twice(self) -> bool:
         """Whether the model has a wide and a close look, and with them a fine map."""
         return self.architecture.fine is not None
+
+    @property
+    def reads_features(self) -> bool:
+        return isinstance(self.architecture.backbone, Features)
 
     @property
     def looks(self) -> tuple[LookName, ...]:
@@ -203,6 +234,15 @@ class ModelSpec(Preprocessing):
     @property
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(**self.model_dump(include=set(Preprocessing.model_fields)))
+
+
+def member_prefix(number: int) -> str:
+    """Return what the names of the weights of one member of an ensemble begin with."""
+    return f"members.{number}."
+
+
+def new_salt() -> str:
+    return secrets.token_hex(16)
 
 
 def hashed_id(text: str) -> str:

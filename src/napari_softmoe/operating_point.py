@@ -25,6 +25,11 @@ class Aim:
     sensitivity: float | None = None
     specificity: float | None = None
 
+    @classmethod
+    def of(cls, point: OperatingPoint | None) -> "Aim":
+        """Return the aim that keeps a point's rule. Attention MIL scores the slide itself, whatever the rule."""
+        return cls() if point is None or point.rule == "attention" else cls(point.rule, point.k)
+
     def __post_init__(self) -> None:
         if self.sensitivity is not None and self.specificity is not None:
             raise UsageError("--sensitivity and --specificity", "cannot both be set", "Give one; the other follows.")

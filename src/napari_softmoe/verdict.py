@@ -19,7 +19,7 @@ UNCALIBRATED = "uncalibrated, since the threshold was not fitted on your lab's s
 class OperatingPoint(Record):
     """A rule with its cutoff (on instances) and threshold (on the slide score), fitted on validation slides."""
 
-    rule: Rule = "top_k"
+    rule: Rule | Literal["attention"] = "top_k"
     k: PositiveInt = 3
     cutoff: float = Field(ge=0, le=1)
     threshold: float
@@ -81,6 +81,7 @@ def judge(
     cell_mm2: float,
     point: OperatingPoint | None,
     *,
+    slide_score: float | None = None,
     pending: int = 0,
     unreadable: int = 0,
     left_out: int = 0,
@@ -88,7 +89,9 @@ def judge(
     """Give the verdict on a slide from the instances that count, and the numbers of those that do not."""
     if point is None:
         return Verdict("none", reason="the model has no operating point. Whoever runs the study must calibrate it.")
-    score = point.score(probabilities, cell_mm2) if probabilities.size else None
+    score = slide_score
+    if score is None and probabilities.size:
+        score = point.score(probabilities, cell_mm2)
     tissue_mm2 = (probabilities.size + pending + unreadable + left_out) * cell_mm2
     # Under these rules one more instance never lowers the score, so what is unseen cannot undo "malignant".
     monotone = point.rule == "area" or (point.rule == "top_k" and probabilities.size >= point.k)

@@ -45,8 +45,8 @@ def test_one_dab_corrects_like_tissue_far_away_and_leaves_unlike_tissue(dab, cha
 def test_what_lies_under_a_stroke_obeys_it_even_against_other_strokes_on_like_tissue():
     strokes = Regions(dabs(("other", 200)).regions + dabs(("tumor", 1404), radius=2).regions)
     taught = lesson_of().taught(strokes)
-    assert taught.outline.contains(shapely.Point(1412, 400)) or taught.outline.contains(shapely.Point(1412, 390))
-    assert not taught.outline.intersects(shapely.Point(200, 400).buffer(45))
+    assert taught.outline.contains(strokes.union("tumor"))
+    assert not taught.outline.intersects(shapely.Point(200, 400).buffer(58))
 
 
 def test_a_dab_that_agrees_with_a_sure_model_changes_nothing():

@@ -12,6 +12,7 @@ from napari_softmoe.cli import (
     demo,
     evaluate,
     export,
+    features,
     grade,
     info,
     init,
@@ -36,7 +37,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(demo.demo, view.view, info.info, score.score, teach.teach),
+    *(demo.demo, view.view, info.info, score.score, teach.teach, features.features),
     *(init.init, train.train, calibrate.calibrate, evaluate.evaluate, report.report),
     *(round_, grade.grade, annotate.annotate, regions.regions, overlap.overlap),
 ):

@@ -1,5 +1,6 @@
 """``calibrate``."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -22,6 +23,9 @@ def calibrate(
     specificity: Annotated[
         float | None, typer.Option(help="Set the threshold to clear this share of benign slides.")
     ] = None,
+    features: Annotated[
+        Path | None, typer.Option(help="For a model that was trained on features: this study's .h5 files.")
+    ] = None,
 ) -> None:
     """Copy a model, with an operating point fitted on this study's validation slides."""
     from napari_softmoe.scoring.runtime import choose_engine
@@ -32,7 +36,15 @@ def calibrate(
     chosen, engine = opened.load_model(model), choose_engine(device, exact=exact)
     with progress_bars() as progress:
         made = calibration.calibrate(
-            opened, chosen, name, engine, rule, progress, sensitivity=sensitivity, specificity=specificity
+            opened,
+            chosen,
+            name,
+            engine,
+            rule,
+            progress,
+            sensitivity=sensitivity,
+            specificity=specificity,
+            features=features,
         )
     for warning in made.spec.warnings:
         warn(f"Warning: {warning}")

@@ -8,6 +8,10 @@ import typer
 from napari_softmoe.cli.console import DeviceOption, StudyArgument, pairs, progress_bars, warn
 from napari_softmoe.errors import UsageError
 
+_RECIPES_HELP = (
+    "starter, starter-1, paper, dense-vit, resnet50, sparse-moe, linear, or a .toml file. "
+    "With --features: attention-mil, or by default feature-camel2."
+)
 _WEIGHTS_HELP = "The weight of each source, such as regions=1,malignant_slides=0.25; also masks and benign_slides."
 
 
@@ -28,9 +32,7 @@ def _sources(learn_from: list[str] | None, masks: Path | None, mask_values: list
 def train(
     study: StudyArgument,
     name: Annotated[str, typer.Option(help="What to call the model.")],
-    recipe: Annotated[
-        str, typer.Option(help="starter, starter-1, paper, dense-vit, resnet50, sparse-moe, linear, or a .toml file.")
-    ] = "starter",
+    recipe: Annotated[str, typer.Option(help=_RECIPES_HELP)] = "starter",
     trunk: Annotated[str | None, typer.Option(help="A hub id or a folder, in place of the recipe's trunk.")] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="In place of the recipe's number of steps.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="In place of the recipe's seed.")] = None,
@@ -40,10 +42,16 @@ def train(
     mask_values: Annotated[
         list[str] | None, typer.Option(help="What the masks' values mean, such as 2=tumor,1=other. Others are unknown.")
     ] = None,
+    features: Annotated[
+        Path | None, typer.Option(help="Learn from a folder of .h5 feature files, and not from pixels.")
+    ] = None,
+    folds: Annotated[int, typer.Option(min=1, help="Cross-validate in this many folds by patient.")] = 1,
+    seeds: Annotated[int, typer.Option(min=1, help="Repeat the training with this many seeds.")] = 1,
 ) -> None:
     """Train a model and fit its operating point. The same command resumes a stopped run.
 
-    It learns from slide labels alone, unless --learn-from or --masks adds drawn regions or mask images.
+    It learns from slide labels alone, unless --learn-from or --masks adds drawn regions or mask images. With
+    --folds or --seeds the model is the ensemble of all runs, and folds.csv in its folder has the out-of-fold results.
     """
     from napari_softmoe.study.study import open_study
     from napari_softmoe.training.recipe import load_recipe
@@ -55,14 +63,17 @@ def train(
     if trunk:
         # All blocks of another trunk: the recipe's depth was chosen for its own.
         changes["trunk"] = {"source": trunk, "depth": None}
-    chosen = load_recipe(recipe, changes)
+    chosen = load_recipe("feature-camel2" if features and recipe == "starter" else recipe, changes)
     opened = open_study(study)
 
-    from napari_softmoe.training.train import train as run
+    from napari_softmoe.training.runs import run_training
 
     with progress_bars() as progress:
-        model = run(opened, chosen, name, device, progress)
+        trained = run_training(opened, chosen, name, device, progress, features=features, folds=folds, seeds=seeds)
+    model = trained.model
     if model:
+        if trained.results:
+            print(trained.results)
         for warning in model.spec.warnings:
             warn(f"Warning: {warning}")
         print(f"Wrote {model.folder}. Next: score the study with --model {model.name}, then report.")

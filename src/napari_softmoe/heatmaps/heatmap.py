@@ -87,6 +87,8 @@ class HeatmapInfo(Record):
     quick: bool = False
     """Whether scoring stops after the wide look."""
     origin: Origin = "model"
+    slide_score: float | None = None
+    """The score that attention MIL gave the slide as a whole."""
     stain_warning: str = ""
     """Why the slide does not look like H&E. With one, there is no verdict."""
 
@@ -230,6 +232,7 @@ class Heatmap:
             self.probability[self.counted],
             self.info.cell_mm2,
             self.info.operating_point,
+            slide_score=self.info.slide_score,
             pending=self.count(Status.PENDING),
             unreadable=self.count(Status.UNREADABLE),
             left_out=int((self.scored & ~self.counted).sum()),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, layer_norm, logsigmoid, normalize
 
-from napari_softmoe.model_spec import WIDE_CELLS, Architecture, LookName, Preprocessing, Vit, patches_per_side
+from napari_softmoe.model_spec import WIDE_CELLS, Architecture, LookName, Pass, Preprocessing, Vit, patches_per_side
 from napari_softmoe.models.network import build_vit, normalised
 from napari_softmoe.models.patch_tail import PatchTail
 
@@ -75,8 +75,10 @@ class FineNetwork(nn.Module):
         """Shorten the wide look's tokens to vectors of unit length."""
         return normalize(self.wide.standardise(tokens) @ self.compact, dim=-1)
 
-    def outputs(self, pixels: Tensor, look: LookName) -> tuple[Tensor, ...]:
-        """Return the patches' logits and, in the wide look, their embeddings."""
+    def outputs(self, pixels: Tensor, look: Pass) -> tuple[Tensor, ...]:
+        """Return the patches' logits and, in the wide look, their embeddings. Features are the trunk's mean token."""
+        if look == "features":
+            return (self.trunk(self.normalise(pixels)).mean((1, 2)),)
         tokens = self.trunk(self.normalise(pixels), look)
         if look == "close":
             return (self.close(tokens),)

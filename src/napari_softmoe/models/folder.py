@@ -37,6 +37,13 @@ class Model:
         )[:32]
 
 
+def require_pixels(model: Model) -> None:
+    """Refuse a model that cannot look at a slide."""
+    if model.spec.reads_features:
+        remedy = "Score its study, or .h5 files, with 'napari-softmoe score'; their heatmaps open in napari."
+        raise ModelError(model.name, "was trained on feature files, and cannot read pixels", remedy)
+
+
 def copy_credits(model: Model, folder: Path) -> None:
     """Copy the card, and any licence, to wherever the weights go."""
     for name in (CARD_FILE, "LICENSE"):

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from napari_softmoe.errors import ModelError
-from napari_softmoe.model_spec import Architecture, LookName, Preprocessing, ResNet, Tail, Vit
+from napari_softmoe.model_spec import Architecture, Features, Pass, Preprocessing, ResNet, Tail, Vit
 from napari_softmoe.models.patch_tail import tail_mlp
 
 
@@ -114,6 +114,8 @@ class Network(nn.Module):
         self.architecture, self.preprocessing = architecture, preprocessing
         shape, tail = architecture.backbone, architecture.tail
         self.backbone: Any
+        if isinstance(shape, Features):
+            raise ValueError("a model that was trained on feature files has no backbone")
         if isinstance(shape, ResNet):
             self.backbone = timm.create_model(shape.name, num_classes=0)
             self._layers, per_block, features = _resnet_layers(self.backbone), 1, self.backbone.num_features
@@ -196,8 +198,10 @@ class Network(nn.Module):
             features = (features - self.feature_mean) / self.feature_std
         return self.head(self.dropout(features))  # type: ignore[no-any-return]
 
-    def outputs(self, pixels: Tensor, look: LookName) -> tuple[Tensor, ...]:
-        """Return one logit of malignancy for each instance. This network has but one look."""
+    def outputs(self, pixels: Tensor, look: Pass) -> tuple[Tensor, ...]:
+        """Return one logit of malignancy for each instance, or the features that the head reads."""
+        if look == "features":
+            return (self.features(self.trunk(self.normalise(pixels))),)
         return (malignancy(self(pixels)),)
 
     def forward(self, pixels: Tensor) -> Tensor:

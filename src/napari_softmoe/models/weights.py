@@ -8,12 +8,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from napari_softmoe.errors import ModelError
-from napari_softmoe.model_spec import Architecture, LookName, Preprocessing
+from napari_softmoe.model_spec import Architecture, Features, Pass, Preprocessing, member_prefix
+from napari_softmoe.models.ensemble import Ensemble
 from napari_softmoe.models.fine_network import FineNetwork
-from napari_softmoe.models.folder import WEIGHTS_FILE, Model
+from napari_softmoe.models.folder import WEIGHTS_FILE, Model, require_pixels
 from napari_softmoe.models.hub import find_trunk
 from napari_softmoe.models.network import Network
-from napari_softmoe.models.pretrained import Pretrained, Weights, read_pretrained
+from napari_softmoe.models.pretrained import Weights, read_pretrained
 from napari_softmoe.storage import file_digest
 
 AnyNetwork = Network | FineNetwork
@@ -27,7 +28,7 @@ def build_network(architecture: Architecture, preprocessing: Preprocessing) -> A
 class OneLook(torch.nn.Module):
     """A network's outputs for one look as a module's ``forward``, which is what gets traced."""
 
-    def __init__(self, network: AnyNetwork, look: LookName) -> None:
+    def __init__(self, network: AnyNetwork | Ensemble, look: Pass) -> None:
         super().__init__()
         self.network, self.look = network, look
 
@@ -53,38 +54,55 @@ def assign(network: torch.nn.Module, weights: Weights, source: object) -> None:
     network.load_state_dict(weights, assign=True)
 
 
-def backbone_weights(network: AnyNetwork, pretrained: Pretrained) -> Weights:
-    """Return pretrained weights under the names that they have in ``network``."""
-    weights = pretrained.weights_for(network.architecture.backbone, network.preprocessing.input_px)
-    return {f"backbone.{name}": value for name, value in weights.items()}
+def _trunk_weights(model: Model, network: AnyNetwork) -> Weights:
+    """Return the pretrained weights that a model names instead of holding them."""
+    trunk, shape = model.spec.trunk, network.architecture.backbone
+    if trunk is None or isinstance(shape, Features):
+        return {}
+    files = find_trunk(trunk.source)
+    if file_digest(files.weights) != trunk.sha256:
+        cause = f"is not the trunk that {model.name} was trained on, whose SHA-256 is {trunk.sha256}"
+        raise ModelError(files.weights, cause, "Put that version in its place, or use a standalone export.")
+    published = read_pretrained(files).weights_for(shape, network.preprocessing.input_px)
+    named = {f"backbone.{name}": value for name, value in published.items()}
+    return {name: value for name, value in named.items() if network.in_trunk(name)}
 
 
-def load_network(model: Model) -> AnyNetwork:
+def load_network(model: Model) -> AnyNetwork | Ensemble:
     """Build a model's network, ready to score. No weight is held twice on the way."""
+    spec = model.spec
+    require_pixels(model)
     with torch.device("meta"):
-        network = build_network(model.spec.architecture, model.spec.preprocessing)
+        members = [build_network(spec.architecture, spec.preprocessing) for _ in range(spec.architecture.members)]
     path = model.folder / WEIGHTS_FILE
     try:
         weights = load_file(path)
     except (SafetensorError, OSError) as error:
         raise ModelError(path, f"is damaged ({error})", "Copy the model again.") from error
-    if trunk := model.spec.trunk:
-        files = find_trunk(trunk.source)
-        if file_digest(files.weights) != trunk.sha256:
-            cause = f"is not the trunk that {model.name} was trained on, whose SHA-256 is {trunk.sha256}"
-            raise ModelError(files.weights, cause, "Put that version in its place, or use a standalone export.")
-        published = backbone_weights(network, read_pretrained(files))
-        weights |= {name: value for name, value in published.items() if network.in_trunk(name)}
+    trunk = _trunk_weights(model, members[0])
+    network = members[0] if len(members) == 1 else Ensemble(members)
+    for prefix in [""] if len(members) == 1 else map(member_prefix, range(len(members))):
+        weights |= {prefix + name: value for name, value in trunk.items()}
     assign(network, weights, path)
     return network.eval()
+
+
+def _unshared(value: torch.Tensor, seen: set[int]) -> torch.Tensor:
+    """An ensemble's members share their trunk's tensors, which safetensors refuses."""
+    value = value.detach().cpu().contiguous()
+    if value.data_ptr() in seen:
+        value = value.clone()
+    seen.add(value.data_ptr())
+    return value
 
 
 def save_weights(weights: Weights, path: Path) -> None:
     """Write a safetensors file, which unlike a pickle cannot carry code."""
     path.touch()
     usual = path.stat().st_mode
+    seen: set[int] = set()
     try:
-        save_file({name: value.detach().cpu().contiguous() for name, value in weights.items()}, path)
+        save_file({name: _unshared(value, seen) for name, value in weights.items()}, path)
     except SafetensorError as error:
         raise OSError(str(error)) from error
     # safetensors leaves a file that only its owner can read. Some drives, such as USB sticks, have no permissions.

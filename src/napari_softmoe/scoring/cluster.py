@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from napari_softmoe.errors import SlideError, SoftMoEError
 from napari_softmoe.geometry import BAG_CELLS, Cell
 from napari_softmoe.heatmaps.heatmap import HeatmapInfo
-from napari_softmoe.model_spec import LookName
+from napari_softmoe.model_spec import Pass
 from napari_softmoe.models.folder import Model, load_model
 from napari_softmoe.scoring.pipeline import Scores
 from napari_softmoe.scoring.run import FoundTissue, Scorer, find_cells
@@ -54,7 +54,7 @@ def _with_slide(function: Callable[..., T], slide: tuple[Any, ...], *arguments: 
     return function(_worker_slide(*slide), *arguments)
 
 
-def _score_bag(slide: Slide, model: tuple[Path, str, Engine], cells: list[Cell], look: LookName) -> list[Scores]:
+def _score_bag(slide: Slide, model: tuple[Path, str, Engine], cells: list[Cell], look: Pass) -> list[Scores]:
     with _loading:
         scorer = _worker_scorer(*model)
     waiting = iter(cells)
@@ -100,7 +100,7 @@ class ClusterScorer(Scorer):
         with self._blaming_the_cluster(slide):
             return self._submit(Slide.overview, slide, downsample).result()
 
-    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]], look: LookName) -> Generator[Scores]:
+    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]], look: Pass) -> Generator[Scores]:
         model = (self.model.folder, self.model.key, self.engine)
         running: set[Future[list[Scores]]] = set()
         try:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from napari_softmoe.errors import ModelError, UsageError
 from napari_softmoe.geometry import Box
+from napari_softmoe.models.ensemble import Ensemble
 from napari_softmoe.models.folder import Model
 from napari_softmoe.models.weights import load_network
 from napari_softmoe.scoring.instances import InstanceReader
@@ -38,9 +39,11 @@ class ExpertReader:
 
     def __init__(self, model: Model) -> None:
         tail = model.spec.architecture.tail
-        if not tail.blocks or tail.mlp == "dense":
+        if not tail.blocks or tail.mlp == "dense" or model.spec.reads_features:
             raise ModelError(model.name, "has no experts", "Choose a Soft MoE or sparse MoE model.")
-        self.model, self._network = model, load_network(model)
+        network = load_network(model)
+        self.model = model
+        self._network = network.first if isinstance(network, Ensemble) else network
 
     @torch.inference_mode()
     def _weights(self, instance: Pixels) -> NDArray[np.float32]:

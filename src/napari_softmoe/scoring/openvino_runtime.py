@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from napari_softmoe.caches import Cache
-from napari_softmoe.model_spec import LookName
+from napari_softmoe.model_spec import Pass
 from napari_softmoe.models.folder import Model
 from napari_softmoe.scoring.runtime import Outputs, Runtime
 from napari_softmoe.slides.source import Pixels
@@ -29,7 +29,7 @@ def has_bfloat16() -> bool:
     return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
-def _convert(model: Model, folder: Path) -> None:
+def _convert(model: Model, passes: tuple[Pass, ...], folder: Path) -> None:
     """Write one graph for each look, so that neither pays for the other's tail."""
     import torch
 
@@ -37,7 +37,7 @@ def _convert(model: Model, folder: Path) -> None:
 
     network = load_network(model).requires_grad_(False)
     example = torch.zeros((1, model.spec.input_px, model.spec.input_px, 3), dtype=torch.uint8)
-    for look in model.spec.looks:
+    for look in passes:
         with torch.no_grad(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # tracing warns that shapes become constants, as they should
             traced = torch.jit.trace(OneLook(network, look), example, check_trace=False)
@@ -62,7 +62,7 @@ class OpenVinoRuntime(Runtime):
             "PERFORMANCE_HINT": "THROUGHPUT",
             "ENABLE_CPU_PINNING": False,
         }
-        self._compiled: dict[LookName, Any] = {}
+        self._compiled: dict[Pass, Any] = {}
         self._compiling = threading.Lock()
         self._thread = threading.local()
         first = self._compiled_for(model.spec.looks[0])
@@ -72,18 +72,19 @@ class OpenVinoRuntime(Runtime):
         self.outputs(np.zeros((1, model.spec.input_px, model.spec.input_px, 3), np.uint8), model.spec.looks[0])
         vars(self._thread).clear()
 
-    def _compiled_for(self, look: LookName) -> Any:
+    def _compiled_for(self, look: Pass) -> Any:
         """Compile on first use: a quick run never needs the close look."""
         with self._compiling:
             if look not in self._compiled:
-                key = digest(self._model.key, openvino.get_version(), _GRAPH_REVISION)[:32]
-                folder = _GRAPHS.folder(key, lambda scratch: _convert(self._model, scratch))
+                together = (look,) if look == "features" else self._model.spec.looks
+                key = digest(self._model.key, together, openvino.get_version(), _GRAPH_REVISION)[:32]
+                folder = _GRAPHS.folder(key, lambda scratch: _convert(self._model, together, scratch))
                 self._compiled[look] = self._core.compile_model(folder / f"{look}.xml", "CPU", self._settings)
             return self._compiled[look]
 
-    def outputs(self, instances: Pixels, look: LookName) -> Outputs:
+    def outputs(self, instances: Pixels, look: Pass) -> Outputs:
         requests = vars(self._thread)
         if look not in requests:
             requests[look] = self._compiled_for(look).create_infer_request()
         results = [requests[look].infer(instance[None]).to_tuple() for instance in instances]
-        return Outputs.named(*(np.concatenate(output) for output in zip(*results, strict=True)))
+        return Outputs.named(look, *(np.concatenate(output) for output in zip(*results, strict=True)))

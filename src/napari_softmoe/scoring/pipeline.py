@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.geometry import Cell
-from napari_softmoe.model_spec import LookName
+from napari_softmoe.model_spec import Pass
 from napari_softmoe.scoring.instances import InstanceReader
 from napari_softmoe.scoring.quality import quality_flags
 from napari_softmoe.scoring.runtime import Runtime
@@ -27,9 +27,10 @@ class Scores:
     cells: list[Cell]
     logit: NDArray[np.float32]
     quality: NDArray[np.uint8]
-    look: LookName = "close"
+    look: Pass = "close"
     patches: NDArray[np.float32] | None = None
     embeddings: NDArray[np.int8] | None = None
+    features: NDArray[np.float32] | None = None
 
     def embedded(self) -> list[tuple[Cell, NDArray[np.int8]]]:
         """Pair each cell that was read with its patches' embeddings, if the look gave any."""
@@ -46,7 +47,7 @@ def _scattered(values: NDArray[Any], read: list[int], count: int, missing: float
 
 
 def _infer(
-    runtime: Runtime, reader: InstanceReader, look: LookName, cells: list[Cell], decoding: Future[dict[Cell, Pixels]]
+    runtime: Runtime, reader: InstanceReader, look: Pass, cells: list[Cell], decoding: Future[dict[Cell, Pixels]]
 ) -> Scores:
     instances, count = decoding.result(), len(cells)
     read = [index for index, cell in enumerate(cells) if cell in instances]
@@ -62,11 +63,12 @@ def _infer(
         look=look,
         patches=None if outputs.patches is None else _scattered(outputs.patches, read, count, np.nan),
         embeddings=None if outputs.embeddings is None else _scattered(outputs.embeddings, read, count, 0),
+        features=None if outputs.features is None else _scattered(outputs.features, read, count, np.nan),
     )
 
 
 def score_batches(
-    reader: InstanceReader, runtime: Runtime, batches: Iterable[list[Cell]], look: LookName
+    reader: InstanceReader, runtime: Runtime, batches: Iterable[list[Cell]], look: Pass
 ) -> Generator[Scores]:
     """Score batches of cells in order. ``batches`` is asked for the next only a little ahead of the results."""
     decoders = min(_MAX_DECODERS, max(1, (os.cpu_count() or 1) // 2))

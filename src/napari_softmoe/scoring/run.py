@@ -17,8 +17,8 @@ from napari_softmoe.errors import SlideError
 from napari_softmoe.geometry import MAX_FINE_PIXELS, Box, Cell, highest_in_squares
 from napari_softmoe.heatmaps.embeddings import keep_embeddings
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
-from napari_softmoe.model_spec import WIDE_CELLS, LookName
-from napari_softmoe.models.folder import STARTER, Model, load_model
+from napari_softmoe.model_spec import WIDE_CELLS, LookName, Pass
+from napari_softmoe.models.folder import STARTER, Model, load_model, require_pixels
 from napari_softmoe.scoring import quality
 from napari_softmoe.scoring.instances import InstanceReader, instance_grid
 from napari_softmoe.scoring.order import Order
@@ -61,6 +61,7 @@ class Scorer:
     slides_at_once = 1
 
     def __init__(self, model: Model, engine: Engine) -> None:
+        require_pixels(model)
         self.model, self.engine = model, engine.suited_to(model)
         self._runtime: Runtime | None = None
         self._loading = threading.Lock()
@@ -115,7 +116,7 @@ class Scorer:
         """Read the slide for its picture."""
         return slide.overview(downsample)
 
-    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]], look: LookName) -> Generator[Scores]:
+    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]], look: Pass) -> Generator[Scores]:
         """Score batches of one look's cells, asking ``take`` for up to so many at a time until it has none."""
         runtime, reader = self.runtime, InstanceReader(slide, self.model.spec.for_look(look))
         return score_batches(reader, runtime, iter(partial(take, runtime.batch), []), look)

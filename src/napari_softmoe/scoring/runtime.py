@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from napari_softmoe.errors import UsageError
 from napari_softmoe.heatmaps.embeddings import quantised
 from napari_softmoe.heatmaps.fine_map import cell_logits
-from napari_softmoe.model_spec import LookName
+from napari_softmoe.model_spec import Pass
 from napari_softmoe.models.folder import WEIGHTS_FILE, Model
 from napari_softmoe.slides.source import Pixels
 from napari_softmoe.storage import reading
@@ -31,14 +31,18 @@ class Outputs:
     """From a network with a fine map: the logit of each patch, as (instances, rows, columns)."""
     embeddings: NDArray[np.int8] | None = None
     """From its wide look: a short vector for each patch."""
+    features: NDArray[np.float32] | None = None
+    """One vector for each instance, if those were asked for. The logit is then 0."""
 
     @classmethod
-    def named(cls, logits: NDArray[np.float32], embeddings: NDArray[np.float32] | None = None) -> "Outputs":
+    def named(cls, look: Pass, first: NDArray[np.float32], embeddings: NDArray[np.float32] | None = None) -> "Outputs":
         """Name the arrays that a network's ``outputs`` returns."""
-        if logits.ndim == 1:
-            return cls(logits)
-        whole = cell_logits(logits, logits.shape[-1]).ravel()
-        return cls(whole, logits, None if embeddings is None else quantised(embeddings))
+        if look == "features":
+            return cls(np.zeros(len(first), np.float32), features=first)
+        if first.ndim == 1:
+            return cls(first)
+        whole = cell_logits(first, first.shape[-1]).ravel()
+        return cls(whole, first, None if embeddings is None else quantised(embeddings))
 
 
 class Runtime(ABC):
@@ -48,7 +52,7 @@ class Runtime(ABC):
     streams: int
 
     @abstractmethod
-    def outputs(self, instances: Pixels, look: LookName) -> Outputs:
+    def outputs(self, instances: Pixels, look: Pass) -> Outputs:
         """Run the network on the instances of one look."""
 
     def logits(self, instances: Pixels) -> NDArray[np.float32]:

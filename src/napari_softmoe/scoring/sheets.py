@@ -9,7 +9,7 @@ from scipy.special import expit
 from napari_softmoe.geometry import Box, Cell, enlarged
 from napari_softmoe.heatmaps.fine_map import HALO_CELLS, cell_logits, seamless
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, Look, PatchLogits, Status
-from napari_softmoe.model_spec import WIDE_CELLS, LookName
+from napari_softmoe.model_spec import WIDE_CELLS, LookName, Pass
 from napari_softmoe.scoring.pipeline import Scores
 
 Mask = NDArray[np.bool_]
@@ -152,7 +152,7 @@ class PatchSheet:
     def suspicion(self) -> NDArray[np.float32]:
         return self._wide.peak.copy()
 
-    def _cells_under(self, cell: Cell, look: LookName) -> Box:
+    def _cells_under(self, cell: Cell, look: Pass) -> Box:
         row, column = cell
         return Box(column, row, column + 1, row + 1).scaled(WIDE_CELLS if look == "wide" else 1).clip(self._whole)
 

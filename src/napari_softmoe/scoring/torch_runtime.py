@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from napari_softmoe.errors import ModelError
-from napari_softmoe.model_spec import LookName
+from napari_softmoe.model_spec import Pass
 from napari_softmoe.models.folder import Model
 from napari_softmoe.models.weights import load_network
 from napari_softmoe.scoring.runtime import Outputs, Runtime
@@ -39,7 +39,7 @@ class TorchRuntime(Runtime):
     def _does_not_fit(self) -> ModelError:
         return ModelError(self._model.folder, f"does not fit on {self._device}", "Use --device cpu.")
 
-    def _in_parts(self, pixels: Tensor, look: LookName) -> list[tuple[Tensor, ...]]:
+    def _in_parts(self, pixels: Tensor, look: Pass) -> list[tuple[Tensor, ...]]:
         while True:
             try:
                 return [self._network.outputs(part, look) for part in pixels.split(self._at_once)]
@@ -51,7 +51,7 @@ class TorchRuntime(Runtime):
                 self._at_once //= 2
 
     @torch.inference_mode()
-    def outputs(self, instances: Pixels, look: LookName) -> Outputs:
+    def outputs(self, instances: Pixels, look: Pass) -> Outputs:
         # Kernels are picked by shape, so a full batch every time gives a cell the same bits whatever comes with it.
         shape = (self.batch, *instances.shape[1:])
         padded = torch.zeros(shape, dtype=torch.uint8, pin_memory=self._device.type == "cuda")
@@ -60,4 +60,4 @@ class TorchRuntime(Runtime):
         arrays = [torch.cat(output)[: len(instances)].float().cpu().numpy() for output in zip(*parts, strict=True)]
         if self._precision == "float16" and not np.isfinite(arrays[0]).all():
             raise ModelError(self._model.folder, "overflows in float16", "Score with --exact, which uses float32.")
-        return Outputs.named(*arrays)
+        return Outputs.named(look, *arrays)

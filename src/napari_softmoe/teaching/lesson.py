@@ -11,7 +11,7 @@ from scipy.special import expit
 from napari_softmoe.geometry import Box, Grid
 from napari_softmoe.heatmaps.fine_map import SURE_LOGIT, cell_logits, smoothed
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.regions.regions import Regions
+from napari_softmoe.regions.regions import Regions, areas_of
 from napari_softmoe.teaching.kernel import Correction, fit_correction, likeness
 from napari_softmoe.teaching.patches import NO_ROW, Patches, check_teachable
 from napari_softmoe.verdict import log_odds
@@ -22,6 +22,7 @@ MARGIN = 3.0
 """How far past the cutoff, in logits, a stroke puts its patches."""
 MOST_EXAMPLES = 300
 """Of each class. Larger strokes are thinned, which bounds the time."""
+_REACH_PATCHES = 0.75
 _SMOOTHING_PATCHES = 0.8
 _SMOOTHING_RADIUS = 3
 _DAB_PATCHES = 5
@@ -36,20 +37,15 @@ class Marks:
     other: Mask
 
 
-def _under(geometry: shapely.MultiPolygon, grid: Grid, shape: tuple[int, ...]) -> Mask:
-    """Return the pixels whose centres are covered, and one for each stroke that is too small to cover any."""
+def _under(geometry: shapely.Geometry, grid: Grid, shape: tuple[int, ...]) -> Mask:
+    """Return the pixels whose centres are covered."""
     covered = np.zeros(shape, bool)
-    for polygon in geometry.geoms:
+    for polygon in areas_of(geometry).geoms:
         left, top, right, bottom = polygon.bounds
         box = grid.cells_in(Box(int(left), int(top), int(right) + 1, int(bottom) + 1))
-        if box.empty:
-            continue
-        y, x = (np.mgrid[box.slices()] + 0.5) * grid.cell_px
-        inside = shapely.contains_xy(polygon, x, y)
-        if not inside.any():
-            point = polygon.representative_point()
-            inside.flat[np.hypot(x - point.x, y - point.y).argmin()] = True
-        covered[box.slices()] |= inside
+        if not box.empty:
+            y, x = (np.mgrid[box.slices()] + 0.5) * grid.cell_px
+            covered[box.slices()] |= shapely.contains_xy(polygon, x, y)
     return covered
 
 
@@ -70,11 +66,18 @@ class Lesson:
         self._cutoff = float(log_odds(untaught.cutoff))
 
     def marks(self, strokes: Regions) -> Marks:
-        """Lay strokes on the fine map. Those on glass say nothing, nor do two classes on one place."""
-        shown = ~np.isnan(self._logit)
-        tumour = _under(strokes.union("tumor"), self._grid, shown.shape) & shown
-        other = _under(strokes.union("other"), self._grid, shown.shape) & shown
-        return Marks(tumour & ~other, other & ~tumour)
+        """Lay strokes on the fine map. Those on glass say nothing, nor do two classes on one place.
+
+        A stroke also takes the pixels that it only touches, so that the outline does not cut through its rim.
+        """
+        shown, reach = ~np.isnan(self._logit), _REACH_PATCHES * self._grid.cell_px
+        areas = strokes.union("tumor"), strokes.union("other")
+        tumour, other = (_under(area, self._grid, shown.shape) for area in areas)
+        by_tumour, by_other = (_under(area.buffer(reach), self._grid, shown.shape) for area in areas)
+        return Marks(
+            tumour=shown & ((tumour & ~other) | (by_tumour & ~by_other)),
+            other=shown & ((other & ~tumour) | (by_other & ~by_tumour)),
+        )
 
     def _obeying(self, logit: NDArray[np.float32], marks: Marks) -> NDArray[np.float32]:
         """Move what lies under a stroke to its side of the cutoff. What is there already stays."""

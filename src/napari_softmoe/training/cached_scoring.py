@@ -8,7 +8,7 @@ import torch
 
 from napari_softmoe.geometry import Cell
 from napari_softmoe.heatmaps.heatmap import HeatmapInfo
-from napari_softmoe.model_spec import LookName
+from napari_softmoe.model_spec import Pass
 from napari_softmoe.models.fine_network import FineNetwork
 from napari_softmoe.models.folder import Model
 from napari_softmoe.scoring.pipeline import Scores
@@ -33,10 +33,12 @@ class CachedScorer(Scorer):
     def find_cells(self, slide: Slide, info: HeatmapInfo) -> FoundTissue:
         return FoundTissue(find_section(slide.address, self.model.spec).tissue, "")
 
-    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]], look: LookName) -> Generator[Scores]:
+    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]], look: Pass) -> Generator[Scores]:
+        if look == "features":
+            raise ValueError("features are not exported from the cache")
         section = find_section(slide.address, self.model.spec)
         for cells in iter(partial(take, _BATCH), []):
             tokens = self._feed.tokens([Tile(section, look, cell) for cell in cells])
             with torch.no_grad():
-                outputs = Outputs.named(self._network.tail_of(look)(tokens).cpu().numpy())
+                outputs = Outputs.named(look, self._network.tail_of(look)(tokens).cpu().numpy())
             yield Scores(cells, outputs.logit, np.zeros(len(cells), np.uint8), look, outputs.patches)

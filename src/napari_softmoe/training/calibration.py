@@ -2,9 +2,14 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from napari_softmoe.errors import StudyError
+from napari_softmoe.features.scoring import FeatureScorer
+from napari_softmoe.features.studies import FeatureSlide, feature_slide
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
 from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, copy_credits, load_model
@@ -83,14 +88,39 @@ def calibrated(
         points = {"operating_point": fit_operating_point(cells, malignant, cell_mm2, aim)}
     stamped = {name: point.model_copy(update={"runtime": str(scorer.engine)}) for name, point in points.items()}
     # Whoever chose the checkpoint stays among those that the model has seen.
-    everyone = tuple(sorted(identities(slides) | set(spec.calibrated_on)))
+    everyone = tuple(sorted(identities(slides, spec.salt) | set(spec.calibrated_on)))
     return spec.model_copy(update=stamped | {"calibrated_on": everyone})
 
 
-def _refuse_training_patients(study: Study, model: Model, slides: Sequence[TrainingSlide]) -> None:
+def gather_features(study: Study, split: str, folder: Path) -> list[FeatureSlide]:
+    entries = sorted(study.entries(split), key=lambda entry: entry.slide)
+    require_both_labels(study, split, entries)
+    return [feature_slide(study, entry, folder) for entry in entries]
+
+
+def calibrated_on_features(model: Model, slides: Sequence[FeatureSlide], aim: Aim) -> ModelSpec:
+    """Return the model's spec with an operating point fitted on these slides."""
+    spec, scorer = model.spec, FeatureScorer(model)
+    heatmaps = [[scorer.heatmap(scene) for scene in slide.scenes] for slide in slides]
+    malignant = [slide.entry.malignant for slide in slides]
+    cell_mm2 = (spec.cell_um / 1000) ** 2
+    if heatmaps[0][0].info.slide_score is None:
+        cells = [[heatmap.probability[heatmap.scored] for heatmap in scenes] for scenes in heatmaps]
+        point = fit_operating_point(cells, malignant, cell_mm2, aim)
+    else:
+        own = [[np.array([heatmap.info.slide_score], np.float32) for heatmap in scenes] for scenes in heatmaps]
+        point = fit_operating_point(own, malignant, cell_mm2, Aim("top_k", 1, aim.sensitivity, aim.specificity), 0.5)
+        largest_mm2 = max(heatmap.scored.sum() for scenes in heatmaps for heatmap in scenes) * cell_mm2
+        point = point.model_copy(update={"rule": "attention", "max_area_mm2": float(largest_mm2)})
+    point = point.model_copy(update={"runtime": heatmaps[0][0].info.runtime})
+    everyone = tuple(sorted(identities(slides, spec.salt) | set(spec.calibrated_on)))
+    return spec.model_copy(update={"operating_point": point, "calibrated_on": everyone})
+
+
+def _refuse_training_patients(study: Study, model: Model, slides: Sequence[TrainingSlide | FeatureSlide]) -> None:
     trained_on = set(model.spec.trained_on)
     for slide in slides:
-        if identities([slide]) & trained_on:
+        if identities([slide], model.spec.salt) & trained_on:
             cause = f"validation slide {slide.entry.slide}, or its patient, was used to train {model.name}"
             raise StudyError(study.folder, cause, "Exclude it, or calibrate on another study.")
 
@@ -105,6 +135,7 @@ def calibrate(
     *,
     sensitivity: float | None = None,
     specificity: float | None = None,
+    features: Path | None = None,
 ) -> Model:
     """Add to the study a model with the same weights and an operating point fitted on its validation slides.
 
@@ -112,13 +143,20 @@ def calibrate(
     validation slides help to set the cutoff of a fine map.
     """
     folder, old = check_name_is_free(study, name), model.spec.operating_point
-    aim = Aim(rule or (old.rule if old else "top_k"), old.k if old else 3, sensitivity, specificity)
+    aim = replace(Aim.of(old), sensitivity=sensitivity, specificity=specificity)
+    if rule:
+        aim = replace(aim, rule=rule)
     require_both_labels(study, "validation", study.entries("validation"))
     with locked(folder):
-        slides = gather_slides(study, "validation", model.spec, progress)
-        _refuse_training_patients(study, model, slides)
-        truths = gather_truths(study, slides, Sources(regions=1)) if model.spec.looks_twice else {}
-        spec = calibrated(Scorer(model, engine), slides, truths, aim, progress)
+        if model.spec.reads_features:
+            files = gather_features(study, "validation", features or study.folder / model.spec.features_folder)
+            _refuse_training_patients(study, model, files)
+            spec = calibrated_on_features(model, files, aim)
+        else:
+            slides = gather_slides(study, "validation", model.spec, progress)
+            _refuse_training_patients(study, model, slides)
+            truths = gather_truths(study, slides, Sources(regions=1)) if model.spec.looks_twice else {}
+            spec = calibrated(Scorer(model, engine), slides, truths, aim, progress)
         spec = spec.model_copy(update={"name": name.strip()})
         with replacing_folder(folder) as scratch:
             shutil.copyfile(model.folder / WEIGHTS_FILE, scratch / WEIGHTS_FILE)

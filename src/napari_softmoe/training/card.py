@@ -54,6 +54,8 @@ def _operating_point(spec: ModelSpec, fitted_on: str) -> str:
 
 
 def _learnt_from(recipe: Recipe, sources: Sequence[str]) -> str:
+    if recipe.features:
+        return f"{'Attention MIL' if recipe.features.attention else 'CAMEL2'}, from feature files and slide labels,"
     if not (recipe.sources.regions or recipe.sources.masks):
         return "CAMEL2, from slide labels alone,"
     parts = [
@@ -109,6 +111,15 @@ def teaching_card(spec: ModelSpec, original: Model, slides: int, findings: Seque
         f"drawings of {slides} slides, none of them a test patient's.\n\n## Before and after\n\n{listed}\n"
         f"{_operating_point(spec, 'slides outside the test set')}",
         original,
+    )
+
+
+def ensemble_card(spec: ModelSpec, recipe: Recipe, results: str) -> str:
+    """Describe the average of the models of several folds or seeds."""
+    return (
+        f"# {_text(spec.name)}\n\n{RESEARCH_USE}\n\nThe average of {spec.architecture.members} models, each of which "
+        f"has its own card in `members/`. {_text(recipe.description)}\n\n## Results\n\n{results}\n\n"
+        f"{_operating_point(spec, 'the validation slides of each member, as the median of theirs')}"
     )
 
 

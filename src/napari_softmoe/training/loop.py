@@ -21,7 +21,7 @@ from torch.distributed.checkpoint.state_dict import (
 
 from napari_softmoe.errors import ModelError
 from napari_softmoe.models.sparse_moe import SparseMoE
-from napari_softmoe.models.weights import AnyNetwork, save_weights
+from napari_softmoe.models.weights import save_weights
 from napari_softmoe.storage import replacing_file
 from napari_softmoe.training.objective import Objective, generator
 from napari_softmoe.training.recipe import Schedule
@@ -55,13 +55,13 @@ class Trainer:
     """
 
     def __init__(
-        self, network: AnyNetwork, objective: Objective, schedule: Schedule, accelerator: Accelerator, folder: Path
+        self, network: Any, objective: Objective, schedule: Schedule, accelerator: Accelerator, folder: Path
     ) -> None:
         self.network, self.objective = network, objective
         self.schedule, self.accelerator, self.folder = schedule, accelerator, folder
         self.curve: list[CurvePoint] = []
-        for module in network.modules():
-            if isinstance(module, nn.Dropout) and module not in set(network.backbone.modules()):
+        for name, module in network.named_modules():
+            if isinstance(module, nn.Dropout) and not name.startswith("backbone."):
                 module.p = schedule.dropout
         self._fading = [module for module in network.modules() if isinstance(module, Fading)]
         self._sparse = [module for module in network.modules() if isinstance(module, SparseMoE)]

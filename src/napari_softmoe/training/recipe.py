@@ -7,13 +7,18 @@ import tomli_w
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from napari_softmoe.errors import ModelError
-from napari_softmoe.model_spec import Backbone, Fine, Tail
+from napari_softmoe.model_spec import Backbone, FeatureLayers, Fine, Tail
 from napari_softmoe.storage import Record, parse_record, read_document, upgraded
 from napari_softmoe.verdict import Rule
 
 _SHIPPED = Path(__file__).with_name("recipes")
-_SINCE_VERSION_2: dict[str, Any] = {"fine": True, "sources": True, "augment": {"colour", "blur", "scale", "frozen"}}
-"""The settings that only a recipe with a fine map has."""
+_SINCE_VERSION_2: dict[str, Any] = {
+    "fine": True,
+    "features": True,
+    "sources": True,
+    "augment": {"colour", "blur", "scale", "frozen"},
+}
+"""The settings that only a recipe with a fine map, or for feature files, has."""
 
 
 class Trunk(Record):
@@ -143,8 +148,10 @@ class Recipe(Record):
     trunk: Trunk | None = None
     backbone: Backbone | None = None
     """In place of ``trunk``: the shape of a backbone that starts from random weights."""
-    input: Input
-    tail: Tail
+    features: FeatureLayers | None = None
+    """In place of both, and of ``input`` and ``tail``: the network that learns from feature files."""
+    input: Input = Input(mpp=0.5)
+    tail: Tail = Tail()
     fine: Fine | None = None
     sources: Sources = Sources()
     augment: Augment = Augment()
@@ -154,6 +161,13 @@ class Recipe(Record):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        given = self.model_fields_set
+        if self.features:
+            if given & {"trunk", "backbone", "input", "tail", "fine", "augment"}:
+                raise ValueError("[features] does not go with the tables that describe pixels")
+            return self
+        if not given >= {"input", "tail"}:
+            raise ValueError("give [input] and [tail], or extend a recipe that has them")
         if (self.trunk is None) == (self.backbone is None):
             raise ValueError("give either [trunk] (pretrained) or [backbone] (random weights)")
         if self.trunk is None and self.tail.trained != "all":
@@ -186,12 +200,15 @@ class Recipe(Record):
 
         They name a stopped run, so that one from an earlier release is found again.
         """
-        if self.fine:
+        if self.fine or self.features:
             return self.model_dump(mode="json")
         return self.model_dump(mode="json", exclude=_SINCE_VERSION_2) | {"format_version": 1}
 
     def as_toml(self) -> str:
         """Return the text of a file that repeats this recipe."""
+        if self.features:
+            kept = {"format_version", "description", "features", "training", "verdict"}
+            return tomli_w.dumps(self.model_dump(include=kept))
         if self.fine:
             return tomli_w.dumps(self.model_dump(exclude_none=True))
         return tomli_w.dumps(self.model_dump(exclude_none=True, exclude=_SINCE_VERSION_2) | {"format_version": 1})

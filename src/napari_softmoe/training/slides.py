@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,6 +97,14 @@ def gather_slides(study: Study, split: str, preprocessing: Preprocessing, progre
     return slides
 
 
-def identities(slides: Iterable[TrainingSlide]) -> set[str]:
-    """Return the hashes by which a model recognises these slides and their patients."""
-    return {hashed for slide in slides for hashed in slide.entry.identities(slide.fingerprint)}
+class _Identified(Protocol):
+    @property
+    def entry(self) -> Entry: ...
+
+    @property
+    def fingerprint(self) -> str: ...
+
+
+def identities(slides: Iterable[_Identified], salt: str) -> set[str]:
+    """Return the hashes by which a model with that salt recognises these slides and their patients."""
+    return {hashed for slide in slides for hashed in slide.entry.identities(slide.fingerprint, salt)}

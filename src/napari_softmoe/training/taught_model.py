@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from napari_softmoe.errors import StudyError
+from napari_softmoe.errors import ModelError, StudyError
 from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.models.fine_network import FineNetwork
 from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, copy_credits, load_model
@@ -88,7 +88,8 @@ class _Workshop:
     def __init__(self, model: Model, device: str, progress: Progress) -> None:
         network = load_network(model)
         if not isinstance(network, FineNetwork):
-            raise TypeError("only a network with a fine map can be taught")
+            remedy = "Teach one of the models in its folder 'members', or a single model."
+            raise ModelError(model.name, "is an ensemble, which cannot be trained further", remedy)
         self.model, self._progress, self._device = model, progress, device
         self._recipe: Recipe = load_recipe("starter", _FURTHER)
         self.network = network.to(device)
@@ -170,11 +171,11 @@ def _on_untaught(old: Scorer, new: Scorer, slides: Sequence[TrainingSlide]) -> l
 
 def _untaught_slides(study: Study, spec: ModelSpec, lessons: Sequence[TaughtSlide]) -> list[TrainingSlide]:
     """Return validation slides that the weights have not seen; if those lack a label, such training slides too."""
-    seen = identities(lesson.slide for lesson in lessons) | set(spec.trained_on)
+    seen = identities((lesson.slide for lesson in lessons), spec.salt) | set(spec.trained_on)
     slides: list[TrainingSlide] = []
     for split in ("validation", "train"):
         found = (find_slide(study, entry, spec) for entry in study.entries(split))
-        slides += [slide for slide in found if slide.has_tissue and not identities([slide]) & seen]
+        slides += [slide for slide in found if slide.has_tissue and not identities([slide], spec.salt) & seen]
         if _has_both_labels(slides):
             break
     return slides
@@ -200,8 +201,7 @@ def _refitted(
         marked = {name: point.model_copy(update={"uncalibrated": True}) for name, point in kept.items() if point}
         remedy = "Add both benign and malignant slides outside the test set, and calibrate."
         return spec.model_copy(update=marked), [f"The operating point could not be refitted. {remedy}"]
-    point = spec.operating_point
-    fitted = calibrated(scorer, slides, {}, Aim(point.rule, point.k) if point else Aim(), progress)
+    fitted = calibrated(scorer, slides, {}, Aim.of(spec.operating_point), progress)
     return fitted, [*warnings, *fitted.warnings]
 
 
@@ -217,7 +217,7 @@ def teach_model(study: Study, model: Model, name: str, device: str = "auto", pro
         workshop = _Workshop(model, device, progress)
         comparisons = _by_turns(workshop, lessons)
         network = workshop.refined(lessons, "Learning from the strokes")
-        trained_on = identities(lesson.slide for lesson in lessons) | set(model.spec.trained_on)
+        trained_on = identities((lesson.slide for lesson in lessons), model.spec.salt) | set(model.spec.trained_on)
         spec = model.spec.model_copy(update={"name": name.strip(), "trained_on": tuple(sorted(trained_on))})
         untaught = _untaught_slides(study, spec, lessons)
         with replacing_folder(folder) as scratch:

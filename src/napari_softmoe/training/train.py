@@ -14,14 +14,19 @@ from accelerate import Accelerator, FullyShardedDataParallelPlugin, InitProcessG
 from safetensors.torch import load_file
 
 from napari_softmoe.errors import UsageError
-from napari_softmoe.model_spec import ModelSpec
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.model_spec import ModelSpec, new_salt
 from napari_softmoe.models.fine_network import FineNetwork
 from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, load_model
 from napari_softmoe.operating_point import Aim
 from napari_softmoe.progress import Progress, silent
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import choose_engine, resolve_device
+from napari_softmoe.slides.address import SlideAddress
+from napari_softmoe.slides.slide import open_slide
 from napari_softmoe.storage import digest, locked, replacing_folder, write_record, write_text, writing
+from napari_softmoe.study.cohort import Entry
+from napari_softmoe.study.standing import deciding_scene
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.bag_objective import BagObjective
 from napari_softmoe.training.cached_scoring import CachedScorer
@@ -124,11 +129,13 @@ def study_scorer(model: Model, recipe: Recipe, plan: Blueprint, device: str) -> 
     return CachedScorer(model, network, feed)
 
 
-def _publish(study: Study, recipe: Recipe, material: Material, model: Model, curve: list[CurvePoint]) -> None:
+def publish(
+    folder: Path, study: Study, recipe: Recipe, sources: Sequence[str], model: Model, curve: list[CurvePoint]
+) -> None:
+    """Write a finished model's folder. ``sources`` names what each training slide was learnt from."""
     best = next(point for point in reversed(curve) if point.weights)
-    sources = [source_of(slide, material.truths) for slide in material.train]
     card = training_card(model.spec, study, recipe, sources, best.step, best.validation_auc)
-    with replacing_folder(study.model_folder(model.name)) as scratch:
+    with replacing_folder(folder) as scratch:
         shutil.copyfile(model.folder / WEIGHTS_FILE, scratch / WEIGHTS_FILE)
         write_record(scratch / SPEC_FILE, model.spec)
         write_text(scratch / "recipe.toml", recipe.as_toml())
@@ -136,44 +143,70 @@ def _publish(study: Study, recipe: Recipe, material: Material, model: Model, cur
         save_curve([asdict(point) for point in curve], best.step, scratch)
 
 
+@dataclass(frozen=True)
+class PixelLearner:
+    """Learns from the slides themselves."""
+
+    device: str
+
+    def fit(
+        self, study: Study, recipe: Recipe, name: str, folder: Path, progress: Progress, salt: str = ""
+    ) -> Model | None:
+        if recipe.features:
+            remedy = "Write them with 'napari-softmoe features STUDY --out DIR', and add --features DIR."
+            raise UsageError("The recipe", "learns from feature files", remedy)
+        for split in ("train", "validation"):
+            require_both_labels(study, split, study.entries(split))
+        study.refuse_shared_slides("train", "validation")
+        accelerator = make_accelerator(recipe, self.device)
+        main = accelerator.is_main_process
+        progress = progress if main else silent
+        with locked(folder) if main else nullcontext():
+            with accelerator.main_process_first():
+                plan = blueprint(recipe)
+                check_memory(plan, recipe, accelerator.device, accelerator.num_processes)
+                material = gather_material(study, recipe, plan, progress)
+            work = folder.with_name(f".{folder.name}.training") / material.key(recipe, plan)
+            trainer = make_trainer(material, recipe, plan, accelerator, work)
+            best = trainer.run(lambda step: progress("Training", step, recipe.training.steps))
+            curve, has_trunk = trainer.curve, trainer.network.has_trunk
+            del trainer
+            accelerator.free_memory()
+            accelerator.end_training()
+            if not main:
+                return None
+            salt = salt or new_salt()
+            spec = ModelSpec(
+                **plan.preprocessing.model_dump(),
+                name=name.strip(),
+                architecture=plan.architecture,
+                trunk=plan.trunk if has_trunk else None,
+                salt=salt,
+                trained_on=tuple(sorted(identities(material.train, salt))),
+            )
+            with writing(work / WEIGHTS_FILE):
+                shutil.copyfile(best, work / WEIGHTS_FILE)
+            scorer = study_scorer(Model(work, spec), recipe, plan, self.device)
+            aim = Aim(recipe.verdict.rule, recipe.verdict.k)
+            spec = calibrated(scorer, material.validation, material.truths, aim, progress)
+            sources = [source_of(slide, material.truths) for slide in material.train]
+            publish(folder, study, recipe, sources, Model(work, spec), curve)
+            shutil.rmtree(work.parent, ignore_errors=True)
+        return load_model(folder)
+
+    def heatmaps(self, study: Study, recipe: Recipe, model: Model, entries: Sequence[Entry]) -> list[Heatmap]:
+        scorer = study_scorer(model, recipe, blueprint(recipe), self.device)
+
+        def score(address: SlideAddress) -> Heatmap:
+            with open_slide(address) as slide:
+                return scorer.whole(slide)
+
+        return [deciding_scene([score(scene) for scene in study.scenes(entry)]) for entry in entries]
+
+
 def train(study: Study, recipe: Recipe, name: str, device: str = "auto", progress: Progress = silent) -> Model | None:
     """Train, or resume training, and fit the operating point. Test slides are never opened.
 
     Under ``accelerate launch``, every process but the first returns None.
     """
-    folder, device = check_name_is_free(study, name), resolve_device(device)
-    for split in ("train", "validation"):
-        require_both_labels(study, split, study.entries(split))
-    study.refuse_shared_slides("train", "validation")
-    accelerator = make_accelerator(recipe, device)
-    main = accelerator.is_main_process
-    progress = progress if main else silent
-    with locked(folder) if main else nullcontext():
-        with accelerator.main_process_first():
-            plan = blueprint(recipe)
-            check_memory(plan, recipe, accelerator.device, accelerator.num_processes)
-            material = gather_material(study, recipe, plan, progress)
-        work = folder.with_name(f".{folder.name}.training") / material.key(recipe, plan)
-        trainer = make_trainer(material, recipe, plan, accelerator, work)
-        best = trainer.run(lambda step: progress("Training", step, recipe.training.steps))
-        curve, has_trunk = trainer.curve, trainer.network.has_trunk
-        del trainer
-        accelerator.free_memory()
-        accelerator.end_training()
-        if not main:
-            return None
-        spec = ModelSpec(
-            **plan.preprocessing.model_dump(),
-            name=name.strip(),
-            architecture=plan.architecture,
-            trunk=plan.trunk if has_trunk else None,
-            trained_on=tuple(sorted(identities(material.train))),
-        )
-        with writing(work / WEIGHTS_FILE):
-            shutil.copyfile(best, work / WEIGHTS_FILE)
-        scorer = study_scorer(Model(work, spec), recipe, plan, device)
-        aim = Aim(recipe.verdict.rule, recipe.verdict.k)
-        spec = calibrated(scorer, material.validation, material.truths, aim, progress)
-        _publish(study, recipe, material, Model(work, spec), curve)
-        shutil.rmtree(work.parent, ignore_errors=True)
-    return load_model(folder)
+    return PixelLearner(resolve_device(device)).fit(study, recipe, name, check_name_is_free(study, name), progress)
