@@ -13,3 +13,5 @@ from .slides.slide import Slide as Slide
 from .slides.slide import open_slide as open_slide
 from .study.study import Study as Study
 from .study.study import open_study as open_study
+
+__version__: str

@@ -105,7 +105,8 @@ def judge(
     elif tissue_mm2 > AREA_MARGIN * point.max_area_mm2 * (1 + 1e-9):
         reason = (
             f"this slide has {tissue_mm2:.1f} mm² of tissue, but the threshold was fitted on at most "
-            f"{point.max_area_mm2:.1f} mm², and scores rise with size. For a verdict, calibrate the model on your own slides."
+            f"{point.max_area_mm2:.1f} mm², and scores rise with size. "
+            "For a verdict, calibrate the model on your own slides."
         )
     else:
         label: Literal["benign", "malignant"] = "malignant" if score >= point.threshold else "benign"

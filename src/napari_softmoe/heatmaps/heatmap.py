@@ -1,6 +1,7 @@
 """A model's probability for each instance of one slide, and for the patches inside them."""
 
 import hashlib
+import importlib
 from dataclasses import dataclass, replace
 from enum import IntEnum, IntFlag
 from functools import cached_property
@@ -266,6 +267,11 @@ class Heatmap:
             return Status(self.status[cell]).name.lower()
         digits = 6 if value > _NEARLY_SURE else 3
         return f"{value:.{digits}f} {Flag.words(self.quality[cell])}".strip()
+
+    def _repr_png_(self) -> bytes:
+        # Drawing builds on this module, so it cannot be imported at the top.
+        drawing = importlib.import_module("napari_softmoe.heatmaps.picture")
+        return bytes(drawing.as_png(self))
 
     def check_slide(self, fingerprint: str, slide: object) -> None:
         """Refuse to be shown on, or compared with, a slide other than the one that was scored."""

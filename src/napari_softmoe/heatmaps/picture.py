@@ -1,5 +1,6 @@
 """The colour scale, and pictures of a heatmap on its slide."""
 
+import io
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,10 @@ def colours(values: ArrayLike) -> NDArray[np.float64]:
     return np.stack([np.interp(known, RAMP_STOPS, channel) for channel in zip(*RAMP_RGBA, strict=True)], axis=-1)
 
 
+def _as_bytes(rgba: ArrayLike) -> NDArray[np.uint8]:
+    return (np.asarray(rgba) * [255, 255, 255, 255 * OPACITY]).astype(np.uint8)
+
+
 def _sampled(values: NDArray[Any], side: float, size: tuple[int, int]) -> NDArray[Any]:
     """Spread an array, whose elements are ``side`` pixels wide, over a picture of that width and height."""
     width, height = size
@@ -49,10 +54,11 @@ def overlay(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, si
     size = max(1, round(info.width * zoom)), max(1, round(info.height * zoom))
     extent = min(info.width / downsample, overview.shape[1]), min(info.height / downsample, overview.shape[0])
     base = Image.fromarray(overview).resize(size, Image.Resampling.LANCZOS, (0, 0, *extent))
-    rgba = colours(_sampled(heatmap.finest, heatmap.finest_px * zoom, size))
-    rgba[_sampled(heatmap.unseen, info.cell_px * zoom, size)] = STATUS_RGBA[Status.PENDING]
-    rgba[_sampled(heatmap.status == Status.UNREADABLE, info.cell_px * zoom, size)] = STATUS_RGBA[Status.UNREADABLE]
-    paint = Image.fromarray((rgba * [255, 255, 255, 255 * OPACITY]).astype(np.uint8))
+    levels = np.nan_to_num(_sampled(heatmap.finest, heatmap.finest_px * zoom, size)) * 255
+    rgba = _as_bytes(colours(np.linspace(0, 1, 256)))[levels.round().astype(np.uint8)]
+    for status, cells in ((Status.PENDING, heatmap.unseen), (Status.UNREADABLE, heatmap.status == Status.UNREADABLE)):
+        rgba[_sampled(cells, info.cell_px * zoom, size)] = _as_bytes(STATUS_RGBA[status])
+    paint = Image.fromarray(rgba)
     base.paste(paint, mask=paint)
     draw = ImageDraw.Draw(base)
     for ring in shapely.get_rings(shapely.get_parts(heatmap.outline)):
@@ -60,10 +66,10 @@ def overlay(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, si
     return base
 
 
-def save_picture(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, path: Path) -> None:
-    """Write a PNG of slide and heatmap, with colour scale, scale bar, model and verdict."""
+def draw_picture(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, size_px: int) -> Image.Image:
+    """Draw slide and heatmap, with colour scale, scale bar, model and verdict."""
     info = heatmap.info
-    picture = overlay(heatmap, overview, downsample, PICTURE_PX)
+    picture = overlay(heatmap, overview, downsample, size_px)
     width = max(picture.width, _MIN_WIDTH_PX)
     # Pillow's own font has no superscripts.
     verdict = str(heatmap.verdict).replace("mm²", "square mm")
@@ -76,10 +82,23 @@ def save_picture(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: floa
     draw.rectangle((11, top - 1, 268, top + 15), outline="black")
     for x, text, anchor in ((12, "0", "la"), (140, "probability of cancer", "ma"), (268, "1", "ra")):
         draw.text((x, top + 18), text, "black", font, anchor)
-    um_per_px = info.mpp * max(info.width, info.height) / PICTURE_PX
+    um_per_px = info.mpp * max(info.width, info.height) / size_px
     bar_um = 10 ** int(np.log10(250 * um_per_px))
     draw.rectangle((width - 12 - bar_um / um_per_px, top + 5, width - 12, top + 10), "black")
     draw.text((width - 12, top + 18), f"{bar_um / 1000:g} mm", "black", font, "ra")
     draw.multiline_text((12, top + 46), "\n".join(lines), "black", font, spacing=6)
+    return page
+
+
+def save_picture(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, path: Path) -> None:
+    """Write the picture as a PNG."""
     with replacing_file(path) as scratch:
-        page.save(scratch, compress_level=1)
+        draw_picture(heatmap, overview, downsample, PICTURE_PX).save(scratch, compress_level=1)
+
+
+def as_png(heatmap: Heatmap) -> bytes:
+    """Draw a heatmap alone, on its tissue in grey, for a notebook."""
+    tissue = np.where(heatmap.status == Status.GLASS, 255, 205).astype(np.uint8)
+    stream = io.BytesIO()
+    draw_picture(heatmap, np.dstack([tissue] * 3), heatmap.info.cell_px, _MIN_WIDTH_PX).save(stream, "PNG")
+    return stream.getvalue()

@@ -49,7 +49,9 @@ class SparseMoE(nn.Module):
         length, width = int(tokens.shape[1]), int(tokens.shape[2])
         capacity = math.ceil(length * self.choices * CAPACITY_RATIO / self.count)
         gate, expert = self._choose(tokens)
-        queue = (expert.unsqueeze(-1) == torch.arange(self.count, device=tokens.device)).long()
+        # Counted from a weight, because a trace would keep the device of an arange.
+        numbers = torch.ones_like(self.router.weight[:, 0], dtype=torch.long).cumsum(0) - 1
+        queue = (expert.unsqueeze(-1) == numbers).long()
         place = (queue.cumsum(1) * queue).sum(-1) - 1
         fits = place < capacity
         # Overflow goes to one spare row, which no expert reads.

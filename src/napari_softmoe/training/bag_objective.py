@@ -50,6 +50,7 @@ class BagObjective:
         self._validation = [SlideBags(slide) for slide in validation]
         # No cutoff is fitted yet, so the rules that select instances take those that are likelier tumour than not.
         self._point = OperatingPoint(**recipe.verdict.model_dump(), cutoff=0.5, threshold=0, max_area_mm2=1)
+        self._sharded = recipe.hardware.fsdp
         network.checkpointing = recipe.hardware.checkpointing
 
     def _plain(self, bag: Bag) -> Tensor:
@@ -73,6 +74,9 @@ class BagObjective:
 
     def loss(self, model: nn.Module, fetched: list[Fetched], rng: np.random.Generator) -> Tensor:
         *candidates, benign = (self._feed.tensor(bag, rng) for bag in fetched)
+        if self._sharded:
+            # Each pass gathers weights from all processes, so all must make as many, though a slide may lack bags.
+            candidates += candidates[:1] * (self._schedule.candidate_bags - len(candidates))
         # Two blocks: autocast keeps the weights that it has cast, and those cast for ranking have no gradient.
         with self._feed.autocast():
             positives = choose_positives(model.eval(), candidates, self._schedule.positive_fraction)

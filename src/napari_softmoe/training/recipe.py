@@ -176,6 +176,10 @@ class Recipe(Record):
             raise ValueError("fade_steps needs a pretrained [trunk] and experts to fade into")
         if self.training.fade_steps >= self.training.steps:
             raise ValueError("fade_steps must be fewer than steps")
+        if self.hardware.fsdp and self.tail.trained != "all":
+            raise ValueError(
+                "fsdp shares out trained weights; with a frozen trunk there is no need, so set it to false"
+            )
         if self.hardware.fsdp and self.training.average_steps:
             raise ValueError("average_steps needs whole weights in one process, so it cannot go with fsdp")
         return self

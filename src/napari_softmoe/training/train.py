@@ -18,6 +18,7 @@ from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.model_spec import ModelSpec, new_salt
 from napari_softmoe.models.fine_network import FineNetwork
 from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, load_model
+from napari_softmoe.models.weights import build_network
 from napari_softmoe.operating_point import Aim
 from napari_softmoe.progress import Progress, silent
 from napari_softmoe.scoring.run import Scorer
@@ -49,6 +50,7 @@ from napari_softmoe.training.start import Blueprint, blueprint, initial_network
 from napari_softmoe.training.tile_feed import TileFeed
 from napari_softmoe.training.truth import Truth, gather_truths, require_every_source
 
+_SHARDED = {"Attention", "Mlp", "GluMlp", "SoftMoE", "SparseMoE", "Bottleneck", "BasicBlock"}
 _PATIENCE = timedelta(hours=24)
 """The other processes wait while the first finds the tissue of every slide."""
 
@@ -72,18 +74,28 @@ class Material:
         return digest(settings, plan.trunk, labels, *drawn)[:16]
 
 
+def _sharding(recipe: Recipe, device: str) -> FullyShardedDataParallelPlugin:
+    """Shard every attention and MLP on its own. Only classes that the network has may be listed."""
+    if not device.startswith("cuda"):
+        raise UsageError("fsdp = true", "needs CUDA GPUs", "Set it to false under [hardware].")
+    return FullyShardedDataParallelPlugin(
+        fsdp_version=2,
+        auto_wrap_policy="transformer_based_wrap",
+        transformer_cls_names_to_wrap=sharded_classes(recipe),
+    )
+
+
+def sharded_classes(recipe: Recipe) -> list[str]:
+    plan = blueprint(recipe)
+    with torch.device("meta"):
+        network = build_network(plan.architecture, plan.preprocessing)
+    return sorted({type(module).__name__ for module in network.modules()} & _SHARDED)
+
+
 def make_accelerator(recipe: Recipe, device: str) -> Accelerator:
     """Join the processes that ``accelerate launch`` started, or run alone."""
     several = int(os.environ.get("WORLD_SIZE", "1")) > 1
-    sharding = None
-    if recipe.hardware.fsdp and several:
-        if not device.startswith("cuda"):
-            raise UsageError("fsdp = true", "needs CUDA GPUs", "Set it to false under [hardware].")
-        sharding = FullyShardedDataParallelPlugin(
-            fsdp_version=2,
-            auto_wrap_policy="transformer_based_wrap",
-            transformer_cls_names_to_wrap=["Attention", "Mlp", "SoftMoE"],
-        )
+    sharding = _sharding(recipe, device) if recipe.hardware.fsdp and several else None
     if device.startswith("cuda") and not several:
         torch.cuda.set_device(device)
     patience = InitProcessGroupKwargs(backend="gloo" if device == "cpu" else None, timeout=_PATIENCE)
