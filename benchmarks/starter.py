@@ -1,59 +1,44 @@
-"""The starter on its test patients, beside the linear yardstick trained on the same split; and at two resolutions.
+"""Train the packaged starter from the shared data: about an hour on two cores, nearly all of it in the trunk.
 
-python benchmarks/starter.py WORK
+    python benchmarks/starter.py WORK [FOLDER]
+
+With FOLDER, the model's files are put there as the package holds them. Its card is written by hand.
 """
 
-import subprocess
+import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
-from measuring import OURS
-from mosaics import FIELD_MPP, unseen_fields, write_mosaic
-from ocelot import CANCER, OCELOT, UNKNOWN, aucs, mask
+from cohort import SOURCES, shared_study, split
 
-from napari_softmoe import open_heatmap, open_study, score_slide
-from napari_softmoe.geometry import Grid
-from napari_softmoe.heatmaps.lesions import cell_polygons
-from napari_softmoe.regions.regions import Region, Regions
-from napari_softmoe.reports.overlap import measure_overlap, summarise
-from napari_softmoe.reports.report import gather
+from napari_softmoe.cli.console import progress_bars
+from napari_softmoe.models.folder import SPEC_FILE, WEIGHTS_FILE
+from napari_softmoe.storage import write_record
+from napari_softmoe.training.recipe import load_recipe
+from napari_softmoe.training.train import train
 
-
-def regions_of(field: str) -> Regions:
-    """Turn the authors' mask into regions, pixel for pixel."""
-    kinds = {"tumor": mask(field) == CANCER, "ignore": mask(field) == UNKNOWN}
-    return Regions(tuple(Region(cell_polygons(m, Grid(1024, 1024, 1)), kind) for kind, m in kinds.items() if m.any()))
-
-
-def held_out(folder: Path) -> None:
-    if not (folder / "models" / "linear").exists():
-        subprocess.run(
-            [*OURS, "init", folder, "--table", OCELOT / "labels.csv", "--slides", OCELOT / "images"], check=True
-        )
-        subprocess.run([*OURS, "train", folder, "--recipe=linear", "--name=linear"], check=True)
-    for model in ("linear", "starter"):
-        subprocess.run([*OURS, "score", folder, "--model", model], check=True, capture_output=True)
-    study = open_study(folder)
-    regions = {entry.slide: regions_of(entry.slide) for entry in study.entries("test")}
-    for row in gather(study).tables["models"]:
-        heatmaps = {field: open_heatmap(study.heatmap_path(row["model"], field)) for field in regions}
-        row["instance_auc"] = aucs({field: heatmap.logit for field, heatmap in heatmaps.items()})[1]
-        print({name: row[name] for name in ("model", "auc", "auc_ci", "instance_auc", "tp", "fn", "tn", "fp", "brier")})
-        for summary, figures in summarise([measure_overlap(heatmaps[f], regions[f]) for f in regions]).items():
-            print(f"  {summary}:", {name: round(value, 3) for name, value in list(figures.items())[:5]})
+NAME = "starter-2"
+STARTER_SOURCES = {
+    "masks": 1.0,
+    "benign_slides": 1.0,
+    "malignant_slides": 0.25,
+    "tumour_values": [2],
+    "other_values": [1],
+}
 
 
-def resolutions(work: Path) -> None:
-    names = np.array([row["slide"] for row in unseen_fields()[::3][:25]], object).reshape(5, 5)
-    # A field must fill whole tiles, so 0.26 and 0.52 mpp stand for 0.25 and 0.5.
-    one, other = (score_slide(write_mosaic(work / f"{n}.tif", names, FIELD_MPP * 4 / n)) for n in (12, 6))
-    both = one.scored & other.scored
-    error, same = abs(one.probability - other.probability)[both], (one.positive == other.positive)[both].mean()
-    print(f"{one.info.mpp:.2f} against {other.info.mpp:.2f} mpp, {both.sum()} cells: probability differs by ", end="")
-    print(f"{error.mean():.3f} on average and {error.max():.2f} at most; {same:.1%} lie on the same side of the cutoff")
+def main(work: Path, package: Path | None) -> None:
+    study = split(shared_study(work), test=[], seed=0, sources=SOURCES)
+    with progress_bars() as progress:
+        model = train(study, load_recipe("starter", {"sources": STARTER_SOURCES}), NAME, "cpu", progress)
+    if package:
+        package.mkdir(exist_ok=True)
+        for name in (WEIGHTS_FILE, "recipe.toml"):
+            shutil.copyfile(model.folder / name, package / name)
+        points = {name: getattr(model.spec, name) for name in ("operating_point", "quick_point")}
+        marked = {name: point.model_copy(update={"uncalibrated": True}) for name, point in points.items()}
+        write_record(package / SPEC_FILE, model.spec.model_copy(update=marked))
 
 
 if __name__ == "__main__":
-    held_out(Path(sys.argv[1]) / "ocelot")
-    resolutions(Path(sys.argv[1]) / "slides")
+    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]) if len(sys.argv) > 2 else None)

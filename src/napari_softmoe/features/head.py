@@ -58,5 +58,5 @@ class FeatureHead:
     def score(self, features: Values) -> BagScores:
         scores = [_one_member(weights, features) for weights in self._members]
         slides = [one.slide for one in scores if one.slide is not None]
-        tiles = np.mean([one.tiles for one in scores], axis=0, dtype=np.float32)
+        tiles = np.stack([one.tiles for one in scores]).mean(axis=0).astype(np.float32)
         return BagScores(tiles, float(np.mean(slides)) if slides else None)

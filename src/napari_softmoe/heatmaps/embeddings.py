@@ -20,7 +20,7 @@ def _key(info: HeatmapInfo, wide_cell: Cell) -> str:
 
 
 def quantised(unit_vectors: NDArray[np.floating]) -> NDArray[np.int8]:
-    return np.round(np.nan_to_num(unit_vectors) * UNIT).astype(np.int8)
+    return np.asarray(np.round(np.nan_to_num(unit_vectors) * UNIT), np.int8)
 
 
 def keep_embeddings(info: HeatmapInfo, wide_cell: Cell, embeddings: NDArray[np.int8]) -> None:

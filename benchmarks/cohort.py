@@ -1,0 +1,73 @@
+"""The study that the starter learns from: OCELOT, the atlas and the small fields, with the masks that they have."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from ocelot import DATA
+
+from napari_softmoe.storage import write_csv
+from napari_softmoe.study.cohort import Entry
+from napari_softmoe.study.intake import init_study
+from napari_softmoe.study.study import Study, is_study, open_study
+from napari_softmoe.training.folds import with_splits
+
+FOLDERS = {"ocelot": "images", "atlas": "slides", "fields": "images"}
+SOURCES = ("ocelot", "atlas", "oral", "ebhi", "wsss4luad")
+"""Only the first two name their patients, so the others never validate or test."""
+IMMUNOSTAINS = {"ebhi-norma-GT2100256-1-400-004", "ebhi-norma-GT2100256-1-400-005"}
+COLUMNS = ("slide", "patient", "organ", "label", "mpp", "split", "source")
+
+
+def _link(target: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / target.name).unlink(missing_ok=True)
+    (folder / target.name).symlink_to(target)
+
+
+def shared_study(work: Path) -> Study:
+    """Gather every slide as a training slide. `split` shares them out."""
+    if not is_study(work / "study"):
+        rows = []
+        for name, images in FOLDERS.items():
+            for path in (DATA / name / images).iterdir():
+                _link(path, work / "slides")
+            for path in (DATA / name).glob("masks/*.png"):
+                _link(path, work / "study" / "masks")
+            with (DATA / name / "labels.csv").open(encoding="utf-8") as stream:
+                rows += [{"source": name, "split": "train"} | row for row in csv.DictReader(stream)]
+        write_csv(work / "labels.csv", COLUMNS, [row for row in rows if row["slide"] not in IMMUNOSTAINS])
+        init_study(work / "study", work / "labels.csv", work / "slides")
+    return open_study(work / "study")
+
+
+def source(entry: Entry) -> str:
+    return dict(entry.other)["source"]
+
+
+def parts(entries: Sequence[Entry], count: int, seed: int) -> list[list[Entry]]:
+    """Deal out patients in turn: OCELOT's, the atlas's benign cases and its malignant ones, each shuffled."""
+    rng = np.random.default_rng(seed)
+    groups = [
+        [entry for entry in entries if source(entry) == "ocelot"],
+        *(
+            [entry for entry in entries if (source(entry), entry.label) == ("atlas", label)]
+            for label in ("benign", "malignant")
+        ),
+    ]
+    number = {}
+    for group in groups:
+        patients = rng.permutation(sorted({entry.patient for entry in group}))
+        number |= {patient: turn % count for turn, patient in enumerate(patients)}
+    measured = [entry for group in groups for entry in group]
+    return [[entry for entry in measured if number[entry.patient] == part] for part in range(count)]
+
+
+def split(study: Study, test: Sequence[Entry], seed: int, sources: Sequence[str]) -> Study:
+    """Hold out ``test``. A fifth of the other patients sets the operating points, and the rest trains."""
+    rest = [entry for entry in study.entries() if entry not in test and source(entry) in sources]
+    validation = parts(rest, 5, seed)[0]
+    return with_splits(
+        study, {"train": [e for e in rest if e not in validation], "validation": validation, "test": test}
+    )

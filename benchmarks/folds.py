@@ -1,0 +1,147 @@
+"""The starter's recipe and its rivals, in five folds by patient over OCELOT and the atlas.
+
+    python benchmarks/folds.py WORK FOLD_SEED [VARIANT ...]
+
+Each fold trains on its own patients and sets cutoff, gate and threshold on others, before it scores those held out.
+Models and heatmaps are kept in WORK, so a stopped run continues. The trunk sees each tile once: an hour on two cores.
+"""
+
+import pickle
+import sys
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from cohort import SOURCES, parts, shared_study, source, split
+from figures import Measured, measure, summary
+from starter import STARTER_SOURCES
+
+from napari_softmoe import Model, load_model, open_slide
+from napari_softmoe.model_spec import ModelSpec
+from napari_softmoe.models.folder import SPEC_FILE, WEIGHTS_FILE
+from napari_softmoe.operating_point import Aim
+from napari_softmoe.progress import silent
+from napari_softmoe.scoring.run import Scorer, ScoringRun
+from napari_softmoe.scoring.runtime import choose_engine
+from napari_softmoe.slides.tissue import Tissue, find_tissue
+from napari_softmoe.storage import write_record
+from napari_softmoe.study.study import Study
+from napari_softmoe.training.calibration import calibrated
+from napari_softmoe.training.recipe import Recipe, load_recipe
+from napari_softmoe.training.slides import TrainingSlide, find_slide
+from napari_softmoe.training.start import blueprint
+from napari_softmoe.training.train import Material, make_accelerator, make_trainer, study_scorer
+from napari_softmoe.training.truth import gather_truths
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Variant:
+    changes: dict = field(default_factory=dict)
+    sources: tuple[str, ...] = SOURCES
+    folds: int = FOLDS
+
+    def recipe(self) -> Recipe:
+        fixed = {"sources": STARTER_SOURCES, "training": {"validate_every": 10**9}}
+        return load_recipe(
+            "starter", {name: fixed.get(name, {}) | self.changes.get(name, {}) for name in fixed | self.changes}
+        )
+
+
+VARIANTS = {
+    "starter": Variant(),
+    "labels": Variant({"sources": load_recipe("starter").sources.model_dump()}),
+    "dense": Variant({"tail": {"mlp": "dense"}}),
+    "linear": Variant({"tail": {"blocks": 0}, "fine": {"width": 0}}),
+    "without-atlas": Variant(sources=tuple(name for name in SOURCES if name != "atlas"), folds=1),
+    "without-fields": Variant(sources=("ocelot", "atlas"), folds=1),
+}
+
+
+class Bench:
+    """The study's tissue and masks, found once for all variants."""
+
+    def __init__(self, work: Path, seed: int) -> None:
+        self.work, self.seed, self.study = work, seed, shared_study(work)
+        recipe = Variant().recipe()
+        preprocessing = blueprint(recipe).preprocessing
+        found = (find_slide(self.study, entry, preprocessing) for entry in self.study.entries())
+        self.slides = {slide.entry.slide: slide for slide in found if slide.has_tissue}
+        self.truths = gather_truths(self.study, list(self.slides.values()), recipe.sources)
+        self.parts = parts(self.study.entries(), FOLDS, seed)
+
+    def of(self, study: Study, name: str) -> list[TrainingSlide]:
+        return [self.slides[entry.slide] for entry in study.entries(name) if entry.slide in self.slides]
+
+    def fit(self, study: Study, recipe: Recipe, folder: Path) -> Scorer:
+        plan = blueprint(recipe)
+        if not (folder / SPEC_FILE).exists():
+            truths, validation = self.truths if recipe.sources.masks else {}, self.of(study, "validation")
+            # There is one checkpoint and nothing to choose, so one slide of each label stands in for the curve.
+            stand_ins = list({slide.entry.label: slide for slide in validation}.values())
+            material = Material(self.of(study, "train"), stand_ins, truths)
+            trainer = make_trainer(material, recipe, plan, make_accelerator(recipe, "cpu"), folder)
+            trainer.run(lambda step: None).replace(folder / WEIGHTS_FILE)
+            shape = {"name": folder.name, "architecture": plan.architecture, "trunk": plan.trunk}
+            model = Model(folder, ModelSpec(**plan.preprocessing.model_dump(), **shape))
+            scorer = study_scorer(model, recipe, plan, "cpu")
+            write_record(
+                folder / SPEC_FILE, calibrated(scorer, validation, truths, Aim(**recipe.verdict.model_dump()), silent)
+            )
+        return study_scorer(load_model(folder), recipe, plan, "cpu")
+
+    def measured(self, scorer: Scorer, slide: TrainingSlide) -> dict[str, Measured]:
+        """Take both looks everywhere, and derive from them what the default and ``--quick`` would give."""
+        with open_slide(slide.sections[0].address) as opened:
+            if not scorer.model.spec.looks_twice:
+                return {"": measure(scorer.whole(opened), slide, self.truths, tissue_of(slide))}
+            full, quick = scorer.describe(opened), scorer.describe(opened, quick=True)
+            ungated = full.model_copy(
+                update={"operating_point": full.operating_point.model_copy(update={"gate": None})}
+            )
+            run = scorer.begin(opened, ungated)
+            list(run.steps(opened, scorer))
+        heatmaps = {" without the gate": run.snapshot()}
+        for name, info in (("", full), (" --quick", quick)):
+            derived = ScoringRun(info, slide.sections[0].tissue)
+            derived.adopt(heatmaps[" without the gate"])
+            heatmaps[name] = derived.snapshot()
+        return {name: measure(heatmap, slide, self.truths, tissue_of(slide)) for name, heatmap in heatmaps.items()}
+
+    def fold(self, name: str, number: int) -> list[dict[str, Measured]]:
+        kept = self.work / f"seed{self.seed}" / f"{name}-{number}" / "measured.pickle"
+        if not kept.exists():
+            test = self.parts[number]
+            if name == "starter-1":
+                scorer = Scorer(load_model(name), choose_engine("cpu"))
+            else:
+                variant = VARIANTS[name]
+                if variant.folds == 1:
+                    test = [entry for entry in self.study.entries() if source(entry) not in variant.sources]
+                scorer = self.fit(split(self.study, test, self.seed, variant.sources), variant.recipe(), kept.parent)
+            slides = [self.slides[entry.slide] for entry in test if entry.slide in self.slides]
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            kept.write_bytes(pickle.dumps([self.measured(scorer, slide) for slide in slides]))
+        return pickle.loads(kept.read_bytes())
+
+
+@cache
+def tissue_of(slide: TrainingSlide) -> Tissue:
+    with open_slide(slide.sections[0].address) as opened:
+        return find_tissue(opened, opened.mpp)
+
+
+def main(work: Path, seed: int, names: list[str]) -> None:
+    bench = Bench(work, seed)
+    for name in names or [*VARIANTS, "starter-1"]:
+        count = VARIANTS[name].folds if name in VARIANTS else FOLDS
+        folds = [bench.fold(name, number) for number in range(count)]
+        for look in folds[0][0]:
+            print(f"{name}{look}: {summary([[slide[look] for slide in fold] for fold in folds])}", flush=True)
+
+
+if __name__ == "__main__":
+    np.seterr(invalid="ignore")
+    main(Path(sys.argv[1]).resolve(), int(sys.argv[2]), sys.argv[3:])
