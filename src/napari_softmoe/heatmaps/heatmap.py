@@ -88,6 +88,8 @@ class HeatmapInfo(Record):
     quick: bool = False
     """Whether scoring stops after the wide look."""
     origin: Origin = "model"
+    ranked: bool = False
+    """Whether the values are ranks within the slide, as imported attention is, and not probabilities."""
     slide_score: float | None = None
     """The score that attention MIL gave the slide as a whole."""
     stain_warning: str = ""
@@ -99,6 +101,8 @@ class HeatmapInfo(Record):
         remarks = ["quick look"] if self.quick else []
         if self.origin != "model":
             remarks.append(self.origin)
+        if self.ranked:
+            remarks.append("ranks")
         return f"{self.model} ({', '.join(remarks)})" if remarks else self.model
 
     @property
@@ -229,6 +233,8 @@ class Heatmap:
     @cached_property
     def verdict(self) -> Verdict:
         """The verdict at the recorded operating point, or the reason why there is none."""
+        if self.info.ranked:
+            return Verdict("none", reason="its values are ranks within the slide, and every slide has a highest one.")
         verdict = judge(
             self.probability[self.counted],
             self.info.cell_mm2,
