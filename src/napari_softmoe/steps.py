@@ -30,6 +30,10 @@ def _given(model: Model | PathLike) -> str:
     return os.fspath(model.folder if isinstance(model, Model) else model)
 
 
+def _optional(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
 def _several(names: str | Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
@@ -83,17 +87,22 @@ def train_model(
     recipe: PathLike = STARTER,
     *,
     changes: Mapping[str, Any] | None = None,
+    features: PathLike | None = None,
+    folds: int = 1,
+    seeds: int = 1,
     device: str = "auto",
 ) -> Model:
     """Train a model in a study, or resume a stopped run, and fit its operating point.
 
-    ``changes`` are made to the recipe, table by table: ``{"training": {"steps": 500}}``.
+    ``changes`` are made to the recipe, table by table: ``{"training": {"steps": 500}}``. ``features`` is a folder
+    of feature files to learn from, in place of pixels. With several ``folds`` or ``seeds``, the model is their ensemble.
     """
     from napari_softmoe.training.recipe import load_recipe
-    from napari_softmoe.training.train import train
+    from napari_softmoe.training.runs import run_training
 
     opened = _as_it_is_now(study)
-    train(opened, load_recipe(os.fspath(recipe), dict(changes or {})), name, device)
+    chosen = load_recipe(os.fspath(recipe), dict(changes or {}))
+    run_training(opened, chosen, name, device, features=_optional(features), folds=folds, seeds=seeds)
     model = opened.load_model(name.strip())
     _warn(model.spec.warnings)
     return model
@@ -107,6 +116,7 @@ def calibrate_model(
     rule: Rule | None = None,
     sensitivity: float | None = None,
     specificity: float | None = None,
+    features: PathLike | None = None,
     device: str = "auto",
     exact: bool = False,
 ) -> Model:
@@ -117,7 +127,14 @@ def calibrate_model(
     opened = _as_it_is_now(study)
     engine = choose_engine(device, exact=exact)
     made = calibrate(
-        opened, opened.load_model(_given(model)), name, engine, rule, sensitivity=sensitivity, specificity=specificity
+        opened,
+        opened.load_model(_given(model)),
+        name,
+        engine,
+        rule,
+        sensitivity=sensitivity,
+        specificity=specificity,
+        features=_optional(features),
     )
     _warn(made.spec.warnings)
     return made
@@ -130,6 +147,7 @@ def score_study(
     splits: str | Sequence[str] = (),
     name: str | None = None,
     quick: bool = False,
+    features: PathLike | None = None,
     device: str = "auto",
     exact: bool = False,
 ) -> pd.DataFrame:
@@ -137,6 +155,7 @@ def score_study(
 
     A slide that cannot be scored has its reason under ``error``, and stops nothing.
     """
+    from napari_softmoe.features.plans import score_features
     from napari_softmoe.scoring.batch import Batch
     from napari_softmoe.scoring.plans import plan_study
     from napari_softmoe.scoring.run import Scorer
@@ -147,9 +166,11 @@ def score_study(
     plan = plan_study(_as_it_is_now(study), _given(model), _several(splits), name=name)
     _warn(plan.warnings)
     told: list[str] = []
-    rows = list(
-        Batch(Scorer(plan.model, engine), plan.folder, tell=told.append, name=plan.name, quick=quick).score(plan.jobs)
-    )
+    if features or plan.model.spec.reads_features:
+        rows = list(score_features(plan, _optional(features)))
+    else:
+        batch = Batch(Scorer(plan.model, engine), plan.folder, tell=told.append, name=plan.name, quick=quick)
+        rows = list(batch.score(plan.jobs))
     _warn([*told, *(f"{row['slide']}: {row['error']}" for row in rows if row["error"])])
     return pd.DataFrame(rows, columns=scores.COLUMNS).sort_values("slide", ignore_index=True)
 

@@ -1,5 +1,6 @@
 """``score``."""
 
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -28,6 +29,20 @@ def _describe(row: "Row") -> str:
     return f"{row['slide']}: {label}{numbers}" + (f": {row['reason']}" if row["reason"] else "")
 
 
+def _print_rows(rows: Iterable["Row"]) -> tuple[int, int]:
+    """Print each result as it comes. Return how many were scored, and how many failed."""
+    scored = 0
+    failed = 0
+    for row in rows:
+        if row["error"]:
+            failed += 1
+            warn(f"Error: {row['slide']}: {row['error']}")
+        else:
+            scored += 1
+            print(_describe(row), flush=True)
+    return scored, failed
+
+
 def score(
     paths: Annotated[list[Path], typer.Argument(metavar="SLIDE_FOLDER_OR_STUDY...", help="What to score.")],
     out: Annotated[Path | None, typer.Option(help="The folder for the results. A study has its own.")] = None,
@@ -52,6 +67,9 @@ def score(
         bool,
         typer.Option("--overwrite", help="Replace taught and imported heatmaps, and another slide's of the same name."),
     ] = False,
+    features: Annotated[
+        Path | None, typer.Option(help="The folder of a study's feature files, for a model that was trained on such.")
+    ] = None,
 ) -> None:
     """Write a heatmap and a picture of each slide, and scores.csv. A rerun continues where the last one stopped.
 
@@ -78,19 +96,16 @@ def score(
     if quick and not plan.model.spec.looks_twice:
         warn(f"{plan.model.name} has only one look, so --quick changes nothing.")
 
-    scored = 0
-    failed = 0
-    with open_scorer(plan.model, device, exact, scheduler) as scorer, progress_bars() as progress:
-        batch = Batch(scorer, plan.folder, budget, exclude_flagged, progress, warn, plan.name, quick, overwrite)
-        with closing(batch.score(plan.jobs)) as rows:
-            for row in rows:
-                if row["error"]:
-                    failed += 1
-                    warn(f"Error: {row['slide']}: {row['error']}")
-                else:
-                    scored += 1
-                    print(_describe(row), flush=True)
-    things = "slides" if scored + failed == len(plan.jobs) else f"scenes, of {len(plan.jobs)} slides,"
+    if features or plan.model.spec.reads_features:
+        from napari_softmoe.features.plans import score_features
+
+        scored, failed = _print_rows(score_features(plan, features, mpp, overwrite=overwrite))
+    else:
+        with open_scorer(plan.model, device, exact, scheduler) as scorer, progress_bars() as progress:
+            batch = Batch(scorer, plan.folder, budget, exclude_flagged, progress, warn, plan.name, quick, overwrite)
+            with closing(batch.score(plan.jobs)) as rows:
+                scored, failed = _print_rows(rows)
+    things = "slides" if scored + failed == len(plan.jobs) or plan.model.spec.reads_features else "scenes"
     print(f"{scored} of {scored + failed} {things} scored by {plan.name} into {plan.folder}. {RESEARCH_USE}")
     if failed:
         raise typer.Exit(1)

@@ -26,6 +26,7 @@ class Plan:
     folder: Path
     jobs: Sequence[Job]
     warnings: Sequence[str] = ()
+    study: Study | None = None
 
 
 def _name_for(model: Model, name: str | None) -> str:
@@ -46,7 +47,8 @@ def plan_slides(
 ) -> Plan:
     """Plan to score slides and folders that belong to no study."""
     chosen = load_model(model)
-    return Plan(chosen, _name_for(chosen, name), out, [Job(path, mpp, reader) for path in find_slides(paths)])
+    files = paths if chosen.spec.reads_features else find_slides(paths)
+    return Plan(chosen, _name_for(chosen, name), out, [Job(path, mpp, reader) for path in files])
 
 
 def plan_study(
@@ -65,7 +67,7 @@ def plan_study(
     addresses = [study.address(entry, mpp) for entry in entries]
     jobs = [Job(one.path, one.mpp, reader, entry.slide) for entry, one in zip(entries, addresses, strict=True)]
     if out is not None:
-        return Plan(chosen, _name_for(chosen, name), out, jobs, _leaks(study, chosen.spec, entries))
+        return Plan(chosen, _name_for(chosen, name), out, jobs, _leaks(study, chosen.spec, entries), study)
     claim = claim_folder(study, chosen, name)
     warnings = [*claim.remarks, *_leaks(study, study.scored_with(claim.name), entries)]
     if mpp and any(entry.mpp != mpp for entry in entries):
@@ -73,7 +75,7 @@ def plan_study(
             f"--mpp {mpp:g} is not the resolution that the cohort gives, so reports and rounds will leave these "
             "heatmaps out. If the cohort is wrong, correct the mpp column of cohort.csv instead."
         )
-    return Plan(chosen, claim.name, claim.folder, jobs, warnings)
+    return Plan(chosen, claim.name, claim.folder, jobs, warnings, study)
 
 
 def _leaks(study: Study, spec: ModelSpec, entries: Sequence[Entry]) -> list[str]:
@@ -81,8 +83,7 @@ def _leaks(study: Study, spec: ModelSpec, entries: Sequence[Entry]) -> list[str]
     leaking = [
         entry.slide
         for entry in entries
-        if entry.split == "test"
-        and entry.identities(fingerprint_of(study.slide_path(entry)), getattr(spec, "salt", "")) & seen
+        if entry.split == "test" and entry.identities(fingerprint_of(study.slide_path(entry)), spec.salt) & seen
     ]
     if not leaking:
         return []

@@ -138,7 +138,7 @@ def scoring_name(study: "Study", model: Model, name: str | None = None) -> str:
 
 def _with_all_seen(spec: ModelSpec, earlier: ModelSpec) -> ModelSpec:
     """The same weights have seen the same patients, and so has the same operating point, whatever a copy claims."""
-    if getattr(spec, "salt", "") != getattr(earlier, "salt", ""):
+    if spec.salt != earlier.salt:
         return spec  # the same training was run twice, and the two lists cannot be joined
     seen = {"trained_on": tuple(sorted({*spec.trained_on, *earlier.trained_on}))}
     if spec.operating_point == earlier.operating_point:

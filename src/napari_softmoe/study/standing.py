@@ -222,13 +222,16 @@ class ModelHeatmaps:
         if self.scoring is None or entry.split != "test":
             return False
         spec = self.scoring.spec
-        return any(entry.identities(scene.info.fingerprint, getattr(spec, "salt", "")) & spec.seen for scene in scenes)
+        return any(entry.identities(scene.info.fingerprint, spec.salt) & spec.seen for scene in scenes)
 
     def score_again(self, entry: Entry) -> str:
         """Say what to run for a current heatmap of a slide."""
-        source = self.scoring.source if self.scoring else self.name
-        arguments = ["score", self.study.folder, "--model", source]
-        if self.scoring and self.name != self.scoring.spec.name:
+        if self.scoring is None:
+            if not self.folder.exists():
+                return f"Run: {command('score', self.study.folder, '--model', self.name)}"
+            return f"Import it: {command('import', 'FOLDER', '--study', self.study.folder, '--name', self.name)}"
+        arguments = ["score", self.study.folder, "--model", self.scoring.source]
+        if self.name not in (self.scoring.spec.name, self.scoring.source):
             arguments += ["--name", self.name]
         if entry.split not in ("test", "gray_zone"):
             arguments += ["--split", entry.split or "all"]
