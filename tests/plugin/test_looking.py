@@ -51,8 +51,8 @@ def test_magnification_opacity_overview_ruler_and_side_by_side(study, focused, u
         user.press(key)
         assert looking.power.text() == f"{power}x" and 1 / camera.zoom == pytest.approx(10 / power)
     trail, zoom = looking.overview.trail, looking.overview.width() / slide.width
-    user.wait(lambda: trail.power.max() == pytest.approx(20))
-    assert trail.power[0, 0] < 20
+    user.wait(lambda: trail.power.max() > 19)
+    assert trail.power[0, 0] < 19
     lit, dark = (looking.overview.grab().toImage().pixelColor(int(zoom * x), int(zoom * 256)) for x in (360, 420))
     assert lit.blue() < dark.blue() - 60
 

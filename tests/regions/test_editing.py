@@ -103,6 +103,6 @@ def test_the_wand_takes_connected_similar_tissue_and_only_in_view(tmp_path):
     slide = open_slide(write_tiff(tmp_path / "s.tif", pixels, downsamples=(1, 2)))
     grown = grow(slide, 150, 350, Box(-200, -100, 1100, 700))
     ring = shapely.box(100, 100, 400, 400) - shapely.box(200, 200, 300, 300)
-    assert ring.contains(grown) and grown.area > 0.85 * ring.area
+    assert grown.symmetric_difference(ring).area < 0.05 * ring.area
     assert grow(slide, 150, 350, Box(120, 320, 220, 380)).bounds == pytest.approx((120, 320, 220, 380), abs=1)
     assert grow(slide, -5, 350, Box(-200, -100, 1100, 700)).is_empty

@@ -209,7 +209,7 @@ class Sitting(Desk):
         """Say how far a case is, and nothing that would unblind it."""
         opinion = self.opinion(self.cases[index].alias)
         words = [
-            grade_words(opinion.grade) if opinion.grade else "",
+            grade_words(opinion.grade or "not graded"),
             "flagged" if opinion.flagged else "",
             "comment" if opinion.comment else "",
         ]

@@ -21,6 +21,9 @@ TOLERANCE = 10.0
 _SIDE_PX = 480
 """The view is looked at with this many pixels along its longer side, whatever the magnification."""
 _BLUR_PX = 2.5
+_RIM_PX = 3
+_RIM_BLUR_PX = 0.8
+_RIM_TOLERANCE = 1.5
 _MIN_HOLE_PX = 150
 
 
@@ -33,15 +36,23 @@ def _picture(slide: Slide, view: Box) -> Image.Image:
     return Image.fromarray(pixels).resize(size, Image.Resampling.BOX)
 
 
+def _colours(picture: Image.Image, blur_px: float) -> NDArray[np.float32]:
+    """Return CIELAB, in which a distance is about the difference that an eye sees."""
+    return np.asarray(rgb2lab(np.asarray(picture.filter(ImageFilter.GaussianBlur(blur_px)), np.float32) / 255))
+
+
 def _alike(picture: Image.Image, row: int, column: int, tolerance: float) -> NDArray[np.bool_]:
     """Return the pixels that are connected to one by similar colour. Blurring lets nuclei count as a density."""
-    blurred = np.asarray(picture.filter(ImageFilter.GaussianBlur(_BLUR_PX)), np.float32) / 255
-    lab = rgb2lab(blurred)
-    similar = np.linalg.norm(lab - lab[row, column], axis=-1) <= tolerance
+    blurred = _colours(picture, _BLUR_PX)
+    clicked = blurred[row, column]
+    similar = np.linalg.norm(blurred - clicked, axis=-1) <= tolerance
     # Without thin bridges, the wand does not leak along a fibre into the next structure.
     solid = ndimage.binary_opening(similar, np.ones((3, 3)))
     parts, _ = ndimage.label(solid if solid[row, column] else similar)
     grown = parts == parts[row, column]
+    # The blur has mixed the rim with what lies beyond it. A sharper look takes that back.
+    rim = np.linalg.norm(_colours(picture, _RIM_BLUR_PX) - clicked, axis=-1) <= _RIM_TOLERANCE * tolerance
+    grown = ndimage.binary_dilation(grown, iterations=_RIM_PX, mask=rim)
     holes, _ = ndimage.label(ndimage.binary_fill_holes(grown) & ~grown)
     small = np.bincount(holes.ravel()) < _MIN_HOLE_PX
     return np.asarray(grown | (small[holes] & (holes > 0)))

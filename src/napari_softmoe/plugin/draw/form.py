@@ -1,6 +1,7 @@
 """What drawing in a study and outside one have in common."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -119,6 +120,8 @@ class DrawForm(Panel):
 
     def _paint(self) -> None:
         areas = region_areas(self.drawing.regions) if self.drawing else []
+        if self.heatmap:  # a fill would tint the colours of the comparison
+            areas = [replace(area, filled=False) for area in areas]
         areas += [Area(area, _UNSAVED_COLOUR) for area, _ in self._unsaved]
         if self.picked:
             areas.append(Area(self.picked.polygon, _PICKED_COLOUR, filled=self.picked.region.kind != "reviewed"))

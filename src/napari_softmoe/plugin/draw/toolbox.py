@@ -40,6 +40,7 @@ _TOOLS = {
     "select": _Choice("Select", "S", "Click a region, then choose another class or press Delete."),
     "move": _Choice("Move", "M", "Drag to move the view. The right button does that with any tool."),
 }
+_HINT_PX = 30
 
 
 def ink_colour(ink: Ink) -> str:
@@ -106,6 +107,7 @@ class Toolbox(QWidget):  # type: ignore[misc]
         self._size_row = row("Size", self.brush_size)
         self._tolerance_row = row("Reach", self.tolerance)
         self.hint = Text(style="font-size: 11px")
+        self.hint.setFixedHeight(_HINT_PX)
         inks = _grid(list(self.ink_buttons.values()), 2)
         stack(self, inks, _grid(list(self.tool_buttons.values()), 4), self._size_row, self._tolerance_row, self.hint)
         bind(self, "Escape", self.cancel)
@@ -157,7 +159,9 @@ class Toolbox(QWidget):  # type: ignore[misc]
             self._picked(None)
         self.chosen = name
         self.hint.setText(_TOOLS[name].tip)
-        self._size_row.setVisible(name in ("brush", "eraser"))
+        # One of the two is always there, so that Done and No tumour stay under the mouse.
+        self._size_row.setVisible(name != "wand")
+        self._size_row.setEnabled(name in ("brush", "eraser"))
         self._tolerance_row.setVisible(name == "wand")
         self.set_active(self._active)
 

@@ -105,9 +105,9 @@ class RoundWidget(GradeForm):
         if sitting.shown is None:
             canvas.remove(self.viewer)
             return
-        with self.looking.stage.arranging():
-            canvas.swap(self.viewer, loaded.layers)
-            self.looking.restyle()  # which also shows it: no case is graded with its heatmap never shown
+        outline_only = self.looking.outline_button.isChecked()
+        canvas.swap(self.viewer, loaded.layers)
+        self.looking.show_heatmap(outline_only)  # no case is graded with its heatmap never shown
         self.show_saved()
         self._show_progress()
         self._undrawn = True

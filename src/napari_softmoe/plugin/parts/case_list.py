@@ -27,6 +27,7 @@ class CaseList(QWidget):  # type: ignore[misc]
         self.rows.setStyleSheet(f"QListWidget::item:selected {{ {CHOSEN} }}")
         self.rows.clicked.connect(lambda clicked: move(lambda walk: walk.go(clicked.row())))
         stack(self, row(self.back_button, self.progress, self.skip_button), self.rows)
+        self.layout().setStretchFactor(self.rows, 1)
 
     def show_walk(self, walk: Walk, describe: Callable[[int], str]) -> None:
         if self.rows.count() != walk.count:

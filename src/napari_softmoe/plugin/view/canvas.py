@@ -93,7 +93,7 @@ def add_slide(viewer: Any, slide: Slide) -> None:
             if not find_layers(viewer, "slide", scene.fingerprint):
                 put(viewer, slide_layer(scene))
         stage.bring(slide.fingerprint)
-        fit_slide(viewer)
+    fit_slide(viewer)
 
 
 def show_slide(viewer: Any, slide: Slide) -> None:
@@ -119,7 +119,7 @@ def swap(viewer: Any, described: list[LayerData]) -> None:
             if role not in reused:
                 put(viewer, one)
         stage.bring(described_tag(described[0]).fingerprint)
-        fit_slide(viewer)
+    fit_slide(viewer)  # only now has the bar over the canvas taken its room
 
 
 def show_heatmap(viewer: Any, heatmap: Heatmap, colours: ColourScale = PROBABILITY) -> None:

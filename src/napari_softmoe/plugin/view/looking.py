@@ -82,10 +82,10 @@ class Looking(QWidget):  # type: ignore[misc]
         tip = "Show or hide the heatmap and the regions."
         self.overlay_button = keyed_button("Overlay (H)", "H", self._toggle_overlays, tip, checkable=True)
         tip = "The heatmap's outline alone, without its fill."
-        self.outline_button = keyed_button("Outline (O)", "O", self.restyle, tip, checkable=True)
+        self.outline_button = keyed_button("Outline (O)", "O", self._toggle_outline, tip, checkable=True)
         self.opacity = slider(_MIN_OPACITY_PERCENT, 100, round(100 * OPACITY), self._set_opacity, "Opacity")
         self.opacity.setFixedWidth(70)
-        return row(self.overlay_button, self.outline_button, self.opacity)
+        return row(self.overlay_button, self.outline_button, "Opacity", self.opacity)
 
     def _view_group(self) -> Any:
         tip = "The plain H&E beside the overlay."
@@ -153,7 +153,7 @@ class Looking(QWidget):  # type: ignore[misc]
             self._slide = slide
             self._areas_of = {}
             self._repaint_areas()
-            self.ruler.cancel()
+            self._put_ruler_away()
             self._recolouring.start()
         self.setVisible(slide is not None)
         self.twin.setVisible(slide is not None and self.twin_button.isChecked())
@@ -173,6 +173,7 @@ class Looking(QWidget):  # type: ignore[misc]
             self.opacity.blockSignals(False)
         self._show_power()
         self._wrap()
+        self.parentWidget().layout().activate()
 
     def _show_power(self) -> None:
         power = canvas.magnification(self.viewer)
@@ -192,10 +193,12 @@ class Looking(QWidget):  # type: ignore[misc]
     def _toggle_overlays(self) -> None:
         self.stage.show_overlays(self.overlay_button.isChecked())
 
-    def restyle(self) -> None:
-        """Show the heatmap as the Outline button says."""
+    def _toggle_outline(self) -> None:
+        self.show_heatmap(self.outline_button.isChecked())
+
+    def show_heatmap(self, outline_only: bool) -> None:
+        """Show the heatmap on stage, whatever of it was hidden."""
         heatmap = self.stage.heatmap
-        outline_only = self.outline_button.isChecked()
         if heatmap:
             with self.stage.arranging():
                 for layer in self.stage.layers_of(heatmap, "probability"):
@@ -213,7 +216,6 @@ class Looking(QWidget):  # type: ignore[misc]
         camera = self.viewer.scene.camera
         zoom = camera.zoom
         self._follow()
-        self.parentWidget().layout().activate()
         camera.zoom = zoom  # a canvas of another width would keep the field of view instead
 
     def _toggle_ruler(self) -> None:
@@ -224,7 +226,11 @@ class Looking(QWidget):  # type: ignore[misc]
             self.glass.drop(self.ruler)
 
     def _tool_changed(self) -> None:
-        if self.ruler_button.isChecked() and self.glass.tool is not self.ruler:
+        if self.glass.tool is not self.ruler:
+            self._put_ruler_away()
+
+    def _put_ruler_away(self) -> None:
+        if self.ruler_button.isChecked():
             self.ruler_button.click()
 
     def _apply_profile(self) -> None:
