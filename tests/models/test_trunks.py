@@ -1,14 +1,19 @@
 import json
 import os
+from types import SimpleNamespace
 
+import huggingface_hub
 import pytest
 import timm
 import torch
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from made.processes import python
 from safetensors.torch import load_file, save_file
 from timm.layers import SwiGLUPacked
 
 from napari_softmoe import SoftMoEError
+from napari_softmoe.models.hub import find_trunk
+from napari_softmoe.models.pretrained import read_pretrained
 from napari_softmoe.training.recipe import load_recipe
 from napari_softmoe.training.start import blueprint, initial_network
 
@@ -71,7 +76,8 @@ def test_a_transformers_checkpoint_gives_its_own_librarys_output(kind, options, 
 
     shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8, "image_size": 32}
     model = shaken(getattr(transformers, f"{kind}Model")(getattr(transformers, f"{kind}Config")(**shape | options)))
-    model.save_pretrained(tmp_path)
+    model.save_pretrained(tmp_path, max_shard_size="30KB")
+    assert len(find_trunk(str(tmp_path)).shards) > 1
     torch.testing.assert_close(
         class_token(network_on(tmp_path)), model(IMAGES).last_hidden_state[:, 0], atol=1e-4, rtol=0
     )
@@ -97,3 +103,122 @@ def test_a_trunk_that_cannot_be_fetched_says_how_to_work_offline(tmp_path):
     code += "try: find_trunk('facebook/dinov2-small')\nexcept ModelError as e: print(e)"
     said = python(code, env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)})
     assert "To work offline" in said and "facebook--dinov2-small" in said
+
+
+def read(folder, **overrides):
+    return read_pretrained(find_trunk(str(folder)), **overrides)
+
+
+def publish_like_uni2(folder, registers):
+    """Its config names an architecture of 16 heads, and its card passes all the rest to timm."""
+    options = SMALL | {"embed_dim": 96, "num_heads": 24, "init_values": 1e-5, "no_embed_class": True, **SWIGLU}
+    model = shaken(timm.create_model("vit_giant_patch14_224", num_classes=0, reg_tokens=registers, **options))
+    torch.save(model.state_dict(), folder / "pytorch_model.bin")
+    (folder / "config.json").write_text(json.dumps({"architecture": "vit_giant_patch14_224"}))
+    return model
+
+
+def test_uni2_gets_its_24_heads_under_any_name(tmp_path):
+    expected = publish_like_uni2(tmp_path, registers=8).forward_features(IMAGES)[:, 0]
+    torch.testing.assert_close(class_token(network_on(tmp_path)), expected)
+
+
+def test_heads_that_nothing_states_are_asked_for(tmp_path):
+    publish_like_uni2(tmp_path, registers=2)
+    with pytest.raises(SoftMoEError, match="Give heads"):
+        read(tmp_path)
+    with pytest.raises(SoftMoEError, match="do not divide"):
+        read(tmp_path, heads=7)
+    assert read(tmp_path, heads=24).shape.heads == 24
+
+
+def publish_for_transformers(folder, kind="vit", preprocessor=None):
+    """Only the config is in transformers' layout. Weights under timm's names pass through unchanged."""
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(timm.create_model("vit_tiny_patch16_224", **SMALL).state_dict(), folder / "model.safetensors")
+    config = {"model_type": kind, "num_attention_heads": 2, "hidden_act": "gelu", "layer_norm_eps": 1e-6}
+    (folder / "config.json").write_text(json.dumps(config))
+    if preprocessor:
+        (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "preprocessor", "mean", "std"),
+    [
+        ("own", "vit", {"image_mean": [0.1, 0.2, 0.3], "image_std": 0.4}, (0.1, 0.2, 0.3), (0.4,) * 3),
+        ("own", "vit", {"image_mean": 0.5, "image_std": 0.5, "do_normalize": False}, (0,) * 3, (1,) * 3),
+        ("own", "vit", {"image_mean": 51, "image_std": 102, "do_rescale": False}, (0.2,) * 3, (0.4,) * 3),
+        ("phikon", "vit", None, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+        ("kaiko-ai--midnight", "dinov2", None, (0.5,) * 3, (0.5,) * 3),
+        ("models--histai--hibou-L/snapshots/1f", "dinov2", None, (0.7068, 0.5755, 0.722), (0.195, 0.2316, 0.1816)),
+    ],
+)
+def test_normalisation_is_read_not_guessed(name, kind, preprocessor, mean, std, tmp_path, caplog):
+    trunk = read(publish_for_transformers(tmp_path / name, kind, preprocessor))
+    assert (trunk.mean, trunk.std) == (mean, std)
+    assert not caplog.records
+
+
+def test_a_default_normalisation_is_announced_and_can_be_overridden(tmp_path, caplog):
+    assert read(publish_for_transformers(tmp_path), mean=(0.1,) * 3, std=(0.2,) * 3).mean == (0.1,) * 3
+    assert not caplog.records
+    assert read(tmp_path).mean == (0.5,) * 3
+    assert "does not say how to normalise" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("config", "named"),
+    [
+        ({"architecture": "vit_small_patch16_dinov3"}, "DINOv3"),
+        ({"architecture": "vit_base_patch16_siglip_224"}, "SigLIP"),
+        ({"architecture": "deit_tiny_distilled_patch16_224"}, "distilled DeiT"),
+        ({"architecture": "vit_base_patch16_rpn_224"}, "rpn"),
+        ({"model_type": "dinov3_vit"}, "dinov3_vit"),
+        ({"model_type": "siglip"}, "siglip"),
+        ({"model_type": "deit"}, "deit"),
+    ],
+)
+def test_other_kinds_are_refused_by_name(config, named, tmp_path):
+    (tmp_path / "model.safetensors").touch()
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(SoftMoEError, match=f"{named}.*not supported"):
+        read(tmp_path)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Stands in for the hub's client: ``main`` is a commit's name, and asking for a file in ``failing`` gets a 503."""
+    hub = SimpleNamespace(main="old", failing=(), root=tmp_path / "hub")
+
+    def download(_, name, revision):
+        if name in hub.failing:
+            answer = OSError()
+            answer.response = SimpleNamespace(status_code=503)
+            raise LocalEntryNotFoundError("not in the cache") from answer
+        path = hub.root / (revision or hub.main) / name
+        if not path.exists():
+            raise EntryNotFoundError(name)
+        return path
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
+    publish_for_transformers(hub.root / "old")
+    return hub
+
+
+def test_a_recorded_revision_outlives_a_new_upload(hub):
+    first = find_trunk("lab/trunk")
+    hub.main = publish_for_transformers(hub.root / "new").name
+    assert find_trunk("lab/trunk").sha256 != first.sha256
+    assert find_trunk("lab/trunk", first.revision, first.sha256).sha256 == first.sha256
+
+
+def test_a_servers_error_is_no_missing_file(hub):
+    (hub.root / "old" / "pytorch_model.bin").touch()
+    hub.failing = ["model.safetensors"]
+    with pytest.raises(SoftMoEError, match="answered 503"):
+        find_trunk("lab/trunk")
+    hub.failing = ["preprocessor_config.json"]
+    with pytest.raises(SoftMoEError, match="answered 503"):
+        read_pretrained(find_trunk("lab/trunk"))

@@ -1,8 +1,9 @@
 """Pretrained backbones, in timm's or transformers' layout, as a shape and weights under timm's names."""
 
+import logging
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import napari_softmoe.models.triton_clash  # noqa: F401
@@ -12,16 +13,20 @@ import timm
 import torch
 from safetensors.torch import load_file
 from timm.layers.pos_embed import resample_abs_pos_embed
+from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor
 
 from napari_softmoe.errors import ModelError, SoftMoEError
 from napari_softmoe.model_spec import IMAGENET_MEAN, IMAGENET_STD, Activation, ResNet, Rgb, Vit
 from napari_softmoe.models.hub import TrunkFiles
+from napari_softmoe.models.known_trunks import HALVES, UNI2, known_about
 from napari_softmoe.storage import read_document
 
 Weights = dict[str, Tensor]
 
 _HEADS = ("head.", "fc.", "classifier.", "pooler.", "mask_token", "embeddings.mask_token")
+_TRANSFORMERS_KINDS = ("vit", "vit_msn", "dinov2", "dinov2_with_registers")
+_SUPPORTED = "Use a timm VisionTransformer with a class token, a timm ResNet, or a transformers ViT or DINOv2."
 _TRANSFORMERS_NAMES = {
     r"^embeddings\.cls_token": "cls_token",
     r"^embeddings\.register_tokens": "reg_token",
@@ -101,22 +106,57 @@ def _vit_shape(weights: Weights, heads: int, activation: str, norm_eps: float) -
     )
 
 
-def _from_timm(config: dict[str, Any], weights: Weights) -> Pretrained:
-    colours = {key: tuple(value) for key, value in config.get("pretrained_cfg", {}).items() if key in ("mean", "std")}
-    if config["architecture"].startswith("resne"):
-        return Pretrained(ResNet(name=config["architecture"]), weights, **colours)  # type: ignore[arg-type]
+def _not_a_trunk(files: TrunkFiles, what: str) -> ModelError:
+    return ModelError(files.source, f"is {what}, which is not supported as a trunk", _SUPPORTED)
+
+
+def _timm_twin(files: TrunkFiles, config: dict[str, Any]) -> Any:
+    """Build what the config describes, without weights. Refuse a ViT that computes otherwise than ours."""
+    name = config["architecture"]
+    if not timm.is_model(name):
+        raise _not_a_trunk(files, f"a '{name}', unknown to this version of timm")
     with torch.device("meta"):
-        published: Any = timm.create_model(config["architecture"], **config.get("model_args", {}))
-    block = published.blocks[0]
+        twin: Any = timm.create_model(name, **config.get("model_args", {}))
+    if hasattr(twin, "dist_token"):
+        raise _not_a_trunk(files, f"a distilled DeiT ({name})")
+    if getattr(twin, "rope", None) is not None:
+        raise _not_a_trunk(files, f"a ViT with rotary positions, such as DINOv3 ({name})")
+    if type(twin) is not VisionTransformer or type(twin.blocks[0]) is not Block:
+        raise _not_a_trunk(files, f"a '{name}'")
+    if twin.cls_token is None or twin.attn_pool is not None:
+        raise _not_a_trunk(files, f"a ViT that pools without a class token, such as SigLIP ({name})")
+    return twin
+
+
+def _timm_heads(files: TrunkFiles, config: dict[str, Any], twin: Any, shape: Vit) -> int:
+    """The number of heads leaves no trace in the weights, so a wrong one would load without complaint."""
+    if "num_heads" in config.get("model_args", {}):
+        return shape.heads
+    is_uni2 = config["architecture"] == "vit_giant_patch14_224" and shape.registers == 8 and shape.swiglu
+    heads = (UNI2 if is_uni2 else known_about(files.source)).heads
+    if heads is None and twin.embed_dim != shape.width:
+        cause = f"is {shape.width} wide, but its config describes a width of {twin.embed_dim}, so its heads are unknown"
+        raise ModelError(files.source, cause, "Give heads under [trunk] in the recipe: num_heads on its model card.")
+    return heads or shape.heads
+
+
+def _from_timm(files: TrunkFiles, config: dict[str, Any], heads: int | None) -> Pretrained:
+    if config["architecture"].startswith("resne"):
+        return Pretrained(ResNet(name=config["architecture"]), _read_weights(files))
+    twin = _timm_twin(files, config)
+    block = twin.blocks[0]
     # A ViT that pools by the mean keeps its last norm under another name.
-    weights = {re.sub(r"^fc_norm\.", "norm.", name): value for name, value in weights.items()}
+    weights = {re.sub(r"^fc_norm\.", "norm.", name): value for name, value in _read_weights(files).items()}
     shape = _vit_shape(weights, block.attn.num_heads, type(block.mlp.act).__name__, block.norm1.eps)
-    return Pretrained(shape, weights, **colours)  # type: ignore[arg-type]
+    return Pretrained(shape.model_copy(update={"heads": heads or _timm_heads(files, config, twin, shape)}), weights)
 
 
-def _from_transformers(config: dict[str, Any], published: Weights) -> Pretrained:
+def _from_transformers(files: TrunkFiles, config: dict[str, Any], heads: int | None) -> Pretrained:
+    kind = config.get("model_type")
+    if kind not in _TRANSFORMERS_KINDS:
+        raise _not_a_trunk(files, f"a transformers '{kind}'" if kind else "in neither timm's nor transformers' layout")
     weights = {}
-    for name, value in published.items():
+    for name, value in _read_weights(files, prefix=f"{kind}.").items():
         for pattern, replacement in _TRANSFORMERS_NAMES.items():
             name = re.sub(pattern, replacement, name)
         weights[name] = value
@@ -127,31 +167,71 @@ def _from_transformers(config: dict[str, Any], published: Weights) -> Pretrained
         # Here the class token has a position and the registers have none; timm gives one to all or to none.
         weights["cls_token"] = weights["cls_token"] + weights["pos_embed"][:, :1]
         weights["pos_embed"] = weights["pos_embed"][:, 1:]
-    shape = _vit_shape(weights, config["num_attention_heads"], config["hidden_act"], config["layer_norm_eps"])
-    if config["model_type"] == "vit":
-        return Pretrained(shape, weights, (0.5, 0.5, 0.5), (0.5, 0.5, 0.5), antialias=False)
+    shape = _vit_shape(weights, heads or config["num_attention_heads"], config["hidden_act"], config["layer_norm_eps"])
     return Pretrained(shape, weights, antialias=shape.registers > 0)
 
 
-def read_pretrained(files: TrunkFiles) -> Pretrained:
-    """Read a checkpoint, less its classifier."""
+def _read_weights(files: TrunkFiles, prefix: str = "") -> Weights:
+    """Read all shards, less the classifier."""
+    weights = {}
+    for shard in files.shards:
+        is_pickle = shard.suffix == ".bin"
+        published = torch.load(shard, map_location="cpu", weights_only=True) if is_pickle else load_file(shard)
+        for name, value in published.items():
+            short = name.removeprefix(prefix)
+            if not short.startswith(_HEADS):
+                weights[short] = value.float() if value.is_floating_point() else value
+    return weights
+
+
+def _rgb(value: Any, scale: float = 1) -> Rgb:
+    red, green, blue = value if isinstance(value, list) else [value] * 3
+    return red / scale, green / scale, blue / scale
+
+
+def _stated_normalisation(files: TrunkFiles, config: dict[str, Any]) -> tuple[Rgb, Rgb] | None:
+    """Return the mean and deviation that a trunk's own files give, for pixels from 0 to 1."""
+    if "architecture" in config:
+        stated = config.get("pretrained_cfg", config)
+        return (_rgb(stated["mean"]), _rgb(stated["std"])) if "mean" in stated else None
+    path = files.preprocessor()
+    stated = read_document(path) if path else {}
+    white = round(255 * stated.get("rescale_factor", 1 / 255), 6) if stated.get("do_rescale", True) else 255
+    if not stated.get("do_normalize", True):
+        return _rgb(0), _rgb(1, white)
+    return (_rgb(stated["image_mean"], white), _rgb(stated["image_std"], white)) if "image_mean" in stated else None
+
+
+def _normalisation(files: TrunkFiles, config: dict[str, Any]) -> tuple[Rgb, Rgb]:
+    known = known_about(files.source)
+    if known.mean and known.std:
+        return known.mean, known.std
+    stated = _stated_normalisation(files, config)
+    if stated:
+        return stated
+    mean, std = (HALVES, HALVES) if config.get("model_type") == "vit" else (IMAGENET_MEAN, IMAGENET_STD)
+    logging.getLogger(__name__).warning(
+        f"Warning: {files.source} does not say how to normalise pixels, so its library's default is used: mean {mean} "
+        f"and std {std}. If its model card gives others, put them under [trunk] in the recipe."
+    )
+    return mean, std
+
+
+def read_pretrained(
+    files: TrunkFiles, *, heads: int | None = None, mean: Rgb | None = None, std: Rgb | None = None
+) -> Pretrained:
+    """Read a checkpoint. What the caller gives comes first, then `known_trunks`, then the trunk's own files."""
     config = read_document(files.config)
     try:
-        if files.weights.suffix == ".bin":
-            published = torch.load(files.weights, map_location="cpu", weights_only=True)
-        else:
-            published = load_file(files.weights)
-        weights = {
-            short: value.float() if value.is_floating_point() else value
-            for name, value in published.items()
-            if not (short := name.removeprefix(f"{config.get('model_type')}.")).startswith(_HEADS)
-        }
-        return (_from_timm if "architecture" in config else _from_transformers)(config, weights)
+        pretrained = (_from_timm if "architecture" in config else _from_transformers)(files, config, heads)
+        own_mean, own_std = (mean, std) if mean and std else _normalisation(files, config)
     except SoftMoEError:
         raise
     except Exception as error:  # safetensors, torch and timm each have their own
-        raise ModelError(
-            files.weights,
-            f"is damaged, or not a ViT or ResNet that can be a trunk ({type(error).__name__}: {error})",
-            "Use a timm VisionTransformer or ResNet, or a transformers ViT or DINOv2.",
-        ) from error
+        cause = f"is damaged, or not a ViT or ResNet that can be a trunk ({type(error).__name__}: {error})"
+        raise ModelError(files.weights, cause, _SUPPORTED) from error
+    shape = pretrained.shape
+    if isinstance(shape, Vit) and shape.width % shape.heads:
+        cause = f"is {shape.width} wide, which {shape.heads} heads do not divide"
+        raise ModelError(files.source, cause, "Correct heads under [trunk] in the recipe.")
+    return replace(pretrained, mean=mean or own_mean, std=std or own_std)
