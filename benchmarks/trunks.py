@@ -1,6 +1,6 @@
 """Compare a real trunk, from pixels to class token, with what transformers itself gives.
 
-    python benchmarks/trunks.py facebook/dinov2-base google/vit-base-patch16-224
+python benchmarks/trunks.py facebook/dinov2-base google/vit-base-patch16-224
 """
 
 import sys
@@ -34,7 +34,9 @@ def compare(source: str) -> None:
     reference = transformers.AutoModel.from_pretrained(source)
     theirs = reference(**processor(tile, return_tensors="pt")).last_hidden_state[0, 0]
     difference = (ours - theirs).abs().max()
-    print(f"{source} at {files.revision}: differs by at most {difference:.1e}, in values up to {theirs.abs().max():.1f}")
+    print(
+        f"{source} at {files.revision}: differs by at most {difference:.1e}, in values up to {theirs.abs().max():.1f}"
+    )
 
 
 if __name__ == "__main__":

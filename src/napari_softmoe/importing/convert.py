@@ -1,0 +1,173 @@
+"""One file of another tool, and its slide, to a heatmap."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit
+
+from napari_softmoe.errors import HeatmapError, UsageError
+from napari_softmoe.geometry import MAX_CELLS, Grid
+from napari_softmoe.heatmaps.heatmap import DEFAULT_CUTOFF, Heatmap, HeatmapInfo, Status
+from napari_softmoe.importing import geojson, hdf5, images, tables
+from napari_softmoe.importing.laying import Laid, lay_image, lay_tiles
+from napari_softmoe.importing.tiles import ImportOptions, Tiles, Values, boxes_of, plain
+from napari_softmoe.slides.slide import Slide
+from napari_softmoe.slides.tissue import find_tissue
+from napari_softmoe.verdict import OperatingPoint
+
+KINDS = (tables.SUFFIXES, geojson.SUFFIXES, hdf5.SUFFIXES, images.SUFFIXES)
+"""The suffixes of each kind of file. Where a tool writes several kinds, the first is taken."""
+_ROUNDING = 1e-6
+_OFF_THE_SLIDE = 0.02
+_ON_TISSUE = 0.5
+_TISSUE_COVERED = 0.3
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A heatmap, and what its user should know about how the file was read."""
+
+    heatmap: Heatmap
+    remarks: tuple[str, ...]
+
+
+def _kind_of_values(path: Path, scores: NDArray[Any], name: str, options: ImportOptions) -> Values:
+    if np.isnan(scores).all():
+        raise HeatmapError(path, "holds no scores", "Choose the right file.")
+    if np.isinf(scores).any():
+        raise HeatmapError(path, "holds scores that are infinite", "Export it again.")
+    low, high = np.nanmin(scores), np.nanmax(scores)
+    in_range = low >= -_ROUNDING and high <= 1 + _ROUNDING
+    if options.values == "probability" and not in_range:
+        cause = f"has scores from {low:g} to {high:g}, which are no probabilities"
+        raise HeatmapError(path, cause, "Use --values logit or --values rank.")
+    is_attention = "attention" in plain(name) or "attn" in plain(name)
+    usual: Values = "probability" if in_range and not is_attention else "rank"
+    kind = options.values or ("logit" if "logit" in plain(name) else usual)
+    if kind == "rank" and options.cutoff is None:
+        raise UsageError(
+            path,
+            f"has attention or other scores ({low:g} to {high:g}) with no natural cutoff, so they are shown as ranks",
+            "Say which rank outlines tumour: --cutoff 0.9 takes the highest tenth of each slide. "
+            "If they are probabilities or logits after all, say so with --values.",
+        )
+    return kind
+
+
+def _from_0_to_1(scores: NDArray[Any], kind: Values) -> NDArray[Any]:
+    if kind == "logit":
+        return np.asarray(expit(scores))
+    if kind == "probability":
+        return np.asarray(scores.clip(0, 1))
+    known = np.sort(scores[~np.isnan(scores)])
+    ranks = np.searchsorted(known, scores) / max(1, len(known) - 1)
+    return np.where(np.isnan(scores), np.nan, ranks).astype(scores.dtype)
+
+
+def _read_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> Tiles:
+    name = path.name.lower()
+    if name.endswith(tables.SUFFIXES):
+        return tables.read_tile_table(path, slide.id, options, remarks)
+    if name.endswith(geojson.SUFFIXES):
+        return geojson.read_tile_geojson(path, options)
+    if name.endswith(hdf5.SUFFIXES):
+        return hdf5.read_tile_hdf5(path, slide, options)
+    known = ", ".join(suffix for kind in KINDS for suffix in kind)
+    raise HeatmapError(path, "is of no kind that can be imported", f"Use one of {known}.")
+
+
+def _lay_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> tuple[Laid, Values]:
+    tiles = _read_tiles(path, slide, options, remarks)
+    kind = _kind_of_values(path, tiles.scores, tiles.score_name, options)
+    boxes = boxes_of(path, tiles, options, remarks)
+    if options.from_bounds:
+        boxes += slide.header.bounds_xy * 2
+    elif any(slide.header.bounds_xy):
+        remarks.append("QuPath counts from the corner of this slide's scanned area. For its files, add --from-bounds.")
+    off = ((boxes[:, :2] >= [slide.width, slide.height]) | (boxes[:, 2:] <= 0)).any(axis=1)
+    if off.mean() > _OFF_THE_SLIDE:
+        cause = f"has {off.sum()} of {len(off)} tiles outside the {slide.width} x {slide.height} px of {slide.id}"
+        raise HeatmapError(path, cause, "Give the slide that it was made from, or the unit of x and y with --scale.")
+    left_out = off | np.isnan(tiles.scores)
+    if left_out.any():
+        remarks.append(
+            f"{left_out.sum()} of its {len(off)} tiles have no score or lie off the slide, and are left out."
+        )
+    grid = Grid(slide.width, slide.height, float(np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1))))
+    if math.prod(grid.shape) > MAX_CELLS:
+        cause = f"has tiles of {grid.cell_px:g} px, of which the slide would hold over {MAX_CELLS:,}, the limit"
+        raise HeatmapError(path, cause, "Check --scale and --tile-px.")
+    return lay_tiles(boxes[~left_out], _from_0_to_1(tiles.scores, kind)[~left_out], grid), kind
+
+
+def _lay_image(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> tuple[Laid, Values]:
+    scores = images.read_score_image(path, remarks)
+    kind = _kind_of_values(path, scores, "", options)
+    pixel_px = images.pixel_px_of(path, scores.shape, slide, options.tile_px)
+    return lay_image(_from_0_to_1(scores, kind), pixel_px, slide.width, slide.height, slide.require_mpp()), kind
+
+
+def _operating_point(options: ImportOptions) -> OperatingPoint:
+    cutoff = DEFAULT_CUTOFF if options.cutoff is None else options.cutoff
+    return OperatingPoint(
+        cutoff=cutoff,
+        threshold=cutoff if options.threshold is None else options.threshold,
+        # Nothing was fitted, so no size of slide is ruled out. A metre squared holds any.
+        max_area_mm2=1e6,
+        uncalibrated=True,
+    )
+
+
+def _doubts_on_place(scored: NDArray[np.bool_], tissue: NDArray[np.bool_], *, whole_slide: bool) -> list[str]:
+    """Coordinates in another unit, or of another slide, show as tiles on glass or as tissue without any."""
+    both = (scored & tissue).sum()
+    check = "Look at the overlay, and check the slide and the unit of x and y."
+    if not whole_slide and both < _ON_TISSUE * scored.sum():
+        return [f"Only {both / scored.sum():.0%} of its tiles lie on tissue. {check}"]
+    if both < _TISSUE_COVERED * tissue.sum():
+        return [f"It covers only {both / tissue.sum():.0%} of the tissue. {check}"]
+    return []
+
+
+def import_heatmap(path: Path, slide: Slide, name: str, options: ImportOptions) -> Imported:
+    """Read another tool's scores for a slide. ``name`` stands where a model's name would."""
+    if not path.is_file():
+        raise HeatmapError(path, "is not a file", "Check the path. For a folder, give --study and --name.")
+    mpp = slide.require_mpp()
+    remarks: list[str] = []
+    is_image = path.name.lower().endswith(images.SUFFIXES)
+    laid, kind = (_lay_image if is_image else _lay_tiles)(path, slide, options, remarks)
+    probability = laid.cells
+    scored = ~np.isnan(probability)
+    tissue = find_tissue(slide, mpp)
+    remarks += _doubts_on_place(scored, tissue.cells(laid.grid), whole_slide=is_image)
+    has_fine = laid.patches > 1
+    info = HeatmapInfo(
+        slide=slide.id,
+        width=slide.width,
+        height=slide.height,
+        mpp=mpp,
+        fingerprint=slide.fingerprint,
+        content_key=slide.content_key,
+        bounds_xy=slide.header.bounds_xy,
+        cell_px=laid.grid.cell_px,
+        fine_px=laid.grid.cell_px / laid.patches if has_fine else None,
+        model=name,
+        operating_point=_operating_point(options),
+        origin="imported",
+        ranked=kind == "rank",
+        stain_warning=tissue.warning or "",
+    )
+    heatmap = Heatmap(
+        info,
+        probability,
+        logit=logit(probability.clip(_ROUNDING**2, 1 - _ROUNDING / 10)).astype(np.float32),
+        status=np.where(scored, Status.SCORED, Status.GLASS).astype(np.uint8),
+        quality=np.zeros(scored.shape, np.uint8),
+        fine=laid.values if has_fine else None,
+    )
+    return Imported(heatmap, tuple(remarks))
