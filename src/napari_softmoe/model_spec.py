@@ -185,6 +185,8 @@ class TrunkReference(Record):
     source: str
     """A hub id, or a folder."""
     sha256: str
+    revision: str | None = Field(default=None, repr=False)
+    """The hub's commit. It only says where to find these weights, so it is in no key."""
 
 
 class ModelSpec(Preprocessing):

@@ -222,3 +222,12 @@ def test_a_servers_error_is_no_missing_file(hub):
     hub.failing = ["preprocessor_config.json"]
     with pytest.raises(SoftMoEError, match="answered 503"):
         read_pretrained(find_trunk("lab/trunk"))
+
+
+def test_a_recipe_overrides_the_trunk_and_the_commit_is_recorded(hub):
+    overrides = {"mean": [0.1, 0.2, 0.3], "std": [0.4, 0.5, 0.6], "heads": 4, "revision": "old"}
+    hub.main = "gone"
+    plan = blueprint(load_recipe("linear", {"trunk": {"source": "lab/trunk", "depth": 2, **overrides}}))
+    assert (plan.preprocessing.mean, plan.preprocessing.std) == ((0.1, 0.2, 0.3), (0.4, 0.5, 0.6))
+    assert (plan.architecture.backbone.heads, plan.trunk.revision) == (4, "old")
+    assert list(load_recipe("linear").settings()["trunk"]) == ["source", "depth"]

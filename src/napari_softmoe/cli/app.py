@@ -26,6 +26,7 @@ from napari_softmoe.cli import (
     view,
 )
 from napari_softmoe.cli.console import warn
+from napari_softmoe.cli.import_ import import_
 from napari_softmoe.cli.round import round_
 from napari_softmoe.errors import SoftMoEError, UsageError
 
@@ -37,7 +38,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(demo.demo, view.view, info.info, score.score, teach.teach, features.features),
+    *(demo.demo, view.view, info.info, score.score, teach.teach, features.features, import_),
     *(init.init, train.train, calibrate.calibrate, evaluate.evaluate, report.report),
     *(round_, grade.grade, annotate.annotate, regions.regions, overlap.overlap),
 ):

@@ -15,7 +15,6 @@ from napari_softmoe.models.folder import WEIGHTS_FILE, Model, require_pixels
 from napari_softmoe.models.hub import find_trunk
 from napari_softmoe.models.network import Network
 from napari_softmoe.models.pretrained import Weights, read_pretrained
-from napari_softmoe.storage import file_digest
 
 AnyNetwork = Network | FineNetwork
 
@@ -59,11 +58,13 @@ def _trunk_weights(model: Model, network: AnyNetwork) -> Weights:
     trunk, shape = model.spec.trunk, network.architecture.backbone
     if trunk is None or isinstance(shape, Features):
         return {}
-    files = find_trunk(trunk.source)
-    if file_digest(files.weights) != trunk.sha256:
+    files = find_trunk(trunk.source, trunk.revision, trunk.sha256)
+    if files.sha256 != trunk.sha256:
         cause = f"is not the trunk that {model.name} was trained on, whose SHA-256 is {trunk.sha256}"
         raise ModelError(files.weights, cause, "Put that version in its place, or use a standalone export.")
-    published = read_pretrained(files).weights_for(shape, network.preprocessing.input_px)
+    # The model keeps what it was trained with, whatever is known of its trunk today.
+    pretrained = read_pretrained(files, heads=getattr(shape, "heads", None), mean=model.spec.mean, std=model.spec.std)
+    published = pretrained.weights_for(shape, network.preprocessing.input_px)
     named = {f"backbone.{name}": value for name, value in published.items()}
     return {name: value for name, value in named.items() if network.in_trunk(name)}
 

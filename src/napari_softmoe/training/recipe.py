@@ -4,10 +4,19 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import tomli_w
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from napari_softmoe.errors import ModelError
-from napari_softmoe.model_spec import Backbone, FeatureLayers, Fine, Tail
+from napari_softmoe.model_spec import Backbone, FeatureLayers, Fine, Rgb, Tail
 from napari_softmoe.storage import Record, parse_record, read_document, upgraded
 from napari_softmoe.verdict import Rule
 
@@ -28,6 +37,17 @@ class Trunk(Record):
     """A hub id, or a folder with config.json and weights."""
     depth: PositiveInt | None = None
     """How many of a ViT's blocks to use; by default all."""
+    revision: str | None = None
+    """A commit, tag or branch on the hub."""
+    mean: Rgb | None = None
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    heads: PositiveInt | None = None
+    """Like ``mean`` and ``std``, in place of what the trunk's own files say."""
+
+    @model_serializer(mode="wrap")
+    def _without_unset_overrides(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The settings name a stopped run, so keys that it never had must not appear."""
+        return {key: value for key, value in dump(self).items() if value is not None or key == "depth"}
 
 
 class Input(Record):

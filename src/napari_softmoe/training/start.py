@@ -17,7 +17,7 @@ from napari_softmoe.models.hub import find_trunk
 from napari_softmoe.models.network import Network, build_vit
 from napari_softmoe.models.pretrained import Pretrained, read_pretrained
 from napari_softmoe.models.weights import AnyNetwork, assign
-from napari_softmoe.storage import file_digest, parse_record
+from napari_softmoe.storage import parse_record
 from napari_softmoe.training.recipe import Recipe
 
 
@@ -49,8 +49,8 @@ def blueprint(recipe: Recipe) -> Blueprint:
     if recipe.trunk is None:
         architecture = parse_record(Architecture, {"backbone": recipe.backbone, "tail": recipe.tail}, "The recipe")
         return Blueprint(architecture, Preprocessing(**recipe.input.model_dump()))
-    files = find_trunk(recipe.trunk.source)
-    pretrained = read_pretrained(files)
+    files = find_trunk(recipe.trunk.source, recipe.trunk.revision)
+    pretrained = read_pretrained(files, heads=recipe.trunk.heads, mean=recipe.trunk.mean, std=recipe.trunk.std)
     shape = pretrained.shape
     if isinstance(shape, Vit) and recipe.trunk.depth:
         if recipe.trunk.depth > shape.depth:
@@ -61,7 +61,7 @@ def blueprint(recipe: Recipe) -> Blueprint:
         parse_record(Architecture, {"backbone": shape, "tail": recipe.tail, "fine": recipe.fine}, "The recipe"),
         Preprocessing(**recipe.input.model_dump(), mean=pretrained.mean, std=pretrained.std),
         pretrained,
-        TrunkReference(source=recipe.trunk.source, sha256=file_digest(files.weights)),
+        TrunkReference(source=recipe.trunk.source, sha256=files.sha256, revision=files.revision),
     )
 
 
