@@ -21,12 +21,19 @@ plugins:
 nav:
   - Start: index.md
   - Score a slide: scoring.md
+  - Teach the model: teach.md
   - Run a study: researcher.md
+  - The report: report.md
   - Grade heatmaps: pathologist.md
   - Draw lesions: annotator.md
   - QuPath: qupath.md
+  - Troubleshooting and upgrading: help.md
   - Slides and quality: slides.md
+  - Region files and masks: regions.md
+  - Import heatmaps: import.md
   - Recipes: recipes.md
+  - Foundation trunks: trunks.md
+  - Features: features.md
   - Clusters and GPUs: cluster.md
   - Method: method.md
   - Measured results: results.md

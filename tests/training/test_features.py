@@ -20,7 +20,11 @@ from napari_softmoe.training.feature_objective import FeatureNetwork
 from napari_softmoe.training.folds import fold_studies
 from napari_softmoe.training.runs import run_training
 
-BRIEF = 'extends = "{}"\n[features]\nhidden = 16\n[training]\nsteps = 100\nlearning_rate = 0.01\nvalidate_every = 50\naverage_steps = 5'
+BRIEF = """
+extends = "{}"
+features = {{ hidden = 16 }}
+training = {{ steps = 100, learning_rate = 0.01, validate_every = 50, average_steps = 5 }}
+"""
 
 
 @pytest.fixture(scope="module")

@@ -4,22 +4,25 @@ import numpy as np
 import pytest
 import torch
 from accelerate import Accelerator
-from made.studies import CELL_PX, lesion_of
+from made.slides import section, write_tiff
+from made.studies import CELL_PX
 from made.trunks import write_trunk
 from safetensors.torch import load_file
 from torch import nn
 
+from napari_softmoe import open_study
 from napari_softmoe.models.network import malignancy
 from napari_softmoe.models.sparse_moe import SparseMoE
 from napari_softmoe.progress import silent
+from napari_softmoe.study.intake import init_study
 from napari_softmoe.training.bags import SlideBags
+from napari_softmoe.training.camel2 import warming_fraction
 from napari_softmoe.training.loop import Trainer
 from napari_softmoe.training.objective import Validation
 from napari_softmoe.training.reading import SectionReader
 from napari_softmoe.training.recipe import Schedule, load_recipe
-from napari_softmoe.training.slides import find_slide
 from napari_softmoe.training.start import blueprint
-from napari_softmoe.training.train import Material, gather_material, make_trainer, sharded_classes
+from napari_softmoe.training.train import gather_material, make_trainer, sharded_classes
 
 SMALL = ["starter-1", "dense-vit", "sparse-moe", "linear", "resnet50"]
 
@@ -46,7 +49,7 @@ class Downhill:
     def fetch(self, rng):
         return None
 
-    def loss(self, model, fetched, rng):
+    def loss(self, model, fetched, step, rng):
         return model["network"].number.sum()
 
     def validate(self, model):
@@ -83,42 +86,51 @@ def small_recipe(name, tmp_path, **changes):
     )
 
 
-def bag_with_lesion(study, name, plan):
-    left, top, right, bottom = np.array(lesion_of(int(name[1:]))) // CELL_PX
-    bags = SlideBags(find_slide(study, study.entry(name), plan.preprocessing)).bags
-    inside = [np.array([top <= y < bottom and left <= x < right for y, x in bag.cells]) for bag in bags]
-    best = max(range(len(bags)), key=lambda index: inside[index].sum())
-    return bags[best], inside[best]
+@pytest.fixture(scope="module")
+def fields(tmp_path_factory):
+    """Slides of one bag of 3 x 3 instances. On the odd ones, the two left columns are lesion."""
+    folder = tmp_path_factory.mktemp("fields")
+    rows = ["slide,label,split"]
+    for number, split in enumerate(["train", "train", "validation", "validation"]):
+        lesion = (0, 0, 2 * CELL_PX, 3 * CELL_PX) if number % 2 else None
+        write_tiff(folder / "slides" / f"s{number}.tif", section(3 * CELL_PX, 3 * CELL_PX, lesion=lesion, seed=number))
+        rows.append(f"s{number},{'malignant' if lesion else 'benign'},{split}")
+    (folder / "labels.csv").write_text("\n".join(rows))
+    init_study(folder / "study", folder / "labels.csv", folder / "slides")
+    return open_study(folder / "study")
+
+
+def trainer_for(recipe, study, folder):
+    plan = blueprint(recipe)
+    material = gather_material(study, recipe, plan, silent)
+    return make_trainer(material, recipe, plan, Accelerator(cpu=True), folder), material
 
 
 @pytest.mark.parametrize("name", SMALL)
-def test_each_small_recipe_learns_a_lesion_and_trains_on_the_networks_own_logits(name, trained_study, tmp_path):
-    schedule = {"steps": 25, "learning_rate": 0.01, "validate_every": 25, "validation_bags": 1, "average_steps": 0}
-    schedule |= {"candidate_bags": 6, "positive_fraction": 0.05, "dropout": 0}
+def test_each_small_recipe_learns_a_lesion_and_trains_on_the_networks_own_logits(name, fields, tmp_path):
+    schedule = {"steps": 10, "learning_rate": 0.002, "average_steps": 0, "positive_fraction": 0.6}
     recipe = small_recipe(name, tmp_path, training=schedule, augment={"views": 1})
-    plan = blueprint(recipe)
-    whole = gather_material(trained_study, recipe, plan, silent)
-    material = Material(whole.train[:2], whole.validation[:2], {})
-    trainer = make_trainer(material, recipe, plan, Accelerator(cpu=True), tmp_path)
+    trainer, material = trainer_for(recipe, fields, tmp_path)
+    trainer.objective.prepare()
+    (bag,) = SlideBags(material.validation[1]).bags
+    pixels = torch.from_numpy(SectionReader(trainer.network.preprocessing).cells(bag.section, bag.cells))
+    cold = trainer.objective.logits(trainer.model, bag)
+    torch.testing.assert_close(cold, malignancy(trainer.network(pixels)), atol=0.05 * cold.std().item(), rtol=0)
     trainer.run(lambda _: None)
-    bag, in_lesion = bag_with_lesion(trained_study, "s13", plan)
-    cold, cached = (trainer.objective.logits(trainer.model, bag) for _ in range(2))
-    pixels = torch.from_numpy(SectionReader(plan.preprocessing).cells(bag.section, bag.cells))
-    with torch.no_grad():
-        direct = malignancy(trainer.network.eval()(pixels))
-    assert torch.equal(cold, cached)
-    torch.testing.assert_close(cold, direct, atol=0.05 * direct.std().item(), rtol=0)
-    assert direct[in_lesion].min() > direct[~in_lesion].max()
+    cached, direct = trainer.objective.logits(trainer.model, bag), malignancy(trainer.network(pixels)).detach()
+    torch.testing.assert_close(cached, direct, atol=0.05 * direct.std().item(), rtol=0)
+    in_lesion = torch.tensor([column < 2 for _, column in bag.cells])
+    assert direct[in_lesion].min() > 0 > direct[~in_lesion].max()
 
 
-def test_head_and_experts_get_a_gradient_in_mixed_precision(trained_study, tmp_path):
-    recipe = small_recipe("starter-1", tmp_path, hardware={"precision": "bfloat16"})
-    plan = blueprint(recipe)
-    trainer = make_trainer(
-        gather_material(trained_study, recipe, plan, silent), recipe, plan, Accelerator(cpu=True), tmp_path
-    )
+def test_camel2_starts_from_the_whole_bag():
+    assert [warming_fraction(0.04, step, 100) for step in (0, 10, 20, 99)] == pytest.approx([1, 0.2, 0.04, 0.04])
+
+
+def test_head_and_experts_get_a_gradient_in_mixed_precision(fields, tmp_path):
+    trainer, _ = trainer_for(small_recipe("starter-1", tmp_path, hardware={"precision": "bfloat16"}), fields, tmp_path)
     rng = np.random.default_rng(0)
-    trainer.objective.loss(trainer.model, trainer.objective.fetch(rng), rng).backward()
+    trainer.objective.loss(trainer.model, trainer.objective.fetch(rng), 0, rng).backward()
     network = trainer.network
     assert all(weight.grad.abs().sum() > 0 for weight in (network.head.weight, network.tail_blocks[0].mlp.experts.w1))
 

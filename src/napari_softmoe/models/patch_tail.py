@@ -28,13 +28,14 @@ class _Context(nn.Module):
         super().__init__()
         self.narrow = nn.Linear(channels, width)
         # Zero padding would make the edge of every instance look different from its middle.
-        self.neighbours = nn.Conv2d(width, width, 3, padding=1, padding_mode="replicate")
+        self.neighbours = nn.Conv2d(width, width, 3, padding=1, padding_mode="replicate", groups=width)
+        self.mix = nn.Linear(width, width)
         self.whole = nn.Linear(width, width, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         own = gelu(self.narrow(tokens))
         near = self.neighbours(own.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        return own + gelu(near + self.whole(own.mean((1, 2), keepdim=True)))
+        return own + gelu(self.mix(near) + self.whole(own.mean((1, 2), keepdim=True)))
 
 
 class _Block(nn.Module):
@@ -64,12 +65,13 @@ class PatchTail(nn.Module):
         self.head = nn.Linear(width or channels, 1)
 
     def standardise(self, tokens: Tensor) -> Tensor:
-        return (tokens - self.token_mean) / self.token_std
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        standard = self.standardise(tokens)
+        scale = 1 / self.token_std
         if self.training:
             # A channel is dropped from a whole instance, or its neighbours would give it away.
-            standard = standard * self.dropout(torch.ones_like(standard[:, :1, :1]))
-        logits: Tensor = self.head(self.blocks(self.context(standard)))
+            scale = scale * self.dropout(torch.ones_like(tokens[:, :1, :1]))
+        # One pass over the tokens, which are by far the largest thing in a step.
+        return torch.addcmul(-self.token_mean * scale, tokens, scale)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.blocks(self.context(self.standardise(tokens))))
         return logits.squeeze(-1).float()

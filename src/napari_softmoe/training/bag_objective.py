@@ -72,7 +72,7 @@ class BagObjective:
         candidates, benign = draw_pair(self._train, self._schedule.candidate_bags, rng)
         return [self._feed.fetch(bag, rng) for bag in (*candidates, benign)]
 
-    def loss(self, model: nn.Module, fetched: list[Fetched], rng: np.random.Generator) -> Tensor:
+    def loss(self, model: nn.Module, fetched: list[Fetched], step: int, rng: np.random.Generator) -> Tensor:
         *candidates, benign = (self._feed.tensor(bag, rng) for bag in fetched)
         if self._sharded:
             # Each pass gathers weights from all processes, so all must make as many, though a slide may lack bags.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+_WARM_UP_SHARE = 0.2
 Score = Callable[[Tensor], Tensor]
 """Maps instances to one logit of malignancy each."""
 
@@ -13,6 +14,14 @@ Score = Callable[[Tensor], Tensor]
 def positive_count(instances: int, fraction: float) -> int:
     """Return how many of a malignant bag's instances are taken as positives: rounded down, but at least one."""
     return max(1, math.floor(instances * fraction + 1e-9))
+
+
+def warming_fraction(fraction: float, step: int, steps: int) -> float:
+    """Take all of a malignant bag as positive at first, and narrow to ``fraction`` over the first steps.
+
+    Otherwise a lesion that random weights happen to rank low is never chosen, and so never learnt.
+    """
+    return float(fraction ** min(1, step / (_WARM_UP_SHARE * steps)))
 
 
 @torch.no_grad()

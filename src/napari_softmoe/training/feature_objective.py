@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 from napari_softmoe.features.files import read_features
 from napari_softmoe.features.studies import FeatureSlide
 from napari_softmoe.model_spec import Features
-from napari_softmoe.training.camel2 import camel2_loss, choose_positives, positive_count
+from napari_softmoe.training.camel2 import camel2_loss, choose_positives, positive_count, warming_fraction
 from napari_softmoe.training.objective import Validation, generator
 from napari_softmoe.training.recipe import Recipe
 from napari_softmoe.verdict import OperatingPoint
@@ -94,12 +94,14 @@ class FeatureObjective:
         pools = [[slide for slide in self._train if slide.entry.malignant == label] for label in (True, False)]
         return [self._bag(pool[rng.integers(len(pool))]) for pool in pools]
 
-    def loss(self, model: nn.Module, fetched: list[Tensor], rng: np.random.Generator) -> Tensor:
+    def loss(self, model: nn.Module, fetched: list[Tensor], step: int, rng: np.random.Generator) -> Tensor:
         malignant, benign = fetched
         if self._network.attends:
             logits = torch.cat([model.train()(malignant), model(benign)])
             return binary_cross_entropy_with_logits(logits, torch.tensor([1.0, 0.0], device=logits.device))
-        positives = choose_positives(model.eval(), [malignant], self._recipe.training.positive_fraction)
+        schedule = self._recipe.training
+        fraction = warming_fraction(schedule.positive_fraction, step, schedule.steps)
+        positives = choose_positives(model.eval(), [malignant], fraction)
         return camel2_loss(model.train(), positives, benign)
 
     @torch.no_grad()

@@ -89,7 +89,7 @@ class Trainer:
             group["lr"] = learning_rate(schedule, step)
         for module in self._fading:
             module.share = min(1.0, (step + 1) / schedule.fade_steps)
-        loss = self.objective.loss(self.model, fetched, rng)
+        loss = self.objective.loss(self.model, fetched, step, rng)
         if not loss.isfinite():
             raise ModelError("Training", f"diverged at step {step + 1}", "Lower learning_rate under [training].")
         self.optimiser.zero_grad()

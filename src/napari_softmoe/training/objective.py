@@ -29,7 +29,7 @@ class Objective(Protocol):
     def fetch(self, rng: np.random.Generator) -> Any:
         """Draw and read one step's instances. It runs ahead of the step, in another thread."""
 
-    def loss(self, model: nn.Module, fetched: Any, rng: np.random.Generator) -> Tensor:
+    def loss(self, model: nn.Module, fetched: Any, step: int, rng: np.random.Generator) -> Tensor:
         """Return one step's loss."""
 
     def validate(self, model: nn.Module) -> Validation:

@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 
 from napari_softmoe.model_spec import LOOKS, LookName, patches_per_side
 from napari_softmoe.models.fine_network import FineNetwork
-from napari_softmoe.training.camel2 import positive_count
+from napari_softmoe.training.camel2 import positive_count, warming_fraction
 from napari_softmoe.training.objective import Validation, generator
 from napari_softmoe.training.recipe import Recipe
 from napari_softmoe.training.sampler import Group, Sampler, source_of
@@ -81,6 +81,7 @@ class PatchObjective:
 
     @torch.no_grad()
     def prepare(self) -> None:
+        self._network.eval()
         rng = generator(self._recipe.training.seed, _STANDARDISING)
         for look in LOOKS:
             batches = [self._fetch_look(look, rng) for _ in range(_STANDARDISING_STEPS)]
@@ -96,23 +97,28 @@ class PatchObjective:
     def fetch(self, rng: np.random.Generator) -> dict[LookName, LookBatch]:
         return {look: self._fetch_look(look, rng) for look in LOOKS}
 
-    def _group_loss(self, group: Group, logits: Tensor) -> Tensor:
+    def _fraction(self, step: int) -> float:
+        """More candidates make a bag larger, and leave the number of its positives as it is."""
+        schedule = self._recipe.training
+        fraction = schedule.positive_fraction / schedule.candidate_bags
+        shown_tumour = {"masks", "regions"} & set(self._sampler.slides)
+        return fraction if shown_tumour else warming_fraction(fraction, step, schedule.steps)
+
+    def _group_loss(self, group: Group, logits: Tensor, step: int) -> Tensor:
         if group.shares is not None:
             return known_loss(logits, torch.from_numpy(group.shares).to(logits.device))
-        # More candidates make a bag larger, and leave the number of its positives as it is.
-        fraction = self._recipe.training.positive_fraction / self._recipe.training.candidate_bags
-        return top_loss(logits.split([len(bag) for bag in group.bags]), fraction)
+        return top_loss(logits.split([len(bag) for bag in group.bags]), self._fraction(step))
 
-    def _weighted_loss(self, groups: Sequence[Group], logits: Tensor) -> Tensor:
+    def _weighted_loss(self, groups: Sequence[Group], logits: Tensor, step: int) -> Tensor:
         parts = logits.split([len(group.tiles) for group in groups])
-        terms = [group.weight * self._group_loss(group, part) for group, part in zip(groups, parts, strict=True)]
+        terms = [group.weight * self._group_loss(group, part, step) for group, part in zip(groups, parts, strict=True)]
         return torch.stack(terms).sum() / sum(group.weight for group in groups)
 
-    def loss(self, model: nn.Module, fetched: dict[LookName, LookBatch], rng: np.random.Generator) -> Tensor:
+    def loss(self, model: nn.Module, fetched: dict[LookName, LookBatch], step: int, rng: np.random.Generator) -> Tensor:
         tokens = {look: self._feed.tensor(batch.fetched) for look, batch in fetched.items()}
         with self._feed.autocast():
             logits = model.train()(tokens)
-        return torch.stack([self._weighted_loss(fetched[look].groups, logits[look]) for look in fetched]).mean()
+        return torch.stack([self._weighted_loss(fetched[look].groups, logits[look], step) for look in fetched]).mean()
 
     @torch.no_grad()
     def validate(self, model: nn.Module) -> Validation:
@@ -127,6 +133,7 @@ class PatchObjective:
             scores.append(point.score(logits.double().sigmoid().mean((1, 2)).cpu().numpy(), cell_mm2=1))
             known = source != "malignant_slides"
             shares = np.stack([self._sampler.shares(slide, tile) for tile in tiles]) if known else None
-            losses.setdefault(source, []).append(self._group_loss(Group(1, [tiles], shares), logits).item())
+            loss = self._group_loss(Group(1, [tiles], shares), logits, self._recipe.training.steps)
+            losses.setdefault(source, []).append(loss.item())
         auc = roc_auc_score([slide.entry.malignant for slide in self._validation], scores)
         return Validation(float(np.mean([np.mean(part) for part in losses.values()])), float(auc))
