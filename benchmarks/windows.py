@@ -1,29 +1,43 @@
 """How quickly the windows answer. Each part runs in a process of its own.
 
-xvfb-run -s "-screen 0 1366x768x24" python benchmarks/windows.py WORK [opening | scoring | grading]
+xvfb-run -s "-screen 0 1366x768x24" python benchmarks/windows.py WORK [PART]
+
+The parts are opening, scoring, grading, drawing and teaching.
 """
 
 import gc
+import os
 import subprocess
 import sys
+import tempfile
 import time
+import uuid
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import napari
 import numpy as np
 import psutil
 from measuring import machine, peak_mb
 from mosaics import gigapixel, scan_at_40x
-from qtpy.QtCore import QEventLoop, QTimer
-from scipy import ndimage, special
+from PIL import Image
+from qtpy.QtCore import QEventLoop, QPoint, Qt, QTimer
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication
+from scipy import special
+from skimage.measure import block_reduce
 
-from napari_softmoe import Heatmap, load_model, open_slide, open_study, save_heatmap
+from napari_softmoe import Heatmap, Regions, Slide, Study, open_slide, open_study, save_heatmap
+from napari_softmoe.heatmaps.embeddings import keep_embeddings, quantised
+from napari_softmoe.heatmaps.heatmap import HeatmapInfo
+from napari_softmoe.model_spec import WIDE_CELLS
 from napari_softmoe.plugin import windows
-from napari_softmoe.scoring.run import Scorer
-from napari_softmoe.scoring.runtime import choose_engine
+from napari_softmoe.regions.regions import Region, repaired
 from napari_softmoe.study.intake import init_study
 from napari_softmoe.study.rounds import RoundOptions, draw_round
+
+CASES = 12
 
 
 def until(condition: Callable[[], object], ticks: list[float] | None = None) -> float:
@@ -42,7 +56,7 @@ def until(condition: Callable[[], object], ticks: list[float] | None = None) -> 
 
 def next_frame(canvas: object) -> float:
     frames: list[bool] = []
-    canvas.frameSwapped.connect(lambda: frames.append(True))
+    canvas.frameSwapped.connect(lambda: frames.append(True), Qt.ConnectionType.SingleShotConnection)
     canvas.update()
     return until(lambda: frames)
 
@@ -62,57 +76,164 @@ def scoring(work: Path) -> None:
     gc.freeze()  # as `windows.run` does
     until(lambda: "to go" in widget.status.text())
     began = time.monotonic()
-    QTimer.singleShot(20, widget.score_button.native.click)
-    until(lambda: widget.results.heatmap and widget.results.heatmap.scored.any(), ticks)
+    QTimer.singleShot(20, widget.score_button.click)
+    until(lambda: widget.results.heatmap and not np.isnan(widget.results.heatmap.finest).all(), ticks)
     next_frame(viewer.window._qt_viewer.canvas.native)
     first, early = time.monotonic() - began, np.diff(ticks).max()
     until(lambda: not widget.running, ticks := [])
     stalls = np.diff(ticks)
-    print(f"First cells on screen after {first:.2f} s; the longest stall until then is {1000 * early:.0f} ms")
+    print(f"First tiles on screen after {first:.2f} s; the longest stall until then is {1000 * early:.0f} ms")
     print(
         f"Then, over {stalls.sum():.0f} s: {(stalls > 0.2).sum()} over 200 ms, the longest {1000 * stalls.max():.0f} ms"
     )
 
 
-def grading(work: Path) -> None:
-    folder, rng = work / "grading", np.random.default_rng(0)
+def smooth_noise(shape: tuple[int, ...], grain: int, rng: np.random.Generator) -> np.ndarray:
+    coarse = rng.standard_normal([side // grain + 2 for side in shape], np.float32)
+    return np.asarray(Image.fromarray(coarse).resize(shape[::-1], Image.Resampling.BICUBIC))
+
+
+def fine_heatmap(slide: Slide, rng: np.random.Generator, **about: object) -> Heatmap:
+    """Make up a fine map with 25 µm pixels and several hundred ragged lesions."""
+    size = {name: getattr(slide, name) for name in ("width", "height", "mpp", "fingerprint")}
+    info = HeatmapInfo(slide=slide.id, model="m", cell_px=200 / slide.mpp, fine_px=25 / slide.mpp, **size, **about)
+    fine = 4 * smooth_noise(info.fine_shape, 24, rng) + smooth_noise(info.fine_shape, 4, rng) - 4
+    logit = block_reduce(fine, info.patches, np.mean)
+    status = np.full(logit.shape, 2, np.uint8)
+    return Heatmap(info, special.expit(logit), logit, status, np.zeros_like(status), special.expit(fine))
+
+
+def gigapixel_study(work: Path) -> Study:
+    folder = work / f"study-{CASES}"
     if not folder.exists():
-        rows = [f"{gigapixel(work / 'giga' / f'{n}.tif', 100_000, n).stem},malignant,test\n" for n in range(98)]
+        rows = [f"{gigapixel(work / 'giga' / f'{n}.tif', 100_000, n).stem},malignant,test\n" for n in range(CASES)]
         (work / "giga.csv").write_text("slide,label,split\n" + "".join(rows))
         init_study(folder, work / "giga.csv", work / "giga")
-        study, scorer = open_study(folder), Scorer(load_model(), choose_engine(exact=True))
-        for entry in study.entries():  # synthetic heatmaps
-            info = scorer.describe(study.open_slide(entry))
-            logit = (ndimage.gaussian_filter(rng.normal(size=info.grid.shape), 3) * 30 - 4).astype(np.float32)
-            status, quality = np.full(logit.shape, 2, np.uint8), np.zeros(logit.shape, np.uint8)
-            save_heatmap(
-                Heatmap(info, special.expit(logit), logit, status, quality), study.heatmap_path("m", entry.slide)
-            )
-    round_, _ = draw_round(open_study(folder), f"{time.time():.0f}", RoundOptions(["m"]))
+        study = open_study(folder)
+        for number, entry in enumerate(study.entries()):
+            heatmap = fine_heatmap(study.open_slide(entry), np.random.default_rng(number), origin="imported")
+            save_heatmap(heatmap, study.heatmap_path("m", entry.slide))
+    return open_study(folder)
+
+
+def signed_in(window: Any) -> Any:
+    gc.freeze()  # as `windows.run` does
+    window.panel.sign_in.name.setCurrentText(uuid.uuid4().hex)
+    window.panel.sign_in.submit()
+    until(lambda: window.panel.ready)
+    return window.panel
+
+
+def rest(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    until(lambda: time.monotonic() > end)
+
+
+def say(what: str, seconds: list[float]) -> None:
+    print(f"{what}: median {1000 * np.median(seconds):.0f} ms, max {1000 * max(seconds):.0f} ms of {len(seconds)}")
+
+
+def grading(work: Path) -> None:
+    round_, _ = draw_round(gigapixel_study(work), f"{time.time():.0f}", RoundOptions(["m"]))
     window = windows.grading_window(round_)
-    panel, waits, megabytes = window.panel, [], []
-    gc.freeze()
-    panel.sign_in.name.setCurrentText("synthetic")
-    panel.sign_in.submit()
-    until(lambda: panel.ready)
-    for _ in range(97):
-        looked = time.monotonic() + 0.5
-        until(lambda looked=looked: time.monotonic() > looked)
+    panel = signed_in(window)
+    waits, megabytes = [], []
+    for _ in range(CASES - 1):
+        rest(1.5)
+        began = time.monotonic()
         panel.grades["1"].click()
         until(lambda: panel.ready)
-        waits.append(time.monotonic() - looked)
+        waits.append(time.monotonic() - began)
         megabytes.append(psutil.Process().memory_info().rss / 1e6)
-    print(
-        f"From a key to the next case, drawn and taking keys: median {np.median(waits):.2f} s, max {max(waits):.2f} s"
-    )
-    print(f"Memory at cases 10, 50 and 98: {', '.join(f'{megabytes[n - 2]:.0f}' for n in (10, 50, 98))} MB")
+    say("From a key to the next case, drawn with its fine map and taking keys", waits)
+    print(f"Memory halfway and at the end: {megabytes[len(megabytes) // 2]:.0f} and {megabytes[-1]:.0f} MB")
     window.close()
 
 
+def mouse(action: Callable[..., None], glass: Any, x: float, y: float) -> float:
+    """Press, move or release, and return how long it takes until the window shows all that follows from that."""
+    window = glass.window()
+    buttons = () if action is QTest.mouseMove else (Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier)
+    began = time.monotonic()
+    action(window.windowHandle(), *buttons, glass.mapTo(window, QPoint(round(x), round(y))))
+    QApplication.processEvents()
+    return time.monotonic() - began
+
+
+def drawing(work: Path) -> None:
+    window = windows.drawing_window(gigapixel_study(work))
+    panel = signed_in(window)
+    glass = panel.looking.glass
+    rng = np.random.default_rng(0)
+    angle = np.linspace(0, 2 * np.pi, 200, endpoint=False)
+    outlines = [
+        np.c_[np.cos(angle), np.sin(angle)] * rng.normal(1200, 25, (200, 1)) + (2000 + 4000 * column, 2500 + 5000 * row)
+        for row, column in np.ndindex(20, 25)
+    ]
+    regions = Regions(tuple(Region(repaired(outline)) for outline in outlines))
+    panel.change(lambda drawing: drawing.add(regions))
+    for view in ("the whole slide", "10x"):
+        if view == "10x":
+            panel.looking.objectives[10].click()
+        rest(1)
+        moves, saves, wands = [], [], []
+        panel.toolbox.tool_buttons["brush"].click()
+        for y in range(200, 600, 50):
+            mouse(QTest.mousePress, glass, 200, y)
+            moves += [mouse(QTest.mouseMove, glass, x, y + 20 * np.sin(x / 30)) for x in range(205, 400, 8)]
+            saves.append(mouse(QTest.mouseRelease, glass, 400, y))
+        panel.toolbox.tool_buttons["wand"].click()
+        for y in range(200, 600, 80):
+            wands.append(mouse(QTest.mousePress, glass, 600, y) + mouse(QTest.mouseRelease, glass, 600, y))
+        say(f"500 regions, at {view}: a move of the brush drawn", moves)
+        say("  a stroke saved and shown", saves)
+        say("  the wand's area found, saved and shown", wands)
+    window.close()
+
+
+def teaching(work: Path) -> None:
+    """The embeddings are made up. Their values do not change the time."""
+    slide = open_slide(gigapixel(work / "giga-200mm2.tif", 56_600))
+    rng = np.random.default_rng(0)
+    heatmap = fine_heatmap(slide, rng, model_key="made up")
+    for cell in np.ndindex(*(-(-side // WIDE_CELLS) for side in heatmap.grid.shape)):
+        vectors = rng.normal(size=(WIDE_CELLS * heatmap.info.patches,) * 2 + (96,))
+        keep_embeddings(heatmap.info, cell, quantised(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)))
+    window = windows.scoring_window(slide, heatmap)
+    window.window.remove_dock_widget(next(iter(window.window.dock_widgets.values())))
+    panel = window.window.add_plugin_dock_widget("napari-softmoe", "Teach")[1]
+    gc.freeze()
+    until(lambda: panel.room)
+    panel.looking.objectives[5].click()
+    glass = panel.looking.glass
+    views, slides = [], []
+    for number in range(10):
+        panel.ink_buttons[("tumor", "other")[number % 2]].click()
+        rest(0.5)
+        before = panel.stage.heatmap
+        mouse(QTest.mousePress, glass, 100 + 40 * number, 300)
+        began = time.monotonic()
+        mouse(QTest.mouseRelease, glass, 100 + 40 * number, 300)
+        until(lambda before=before: panel.stage.heatmap is not before)
+        next_frame(panel.looking.screen_widget)
+        views.append(time.monotonic() - began)
+        until(lambda: not panel.busy)
+        next_frame(panel.looking.screen_widget)
+        slides.append(time.monotonic() - began)
+    say("On 200 mm² of tissue, from a dab to the corrected view at 5x", views)
+    say("  to the whole slide with its outline", slides)
+    print(f"  peak {peak_mb():.0f} MB")
+    window.close()
+
+
+PARTS = {part.__name__: part for part in (opening, scoring, grading, drawing, teaching)}
+
 if __name__ == "__main__":
     if sys.argv[2:]:
-        {part.__name__: part for part in (opening, scoring, grading)}[sys.argv[2]](Path(sys.argv[1]).resolve())
+        with tempfile.TemporaryDirectory() as data:
+            os.environ["NAPARI_SOFTMOE_DATA"] = data  # no heatmap or stroke is left from an earlier run
+            PARTS[sys.argv[2]](Path(sys.argv[1]).resolve())
     else:
         print(machine(), flush=True)
-        for name in ("opening", "scoring", "grading"):
+        for name in PARTS:
             subprocess.run([sys.executable, *sys.argv, name], check=True)

@@ -28,7 +28,7 @@ def test_patient_na_is_not_one_person(evaluate):
 
 
 def test_other_splits_excluded_and_repeated_rows_are_left_out_and_said(evaluate):
-    table = "slide,label,score,split,excluded\na,1,0.9,test,no\nb,0,0.1,Test,\nA,1,0.9,test,\nc,1,0.1,test,blurred\n"
+    table = "slide,label,score,split,excluded\na,1,0.9,test,no\nb,0,0.1,Test.,\nA,1,0.9,test,\nc,1,0.1,test,blurred\n"
     ran = evaluate(table + "d,0,0.9,train,\n")
     assert (counts(ran.json), ran.json["left_out"]) == ([1, 0, 1, 0], 3)
     assert all(reason in ran.err for reason in ("are excluded", "not in the split test", "repeats"))

@@ -5,14 +5,17 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
+import shapely
 from made.slides import section, write_tiff
-from made.studies import add_grades_and_regions
+from made.studies import add_grades_and_regions, lesion_of
 
 from napari_softmoe import open_heatmap, open_study, read_regions, save_heatmap
 from napari_softmoe.regions.files import write_regions
+from napari_softmoe.regions.regions import Region, Regions, RegionsInfo, areas_of
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.report import gather
 
@@ -51,6 +54,20 @@ def restamp(study, slides, **info):
         save_heatmap(replace(heatmap, info=heatmap.info.model_copy(update=info)), study.heatmap_path("toy", slide))
 
 
+def set_point(study, name, point):
+    for path in (study.model_folder("toy") / "model.json", study.heatmap_folder("toy") / "model.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {name: point.model_dump(mode="json")}))
+
+
+def add_drawings(study, *raters):
+    """Each synthetic rater draws the true lesions."""
+    for rater, entry in product(raters, study.entries("test")):
+        box = lesion_of(int(entry.slide[1:]))
+        regions = (Region(areas_of(shapely.box(*box))),) if box else ()
+        info = RegionsInfo(status="done" if box else "no_tumor")
+        write_regions(Regions(regions, info), study.folder / "regions" / rater / f"{entry.slide}.geojson")
+
+
 def replace_the_slide(study):
     write_tiff(study.folder / "new" / "s13.tif", section(768, 512, (32, 32, 736, 480), None, 99))
     edit_cohort(study, lambda row: {"file": "new/s13.tif"} if row["slide"] == "s13" else {})
@@ -73,19 +90,20 @@ def teach(study):
 
 @pytest.mark.parametrize("change", [replace_the_slide, halve_its_mpp, stop_half_way, teach])
 def test_a_heatmap_that_no_longer_belongs_enters_no_figure(change, study, run):
-    add_grades_and_regions(study, ["synthetic"])
+    add_drawings(study, "synthetic")
     change(study)
     found = report(run, study, code=1)
     model = found["models"][0]
     assert (model["scored"], model["tp"], model["no_verdict_malignant"]) == (5, 2, 1)
     assert "s13" not in [row["slide"] for row in found["overlap_slides"]]
-    assert any("Slide s13, model toy" in said and "napari-softmoe score" in said for said in found["problems"])
+    assert any("Slide s13, model toy" in said and "napari-softmoe " in said for said in found["problems"])
 
 
 def test_options_that_changed_the_heatmaps_are_shown_and_never_mixed(study, run):
     restamp(study, TEST_SLIDES[:1], exclude_flagged=True)
     found = report(run, study, code=1)
     assert "models" not in found and "--exclude-flagged" in found["problems"][0]
+    set_point(study, "quick_point", study.scored_with("toy").operating_point)
     restamp(study, TEST_SLIDES, exclude_flagged=True, quick=True, mpp=2.5)
     found = report(run, edit_cohort(study, lambda _: {"mpp": "2.5"}))
     shown = [found["models"][0][name] for name in ("exclude_flagged", "quick", "mpp_given", "mpp_highest")]
@@ -99,14 +117,13 @@ def test_imported_heatmaps_are_marked(study, run):
     )
     found = report(run, study)
     assert {row["model"]: row["checked_for_leaks"] for row in found["models"]} == {"theirs": False, "toy": True}
-    assert found["answer"][0].startswith("theirs (not checked for leaks)")
+    assert found["answer"][0].startswith("Model theirs (not checked for leaks)")
 
 
 def test_a_poor_validation_auc_and_a_falling_calibration_are_warned_of(study):
     point = study.scored_with("toy").operating_point.model_copy(update={"slope": -1.0, "validation_auc": 0.11})
     restamp(study, TEST_SLIDES, operating_point=point)
-    for path in (study.model_folder("toy") / "model.json", study.heatmap_folder("toy") / "model.json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"operating_point": point.model_dump(mode="json")}))
+    set_point(study, "operating_point", point)
     contents = gather(study)
     assert "AUC is only 0.11" in contents.warnings[0] and "calibration falls" in contents.warnings[1]
     assert [row["probability"] for row in contents.tables["slides"]] == [None] * 7
@@ -137,7 +154,7 @@ def test_figures_by_a_column_of_the_cohort(study, run):
 
 
 def test_validation_results_the_learning_curve_and_methods(study, run):
-    run("score", study.folder, "--model", "toy", "--split", "validation")
+    run("score", study.folder, "--model", "toy", "--split", "validation", "--exact")
     found = report(run, study)
     assert (found["validation"][0]["slides"], found["validation"][0]["auc"]) == (4, 1)
     assert found["learning_curves"][-1]["step"] == 120
@@ -177,7 +194,7 @@ def test_an_anonymous_report_names_no_slide_and_no_one(study, run):
 
 
 def test_copies_and_other_spellings_of_a_folder_are_no_annotators(study, run):
-    add_grades_and_regions(study, ["Ann"])
+    add_drawings(study, "Ann")
     regions = study.folder / "regions"
     shutil.copytree(regions / "Ann", regions / "Ann - Copy")
     (regions / "ann").mkdir(exist_ok=True)
@@ -188,7 +205,7 @@ def test_copies_and_other_spellings_of_a_folder_are_no_annotators(study, run):
 
 
 def test_model_assisted_drawings_are_kept_apart(study):
-    add_grades_and_regions(study, ["one", "two"])
+    add_drawings(study, "one", "two")
     path = study.folder / "regions/one/s13.geojson"
     assert json.loads(path.read_text())["softmoe"]["format_version"] == 1
     write_regions(read_regions(path).after_model_assistance(), path)

@@ -7,13 +7,15 @@ from statsmodels.stats import inter_rater
 from napari_softmoe.reports.intervals import ENOUGH_EVENTS, Estimate, spanning, wilson
 
 MIN_CASES = 5
+_UNUSUAL_SHARE = 0.3
+_MANY_UNUSUAL = 50
 
 
 def kappa_interval(table: ArrayLike) -> Estimate:
     """Return the interval for a square table of counts, or the reason why there is none.
 
     It is the usual one (Fleiss, Cohen and Everitt, 1969). Where agreements or disagreements are rare, or a rater
-    nearly always gave one grade, that is too short, and it is widened to what Wilson's interval of the observed
+    mostly gave one grade, that is too short, and it is widened to what Wilson's interval of the observed
     disagreement allows.
     """
     counts = np.asarray(table, dtype=np.float64)
@@ -29,7 +31,8 @@ def kappa_interval(table: ArrayLike) -> Estimate:
     usual = np.nan_to_num([fit.kappa_low, fit.kappa_upp], nan=fit.kappa)
     low, high = usual.tolist()
     agreements = np.trace(counts)
-    if min(agreements, cases - agreements, unusual_grades) < ENOUGH_EVENTS or high - low < 1e-6:
+    lopsided = unusual_grades < min(_UNUSUAL_SHARE * cases, _MANY_UNUSUAL)
+    if lopsided or min(agreements, cases - agreements, unusual_grades) < ENOUGH_EVENTS or high - low < 1e-6:
         grades = np.arange(len(counts))
         distance = abs(grades[:, None] - grades) / grades[-1]
         by_chance = float(first @ distance @ second / cases**2)

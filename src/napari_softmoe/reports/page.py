@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -60,14 +61,19 @@ def _without_places(messages: Sequence[str], studies: Sequence[Path]) -> list[st
     return list(messages)
 
 
-def _render(about: dict[str, Any], contents: Contents) -> str:
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("napari_softmoe.reports", "."), autoescape=True)
     environment.filters["cell"] = _cell
+    return environment.get_template("page.html.jinja")
+
+
+def _render(about: dict[str, Any], contents: Contents) -> str:
     plots = [
         {"name": name, "kind": plot.kind, "image": base64.b64encode(plot.svg.encode()).decode()}
         for name, plot in contents.figures.items()
     ]
-    return environment.get_template("page.html.jinja").render(
+    return _template().render(
         **about, tables=contents.tables, figures=plots, gallery=contents.gallery, gallery_slides=GALLERY_SLIDES
     )
 

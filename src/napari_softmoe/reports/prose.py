@@ -31,14 +31,14 @@ def _verdicts(row: Row) -> str:
 def _model_answer(row: Row, where: str) -> str:
     model = row["model"] if row["checked_for_leaks"] else f"{row['model']} (not checked for leaks)"
     if not row["scored"]:
-        return f"{model} has no usable score on {where}."
+        return f"Model {model} has no usable score on {where}."
     if row["auc"] is None:
         auc = "no AUC, since only one label has scores"
     elif row["auc_ci"] is None:
         auc = f"AUC {row['auc']:.2f} (too few patients for an interval)"
     else:
         auc = f"AUC {row['auc']:.2f} (95% interval {row['auc_ci'][0]:.2f} to {row['auc_ci'][1]:.2f})"
-    return f"{model}, on {row['scored']} of {row['slides']} {where}: {auc}. {_verdicts(row)}"
+    return f"Model {model}, on {row['scored']} of {row['slides']} {where}: {auc}. {_verdicts(row)}"
 
 
 def answer(contents: Contents) -> list[str]:
@@ -52,7 +52,7 @@ def answer(contents: Contents) -> list[str]:
     for row in tables.get("cross_validation", []):
         if row["auc_sd"] is not None:
             said.append(
-                f"{row['model']}, in {row['folds']} folds and {_count(row['seeds'], 'seed')}: "
+                f"Model {row['model']}, in {row['folds']} folds and {_count(row['seeds'], 'seed')}: "
                 f"mean AUC {row['auc_mean']:.2f} (SD {row['auc_sd']:.2f})."
             )
     for row in tables.get("grade_shares", []):
@@ -64,8 +64,8 @@ def answer(contents: Contents) -> list[str]:
     for row in tables.get("overlap", []):
         if row["summary"] == "pooled" and row["iou"] is not None and not row["model_assisted"]:
             said.append(
-                f"{row['model']} against the drawings of {row['annotator']} on {_count(row['slides'], 'slide')}: "
-                f"pooled IoU {row['iou']:.2f}, Dice {row['dice']:.2f}."
+                f"Model {row['model']}, against the drawings of {row['annotator']} "
+                f"on {_count(row['slides'], 'slide')}: pooled IoU {row['iou']:.2f}, Dice {row['dice']:.2f}."
             )
     return said
 

@@ -1,5 +1,6 @@
 """Any table of labels and scores, as outcomes: one list for each model, of one split, with each slide once."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -54,26 +55,31 @@ class ModelRows:
         return kept
 
 
+def _key(text: str) -> str:
+    """Return the name of a split or a model as it is compared."""
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(". ")
+
+
 def _present(rows: Sequence[Line], role: str) -> list[str]:
     """List a column's values in their first spelling, whatever their letter case."""
     spellings: dict[str, str] = {}
     for _, row in rows:
-        spellings.setdefault(row.get(role, "").casefold(), row.get(role, ""))
+        spellings.setdefault(_key(row.get(role, "")), row.get(role, ""))
     return list(spellings.values())
 
 
 def _chosen(table: Table, rows: Sequence[Line], role: str, wanted: Sequence[str]) -> set[str]:
     present = _present(rows, role)
     for name in wanted:
-        if name.casefold() not in map(str.casefold, present):
+        if _key(name) not in map(_key, present):
             remedy = f"Choose from {', '.join(present)}." if any(present) else f"It has no {role} column."
             raise UsageError(table.path, f"has no rows of the {role} '{name}'", remedy)
-    return {name.casefold() for name in wanted}
+    return {_key(name) for name in wanted}
 
 
 def _splits(table: Table, rows: Sequence[Line], wanted: Sequence[str]) -> set[str]:
     """Choose the splits to evaluate. Of several, only the test split measures a model."""
-    present = {split.casefold() for split in _present(rows, "split")}
+    present = {_key(split) for split in _present(rows, "split")}
     if "all" in wanted or (not wanted and len(present) <= 1):
         return present
     if wanted:
@@ -131,7 +137,7 @@ def _model_rows(table: Table, rows: list[Line], selection: Selection) -> ModelRo
     labelled = [(n, row) for n, row in rows if meanings.get(label_key(row["label"])) in ("benign", "malignant")]
     rows = found.keep(rows, labelled, "borderline, excluded or without a label")
     splits = _splits(table, rows, selection.splits)
-    in_split = [(line, row) for line, row in rows if row.get("split", "").casefold() in splits]
+    in_split = [(line, row) for line, row in rows if _key(row.get("split", "")) in splits]
     rows = found.keep(rows, in_split, f"not in the split {' or '.join(sorted(splits))}")
     rows = found.keep(rows, _once_each(table, rows), "repeats of an earlier row")
     numbers = zip(_numbers(table, rows, "score"), _probabilities(table, rows), strict=True)
@@ -186,7 +192,7 @@ def read_models(path: Path, options: TableOptions, selection: Selection) -> dict
         wanted = _chosen(table, table.rows, "model", selection.models)
         by_model: dict[str, list[Line]] = {}
         for line, row in table.rows:
-            by_model.setdefault(row.get("model", "").casefold(), []).append((line, row))
+            by_model.setdefault(_key(row.get("model", "")), []).append((line, row))
         for key, rows in by_model.items():
             if (wanted and key not in wanted) or not any(row["label"] for _, row in rows):
                 continue
