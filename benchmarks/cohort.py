@@ -1,13 +1,22 @@
-"""The study that the starter learns from: OCELOT, the atlas and the small fields, with the masks that they have."""
+"""The study that the starter learns from: OCELOT, the atlas and the small fields, with the masks that they have.
+
+The atlas has no masks, and most of the tissue on its malignant slides is benign. So a vision-language model looked at
+nine of them and outlined what was plainly tumour and plainly not: model_labelled_regions.csv, in level-0 pixels. No
+pathologist has checked those outlines. They train, and no accuracy figure is measured against them.
+"""
 
 import csv
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import shapely
 from ocelot import DATA
 
+from napari_softmoe.regions.regions import Region, Regions, areas_of
 from napari_softmoe.storage import write_csv
+from napari_softmoe.study.annotating import Annotating
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.intake import init_study
 from napari_softmoe.study.study import Study, is_study, open_study
@@ -15,7 +24,7 @@ from napari_softmoe.training.folds import with_splits
 
 FOLDERS = {"ocelot": "images", "atlas": "slides", "fields": "images"}
 SOURCES = ("ocelot", "atlas", "oral", "ebhi", "wsss4luad")
-"""Only the first two name their patients, so the others never validate or test."""
+"""Only the first two validate. The others are tested only when they are left out whole."""
 IMMUNOSTAINS = {"ebhi-norma-GT2100256-1-400-004", "ebhi-norma-GT2100256-1-400-005"}
 COLUMNS = ("slide", "patient", "organ", "label", "mpp", "split", "source")
 
@@ -24,6 +33,15 @@ def _link(target: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / target.name).unlink(missing_ok=True)
     (folder / target.name).symlink_to(target)
+
+
+def _add_regions(study: Study) -> None:
+    table = Path(__file__).with_name("model_labelled_regions.csv")
+    with table.open(encoding="utf-8") as stream, closing(Annotating(study, "model-labelled", ())) as drawings:
+        for row in csv.DictReader(stream):
+            tumour, other = shapely.from_wkt([row["tumour"], row["other"]])
+            regions = Regions((Region(areas_of(tumour)), Region(areas_of(tumour | other), "reviewed")))
+            drawings.receive(study.entry(row["slide"]), regions, "done", heatmap_seen=False)
 
 
 def shared_study(work: Path) -> Study:
@@ -37,8 +55,11 @@ def shared_study(work: Path) -> Study:
                 _link(path, work / "study" / "masks")
             with (DATA / name / "labels.csv").open(encoding="utf-8") as stream:
                 rows += [{"source": name, "split": "train"} | row for row in csv.DictReader(stream)]
+        for row in rows:
+            row["patient"] = row["patient"] or f"anyone of {row['source']}"
         write_csv(work / "labels.csv", COLUMNS, [row for row in rows if row["slide"] not in IMMUNOSTAINS])
         init_study(work / "study", work / "labels.csv", work / "slides")
+        _add_regions(open_study(work / "study"))
     return open_study(work / "study")
 
 

@@ -56,7 +56,7 @@ def measure(heatmap: Heatmap, slide: TrainingSlide, truths: Mapping[str, Truth],
     )
     on_tissue = tissue.mask[rows, columns]
     truth = truths.get(slide.entry.slide)
-    classes = truth.classes_at(x, y) if truth else np.full(lit.shape, -1)
+    classes = truth.classes_at(x, y) if truth and truth.source == "masks" else np.full(lit.shape, -1)
     verdict = heatmap.verdict
     return Measured(
         source(slide.entry),

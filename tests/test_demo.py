@@ -6,7 +6,7 @@ from PIL import Image
 def test_the_practice_study_is_scored_graded_drawn_and_labelled_synthetic(run, tmp_path):
     folder = tmp_path / "practice"
     assert "synthetic-1.png" in run("demo", folder, "--no-window").out
-    assert Image.open(folder / "heatmaps" / "starter" / "synthetic-1.png").width == 1200
+    assert Image.open(folder / "heatmaps" / "starter-2" / "synthetic-1.png").width == 1200
     run("demo", folder, "--no-window")
     run("report", folder)
     found = json.loads((folder / "reports" / "report.json").read_text(encoding="utf-8"))

@@ -15,7 +15,7 @@ from napari_softmoe.training.train import train
 
 HERE = Path(__file__).parent
 FROZEN = json.loads((HERE / "released_starter.json").read_text(encoding="utf-8"))
-RELEASED = "starter"
+RELEASED = "starter-1"
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from napari_softmoe.storage import digest, file_digest, read_record
 
 SPEC_FILE, WEIGHTS_FILE, CARD_FILE = "model.json", "weights.safetensors", "README.md"
 STARTER = "starter"
+"""Stands for the newest packaged model. What is stored carries that model's own name."""
+PACKAGED = ("starter-1", "starter-2")
 
 
 @dataclass(frozen=True)
@@ -51,17 +53,23 @@ def copy_credits(model: Model, folder: Path) -> None:
             shutil.copyfile(model.folder / name, folder / name)
 
 
+def _folder_of(name_or_folder: str | os.PathLike[str]) -> Path:
+    name = PACKAGED[-1] if name_or_folder == STARTER else name_or_folder
+    if isinstance(name, str) and name in PACKAGED:
+        return Path(__file__).with_name(name)
+    path = Path(name).absolute()
+    return path.parent if path.name == SPEC_FILE else path
+
+
 def load_model(name_or_folder: str | os.PathLike[str] = STARTER) -> Model:
-    """Open the packaged ``starter``, or a model folder.
+    """Open the packaged ``starter``, its forerunner ``starter-1``, or a model folder.
 
     Raises
     ------
     SoftMoEError
         If there is no such model, or its model.json is not valid.
     """
-    folder = Path(__file__).with_name(STARTER) if name_or_folder == STARTER else Path(name_or_folder).absolute()
-    if folder.name == SPEC_FILE:
-        folder = folder.parent
+    folder = _folder_of(name_or_folder)
     for name in (SPEC_FILE, WEIGHTS_FILE):
         if not (folder / name).is_file():
             raise ModelError(name_or_folder, f"is not a model: no {name}", f"Give '{STARTER}' or a model's folder.")

@@ -52,7 +52,7 @@ def read_scoring(study: "Study", folder: Path) -> Scoring | None:
     if (folder / OWNER_FILE).exists():
         owner = read_record(Owner, folder / OWNER_FILE)
         return Scoring(owner.key, owner.source, spec)
-    was_packaged = spec.name == STARTER and STARTER not in study.model_names() and load_model().name != STARTER
+    was_packaged = spec.name == STARTER and STARTER not in study.model_names()
     return Scoring(_key_of_heatmaps(folder, spec), RELEASED_STARTER if was_packaged else spec.name, spec)
 
 

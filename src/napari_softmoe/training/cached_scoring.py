@@ -28,7 +28,7 @@ class CachedScorer(Scorer):
     def __init__(self, model: Model, network: FineNetwork, feed: TileFeed) -> None:
         precision = "bfloat16" if feed.autocast.enabled else "float32"
         super().__init__(model, Engine("torch", str(network.compact.device), precision))  # type: ignore[arg-type]
-        self._network, self._feed = network.eval(), feed
+        self.network, self.feed = network.eval(), feed
 
     def find_cells(self, slide: Slide, info: HeatmapInfo) -> FoundTissue:
         return FoundTissue(find_section(slide.address, self.model.spec).tissue, "")
@@ -38,7 +38,7 @@ class CachedScorer(Scorer):
             raise ValueError("features are not exported from the cache")
         section = find_section(slide.address, self.model.spec)
         for cells in iter(partial(take, _BATCH), []):
-            tokens = self._feed.tokens([Tile(section, look, cell) for cell in cells])
+            tokens = self.feed.tokens([Tile(section, look, cell) for cell in cells])
             with torch.no_grad():
-                outputs = Outputs.named(look, self._network.tail_of(look)(tokens).cpu().numpy())
+                outputs = Outputs.named(look, self.network.tail_of(look)(tokens).cpu().numpy())
             yield Scores(cells, outputs.logit, np.zeros(len(cells), np.uint8), look, outputs.patches)
