@@ -20,6 +20,7 @@ from napari_softmoe.training.train import train
 NAME = "starter-2"
 STARTER_SOURCES = {
     "masks": 1.0,
+    "regions": 0.5,
     "benign_slides": 1.0,
     "malignant_slides": 0.25,
     "tumour_values": [2],

@@ -14,9 +14,12 @@ from .slides.slide import open_slide as open_slide
 from .steps import calibrate_model as calibrate_model
 from .steps import cohort_table as cohort_table
 from .steps import draw_round as draw_round
+from .steps import export_features as export_features
+from .steps import import_heatmaps as import_heatmaps
 from .steps import init_study as init_study
 from .steps import report_study as report_study
 from .steps import score_study as score_study
+from .steps import teach_model as teach_model
 from .steps import train_model as train_model
 from .study.study import Study as Study
 from .study.study import open_study as open_study

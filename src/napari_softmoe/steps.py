@@ -6,6 +6,7 @@ What a command would print as a warning is raised with `warnings.warn`.
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,7 @@ def train_model(
     """Train a model in a study, or resume a stopped run, and fit its operating point.
 
     ``changes`` are made to the recipe, table by table: ``{"training": {"steps": 500}}``. ``features`` is a folder
-    of feature files to learn from, in place of pixels. With several ``folds`` or ``seeds``, the model is their ensemble.
+    of feature files to learn from, in place of pixels. Several ``folds`` or ``seeds`` give their ensemble.
     """
     from napari_softmoe.training.recipe import load_recipe
     from napari_softmoe.training.runs import run_training
@@ -175,6 +176,64 @@ def score_study(
     return pd.DataFrame(rows, columns=scores.COLUMNS).sort_values("slide", ignore_index=True)
 
 
+def teach_model(
+    study: Study | PathLike, name: str, model: Model | PathLike = STARTER, *, device: str = "auto"
+) -> pd.DataFrame:
+    """Make the model ``name`` from a study's strokes and drawings. Return its figures before and after."""
+    from napari_softmoe.training import taught_model
+
+    opened = _as_it_is_now(study)
+    teaching = taught_model.teach_model(opened, opened.load_model(_given(model)), name, device)
+    _warn(teaching.warnings)
+    return pd.DataFrame(map(asdict, teaching.comparisons), columns=["what", "before", "after"])
+
+
+def export_features(
+    study: Study | PathLike,
+    out: PathLike,
+    model: Model | PathLike = STARTER,
+    *,
+    splits: str | Sequence[str] = "all",
+    stamp: bool = False,
+    device: str = "auto",
+    exact: bool = False,
+) -> pd.DataFrame:
+    """Write ``out/<slide id>.h5`` for each slide that has none yet. Return each slide's ``tiles``, or its ``error``."""
+    from napari_softmoe.features import export
+    from napari_softmoe.scoring.plans import plan_study
+    from napari_softmoe.scoring.run import Scorer
+    from napari_softmoe.scoring.runtime import choose_engine
+
+    plan = plan_study(_as_it_is_now(study), _given(model), _several(splits), out=Path(out))
+    scorer = Scorer(plan.model, choose_engine(device, exact=exact))
+    outcomes = list(export.export_features(plan.jobs, scorer, Path(out), stamp=stamp))
+    _warn(str(outcome.error) for outcome in outcomes if outcome.error)
+    rows = [{"slide": one.id, "tiles": one.tiles, "error": str(one.error or "")} for one in outcomes]
+    return pd.DataFrame(rows)
+
+
+def import_heatmaps(study: Study | PathLike, folder: PathLike, name: str, **options: Any) -> pd.DataFrame:
+    """Bring a folder of another tool's output into a study, where ``name`` then stands for a model.
+
+    ``options`` are those of the command, such as ``cutoff=0.9, values="rank"``; ``score`` names the score's column.
+    Return each slide's ``file``, empty if it has none, and its ``error``.
+    """
+    from napari_softmoe.importing.folders import import_study, match_files
+    from napari_softmoe.importing.tiles import ImportOptions
+
+    opened = _as_it_is_now(study)
+    matches = match_files(Path(folder), opened)
+    _warn(f"{file}: is named after no slide of the study." for file in matches.strangers)
+    rows = []
+    for outcome in import_study(opened, matches, name.strip(), ImportOptions(**options)):
+        if outcome.imported:
+            _warn(f"{outcome.file}: {remark}" for remark in outcome.imported.remarks)
+        elif outcome.error:
+            _warn([str(outcome.error)])
+        rows.append({"slide": outcome.slide, "file": str(outcome.file or ""), "error": str(outcome.error or "")})
+    return pd.DataFrame(rows)
+
+
 def draw_round(
     study: Study | PathLike,
     name: str,
@@ -192,15 +251,23 @@ def draw_round(
     return pd.DataFrame([case.model_dump() for case in drawn.plan.cases])
 
 
-def report_study(study: Study | PathLike, *, by: str | Sequence[str] = ()) -> dict[str, pd.DataFrame]:
+def report_study(
+    study: Study | PathLike,
+    *,
+    by: str | Sequence[str] = (),
+    external: Sequence[Study | PathLike] = (),
+    anonymous: bool = False,
+) -> dict[str, pd.DataFrame]:
     """Write the report into a study, and return its tables by name, such as ``models`` and ``slides``.
 
-    ``by`` names columns of the cohort, for figures by each of their values in the table ``groups``.
+    ``by`` names columns of the cohort, for figures by each of their values in the table ``groups``. ``external``
+    lists other studies that the same models have scored. ``anonymous`` writes a report for sharing; the tables that
+    are returned keep their ids and names.
     """
     from napari_softmoe.reports.report import ReportOptions, gather, write_report
 
     opened = _as_it_is_now(study)
-    options = ReportOptions(by=_several(by))
+    options = ReportOptions(_several(by), [_as_it_is_now(other) for other in external], anonymous)
     contents = gather(opened, options=options)
     write_report(opened, contents, options)
     _warn([*contents.problems, *contents.remarks, *contents.warnings])

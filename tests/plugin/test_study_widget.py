@@ -1,7 +1,12 @@
+import shlex
+
+import typer.main
 from made.studies import write_cohort
+from qtpy.QtCore import Qt
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QApplication
 
+from napari_softmoe.cli.app import app
 from napari_softmoe.study.rounds import open_round
 
 
@@ -42,13 +47,66 @@ def test_errors_come_first_and_each_step_runs_or_is_copied(viewer, dock, study, 
     assert len(viewer.layers) == 1 and "by toy is not shown: it was scored at 2 µm" in widget.notice.text()
     cohort.write_text(text)
     widget.open(study.folder)
-    finish(user, widget, widget.round_button)
+    finish(user, widget, widget.rounds.round_button)
     assert len(open_round(study).plan.cases) == 6
-    finish(user, widget, widget.report_button)
+    finish(user, widget, widget.reporting.report_button)
     assert opened[0].toLocalFile().endswith("report.html")
-    widget.train_button.click()
+    widget.training.train_button.click()
     widget.command.cancel_button.click()
     user.wait(lambda: "Stopped" in widget.command.stage.text())
     widget.command.copy_only.setChecked(True)
-    widget.train_button.click()
+    widget.training.train_button.click()
     assert QApplication.clipboard().text().startswith("napari-softmoe train ") and not widget.command.busy
+
+
+def understood(button):
+    """Press a button that only copies its command, and return what the command line makes of that."""
+    button.click()
+    _, name, *arguments = shlex.split(QApplication.clipboard().text())
+    return typer.main.get_command(app).commands[name].make_context(name, arguments).params
+
+
+def test_what_a_reviewer_asks_for_has_a_control(dock, study, tmp_path):
+    cohort = study.folder / "cohort.csv"
+    header, *rows = cohort.read_text().splitlines()
+    cohort.write_text("\n".join([f"{header},site", *(f"{row},north" for row in rows)]))
+    widget = dock("Study")
+    widget.open(study.folder)
+    widget.command.copy_only.setChecked(True)
+    training, scoring, reporting = widget.training, widget.scoring, widget.reporting
+
+    training.folds.value = 5
+    training.seeds.value = 2
+    training.drawings.value = True
+    asked = understood(training.train_button)
+    assert (asked["folds"], asked["seeds"], asked["features"], asked["masks"]) == (5, 2, None, None)
+    assert list(asked["learn_from"]) == ["regions=1"]
+    written = understood(training.features_button)["out"]
+    assert str(written) == str(understood(training.train_button)["features"]) == str(study.folder / "features")
+
+    scoring.use_model(str(tmp_path / "--their model"))
+    scoring.split.value = "all"
+    scoring.quick.value = True
+    widget.open(study.folder)
+    asked = understood(scoring.score_button)
+    assert (asked["model"], list(asked["split"]), asked["quick"]) == (str(tmp_path / "--their model"), ["all"], True)
+    scoring.aim.value = "sensitivity"
+    asked = understood(scoring.calibrate_button)
+    assert (asked["sensitivity"], asked["specificity"]) == (0.95, None)
+
+    scoring.import_button.click()
+    assert "Fill in both" in widget.notice.text()
+    scoring.source.value = tmp_path
+    scoring.tool_name.value = "their tool"
+    asked = understood(scoring.import_button)
+    assert (str(asked["study"]), asked["name"], asked["cutoff"]) == (str(study.folder), "their tool", None)
+
+    reporting.columns.item(0).setCheckState(Qt.CheckState.Checked)
+    reporting.add_external(str(tmp_path))
+    reporting.anonymous.value = True
+    asked = understood(reporting.report_button)
+    assert (list(asked["by"]), list(map(str, asked["external"])), asked["anonymous"]) == (
+        ["site"],
+        [str(tmp_path)],
+        True,
+    )

@@ -10,10 +10,10 @@ import tifffile
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from made.heatmaps import heatmap_of
-from napari_softmoe.regions.raster import pixel_edges, pixel_polygons
 from PIL import Image
 
 from napari_softmoe import SoftMoEError, read_regions, save_heatmap
+from napari_softmoe.raster import pixel_edges, pixel_polygons
 from napari_softmoe.regions import masks
 from napari_softmoe.regions.masks import read_mask
 

@@ -3,20 +3,19 @@
 from pathlib import Path
 from typing import Any
 
-from magicgui.types import FileDialogMode
-from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, FloatSpinBox, SpinBox
+from magicgui.widgets import CheckBox, ComboBox, FileEdit, FloatSpinBox, SpinBox
 from qtpy.QtWidgets import QComboBox, QFormLayout, QVBoxLayout, QWidget
 
 from napari_softmoe.errors import UsageError
 from napari_softmoe.geometry import PLAUSIBLE_MPP
-from napari_softmoe.plugin.parts.controls import Notice, Text, narrow, without_wheel
+from napari_softmoe.plugin.parts.controls import Notice, Text, narrow
+from napari_softmoe.plugin.study.fields import folder_field, form
 from napari_softmoe.study.intake import OPTIONAL, REQUIRED
 from napari_softmoe.study.labels import MEANINGS, guess_meanings
 from napari_softmoe.study.tables import NoHeaderError, Table, TableOptions, read_table
 
 _ENCODINGS = {"UTF-8": "utf-8-sig", "Chinese": "gb18030", "Western (Windows)": "cp1252", "UTF-16": "utf-16"}
 _MAX_LABELS = 12
-_FOLDER = FileDialogMode.EXISTING_DIRECTORY
 
 
 class StudyForm(QWidget):  # type: ignore[misc]
@@ -27,10 +26,9 @@ class StudyForm(QWidget):  # type: ignore[misc]
         self.table = FileEdit(
             label="Labels", filter="*.csv *.tsv *.txt *.xlsx", nullable=True, tooltip="One row per slide."
         )
-        self.slides = FileEdit(label="Slides", mode=_FOLDER, nullable=True, tooltip="The folder that holds the slides.")
-        self.folder = FileEdit(
-            label="Study", mode=_FOLDER, nullable=True, tooltip="A new folder, or a study to add slides to."
-        )
+        self.table.choose_btn.text = "Choose…"
+        self.slides = folder_field("Slides", "The folder that holds the slides.")
+        self.folder = folder_field("Study", "A new folder, or a study to add slides to.")
         self.encoding = ComboBox(label="Encoding", choices=list(_ENCODINGS.items()))
         self.mpp = FloatSpinBox(
             label="µm per pixel", max=PLAUSIBLE_MPP[1], step=0.0001, tooltip="For slides that do not state theirs."
@@ -38,22 +36,14 @@ class StudyForm(QWidget):  # type: ignore[misc]
         self.mpp.native.setSpecialValueText("from the slides")
         self.seed = SpinBox(label="Seed", max=10**6, tooltip="The same seed gives the same split.")
         self.header = CheckBox(text="The table has a header", value=True)
-        self._fields = Container(
-            widgets=[self.table, self.slides, self.folder, self.encoding, self.mpp, self.seed, self.header]
-        )
-        self._fields.margins = (0, 0, 0, 0)
-        for chooser in (self.table, self.slides, self.folder):
-            chooser.choose_btn.text = "Choose…"
         self.columns: dict[str, Any] = {}
         self.meanings: dict[str, Any] = {}
         self._chosen: dict[str, str] = {}
         self._preview = QFormLayout()
         self.notice = Notice(instead=None)
-        for field in (self.encoding, self.mpp, self.seed):
-            without_wheel(field.native)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self._fields.native)
+        layout.addWidget(form(self.table, self.slides, self.folder, self.encoding, self.mpp, self.seed, self.header))
         layout.addLayout(self._preview)
         layout.addWidget(self.notice)
         for field in (self.table, self.encoding, self.header):

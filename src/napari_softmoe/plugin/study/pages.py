@@ -1,0 +1,223 @@
+"""The Study widget's pages for its steps. Each control stands for an option of the step's command."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox, LineEdit, SpinBox
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
+
+from napari_softmoe.models.folder import PACKAGED, STARTER
+from napari_softmoe.plugin.parts.controls import Text, button, heading, row
+from napari_softmoe.plugin.parts.panel import Panel
+from napari_softmoe.plugin.study.fields import Run, folder_field, form, options
+from napari_softmoe.study.study import Study
+from napari_softmoe.training.recipe import shipped_recipes
+
+_ANY = "any"
+_SPLITS = {"Test and gray zone": "", "Validation": "validation", "All, as an external cohort": "all"}
+_AIMS = {"Best balance (Youden)": "", "A sensitivity of": "sensitivity", "A specificity of": "specificity"}
+_LIST_HEIGHT = 84
+
+
+class TrainPage(Panel):
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run = run
+        self.recipe = ComboBox(label="Recipe", choices=shipped_recipes(), value=STARTER)
+        self.name = LineEdit(label="New model", value="model-1")
+        self.folds = SpinBox(label="Folds", value=1, min=1, max=20, tooltip="Cross-validate by patient.")
+        self.seeds = SpinBox(label="Seeds", value=1, min=1, max=20, tooltip="Repeat with this many seeds.")
+        self.drawings = CheckBox(text="Learn from finished drawings too")
+        self.masks = folder_field("Masks", "Optional: mask images, each named after its slide.")
+        self.mask_values = LineEdit(label="Mask values", tooltip="What the values in the masks mean.")
+        self.mask_values.native.setPlaceholderText("2=tumor,1=other")
+        self.features = folder_field("Features", "Optional: learn from .h5 files, and not from pixels.")
+        self.train_button = button("Train", self._train)
+        tip = "One .h5 file for each slide, from the starter's trunk, into the folder above or the study's 'features'."
+        self.features_button = button("Write the features", self._write_features, tip)
+        self._default_features: Path | None = None
+        schedule = form(self.recipe, self.name, self.folds, self.seeds, self.masks, self.mask_values, self.features)
+        self.fill(schedule, self.drawings.native, row(self.train_button, self.features_button))
+
+    def show_study(self, study: Study) -> None:
+        self._default_features = study.folder / "features"
+
+    def _train(self) -> None:
+        given = options(
+            recipe=self.recipe.value,
+            name=self.name.value,
+            folds=self.folds.value,
+            seeds=self.seeds.value,
+            learn_from=self.drawings.value and "regions=1",
+            masks=self.masks.value,
+            mask_values=self.masks.value and self.mask_values.value,
+            features=self.features.value,
+        )
+        self._run("train", given)
+
+    def _write_features(self) -> None:
+        self.features.value = self.features.value or self._default_features
+        self._run("features", options(out=self.features.value))
+
+
+class ScorePage(Panel):
+    """``bring`` takes another tool's folder, and the options of ``import``."""
+
+    def __init__(self, run: Run, bring: Callable[[Path | None, list[str]], None]) -> None:
+        super().__init__()
+        self._run = run
+        self._bring = bring
+        self._other_models: list[str] = []
+        self.model = ComboBox(label="Model", choices=[STARTER])
+        self.split = ComboBox(label="Slides", choices=list(_SPLITS.items()))
+        self.quick = CheckBox(text="Quick: stop after the wide look")
+        self.score_button = button("Score", self._score)
+        other = button("Another study's model…", self._choose_model, "Choose the folder of a trained model.")
+
+        self.calibrated_name = LineEdit(label="New model", value="calibrated-1")
+        self.aim = ComboBox(label="Threshold at", choices=list(_AIMS.items()))
+        self.share = FloatSpinBox(label="", value=0.95, min=0.01, max=1, step=0.01, enabled=False)
+        self.aim.changed.connect(lambda aim: self.share.native.setEnabled(bool(aim)))
+        tip = "Copy the model under the new name, with a threshold fitted on this study's validation slides."
+        self.calibrate_button = button("Calibrate", self._calibrate, tip)
+
+        self.source = folder_field("Its output", "The folder with one file for each slide.")
+        self.tool_name = LineEdit(label="Name", tooltip="It then stands for a model.")
+        self.cutoff = FloatSpinBox(label="Cutoff", max=1, step=0.01, tooltip="For attention, 0.9 outlines a tenth.")
+        self.cutoff.native.setSpecialValueText("0.5, for probabilities")
+        self.import_button = button("Import", self._import)
+        self.fill(
+            form(self.model, self.split),
+            self.quick.native,
+            row(self.score_button, other),
+            form(self.calibrated_name, self.aim, self.share),
+            self.calibrate_button,
+            heading("Another tool's heatmaps"),
+            form(self.source, self.tool_name, self.cutoff),
+            self.import_button,
+        )
+
+    def show_study(self, study: Study) -> None:
+        """List the study's models, and turn to one that is new."""
+        before = set(self.model.choices)
+        own = study.model_names()
+        self.model.choices = list(dict.fromkeys([*own, STARTER, *PACKAGED[:-1], *self._other_models]))
+        self.model.value = next((name for name in own if name not in before), self.model.value)
+
+    def use_model(self, folder: str) -> None:
+        self._other_models.append(folder)
+        self.model.choices = list(dict.fromkeys([*self.model.choices, folder]))
+        self.model.value = folder
+
+    def _choose_model(self) -> None:
+        folder = QFileDialog.getExistingDirectory(self, "Choose a model's folder")
+        if folder:
+            self.use_model(folder)
+
+    def _score(self) -> None:
+        self._run("score", options(model=self.model.value, split=self.split.value, quick=self.quick.value))
+
+    def _calibrate(self) -> None:
+        aim = {self.aim.value: f"{self.share.value:g}"} if self.aim.value else {}
+        self._run("calibrate", options(model=self.model.value, name=self.calibrated_name.value, **aim))
+
+    def _import(self) -> None:
+        cutoff = f"{self.cutoff.value:g}" if self.cutoff.value else None
+        self._bring(self.source.value, options(name=self.tool_name.value, cutoff=cutoff))
+
+
+class RoundPage(Panel):
+    """``launch`` opens the grading or the drawing window."""
+
+    def __init__(self, run: Run, launch: Callable[[str], None]) -> None:
+        super().__init__()
+        self._run = run
+        self.name = LineEdit(label="Name", value="round-1")
+        self.first = ComboBox(label="Model")
+        self.second = ComboBox(label="Mixed with", nullable=True, tooltip="A second model, shown blind.")
+        self.cases = SpinBox(label="Slides", value=98, min=1, max=9999)
+        self.seed = SpinBox(label="Seed", max=10**6)
+        tip = "Cases shown twice, to measure raters against themselves."
+        self.repeats = SpinBox(label="Repeats", max=9999, tooltip=tip)
+        self.organ = ComboBox(label="Organ", choices=[_ANY])
+        self.label = ComboBox(label="Label", choices=[_ANY, "benign", "malignant"])
+        self.diagnosis = CheckBox(text="Show the diagnosis")
+        self.rank = CheckBox(text="Colour by rank")
+        self.round_button = button("Draw the round", self._draw)
+        self.fill(
+            form(self.name, self.first, self.second, self.cases, self.repeats, self.organ, self.label, self.seed),
+            row(self.diagnosis.native, self.rank.native),
+            self.round_button,
+            row(
+                button("Grade…", lambda: launch("grade"), "The newest round."),
+                button("Annotate…", lambda: launch("annotate")),
+            ),
+        )
+
+    def show_study(self, study: Study) -> None:
+        self.first.choices = study.scored_models()
+        self.second.choices = study.scored_models()
+        self.organ.choices = [_ANY, *sorted({entry.organ for entry in study.entries("test")} - {""})]
+
+    def _draw(self) -> None:
+        given = options(
+            name=self.name.value,
+            model=self.first.value,
+            cases=self.cases.value,
+            seed=self.seed.value,
+            repeats=self.repeats.value,
+            organ=self.organ.value != _ANY and self.organ.value,
+            label=self.label.value != _ANY and self.label.value,
+            show_diagnosis=self.diagnosis.value,
+            colours=self.rank.value and "rank",
+        )
+        self._run("round", given + options(model=self.second.value))
+
+
+def _ticked(items: QListWidget) -> list[str]:
+    lines = (items.item(index) for index in range(items.count()))
+    return [line.text() for line in lines if line.checkState() == Qt.CheckState.Checked]
+
+
+def _add_line(items: QListWidget, text: str, *, ticked: bool) -> None:
+    QListWidgetItem(text, items).setCheckState(Qt.CheckState.Checked if ticked else Qt.CheckState.Unchecked)
+
+
+class ReportPage(Panel):
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run = run
+        self.columns = QListWidget(maximumHeight=_LIST_HEIGHT)
+        self.external = QListWidget(maximumHeight=_LIST_HEIGHT)
+        tip = "A study of its own, all of which the same model has scored."
+        self.anonymous = CheckBox(text="For sharing: numbers in place of ids and names")
+        self.report_button = button("Make the report", self._report)
+        self.fill(
+            Text("Also give figures by these columns of the label table:"),
+            self.columns,
+            row(Text("External cohorts:"), button("Add a study…", self._choose_external, tip)),
+            self.external,
+            self.anonymous.native,
+            self.report_button,
+        )
+
+    def show_study(self, study: Study) -> None:
+        ticked = _ticked(self.columns)
+        self.columns.clear()
+        for name in dict.fromkeys(name for entry in study.cohort for name, _ in entry.other):
+            _add_line(self.columns, name, ticked=name in ticked)
+
+    def add_external(self, folder: str) -> None:
+        if not self.external.findItems(folder, Qt.MatchFlag.MatchExactly):
+            _add_line(self.external, folder, ticked=True)
+
+    def _choose_external(self) -> None:
+        folder = QFileDialog.getExistingDirectory(self, "Choose the external cohort's study")
+        if folder:
+            self.add_external(folder)
+
+    def _report(self) -> None:
+        by = [f"--by={name}" for name in _ticked(self.columns)]
+        external = [f"--external={folder}" for folder in _ticked(self.external)]
+        self._run("report", [*by, *external, *options(anonymous=self.anonymous.value)])
