@@ -17,7 +17,8 @@ from cohort import SOURCES, parts, shared_study, source, split
 from figures import Measured, measure, summary
 from starter import STARTER_SOURCES
 
-from napari_softmoe import Model, load_model, open_slide
+from napari_softmoe import Heatmap, Model, load_model, open_slide
+from napari_softmoe.heatmaps.heatmap import HeatmapInfo
 from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.models.folder import SPEC_FILE, WEIGHTS_FILE
 from napari_softmoe.operating_point import Aim
@@ -26,6 +27,7 @@ from napari_softmoe.scoring.run import Scorer, ScoringRun
 from napari_softmoe.scoring.runtime import choose_engine
 from napari_softmoe.slides.tissue import Tissue, find_tissue
 from napari_softmoe.storage import write_record
+from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.calibration import calibrated
 from napari_softmoe.training.recipe import Recipe, load_recipe
@@ -78,7 +80,8 @@ class Bench:
     def fit(self, study: Study, recipe: Recipe, folder: Path) -> Scorer:
         plan = blueprint(recipe)
         if not (folder / SPEC_FILE).exists():
-            truths, validation = self.truths if recipe.sources.masks else {}, self.of(study, "validation")
+            truths = {name: truth for name, truth in self.truths.items() if getattr(recipe.sources, truth.source)}
+            validation = self.of(study, "validation")
             # There is one checkpoint and nothing to choose, so one slide of each label stands in for the curve.
             stand_ins = list({slide.entry.label: slide for slide in validation}.values())
             material = Material(self.of(study, "train"), stand_ins, truths)
@@ -92,39 +95,62 @@ class Bench:
             )
         return study_scorer(load_model(folder), recipe, plan, "cpu")
 
+    def _test(self, name: str, number: int) -> list[Entry]:
+        if name in VARIANTS and VARIANTS[name].folds == 1:
+            return [entry for entry in self.study.entries() if source(entry) not in VARIANTS[name].sources]
+        return self.parts[number]
+
+    def held_out(self, name: str, number: int) -> list[TrainingSlide]:
+        return [self.slides[entry.slide] for entry in self._test(name, number) if entry.slide in self.slides]
+
+    def _folder(self, name: str, number: int) -> Path:
+        return self.work / f"seed{self.seed}" / f"{name}-{number}"
+
+    def scorer(self, name: str, number: int) -> Scorer:
+        """Return the model of one fold, training it first if need be."""
+        if name not in VARIANTS:
+            return Scorer(load_model(name), choose_engine("cpu"))
+        study = split(self.study, self._test(name, number), self.seed, VARIANTS[name].sources)
+        return self.fit(study, VARIANTS[name].recipe(), self._folder(name, number))
+
     def measured(self, scorer: Scorer, slide: TrainingSlide) -> dict[str, Measured]:
         """Take both looks everywhere, and derive from them what the default and ``--quick`` would give."""
-        with open_slide(slide.sections[0].address) as opened:
-            if not scorer.model.spec.looks_twice:
-                return {"": measure(scorer.whole(opened), slide, self.truths, tissue_of(slide))}
-            full, quick = scorer.describe(opened), scorer.describe(opened, quick=True)
-            ungated = full.model_copy(
-                update={"operating_point": full.operating_point.model_copy(update={"gate": None})}
-            )
-            run = scorer.begin(opened, ungated)
-            list(run.steps(opened, scorer))
-        heatmaps = {" without the gate": run.snapshot()}
-        for name, info in (("", full), (" --quick", quick)):
-            derived = ScoringRun(info, slide.sections[0].tissue)
-            derived.adopt(heatmaps[" without the gate"])
-            heatmaps[name] = derived.snapshot()
+        ungated, spec = both_looks(scorer, slide), scorer.model.spec
+        heatmaps = {"": ungated}
+        if spec.looks_twice:
+            full = ungated.info.model_copy(update={"operating_point": spec.operating_point})
+            quick = ungated.info.model_copy(update={"operating_point": spec.quick_point, "quick": True})
+            heatmaps = {
+                "": derived(ungated, full, ungated.scored),
+                " without the gate": ungated,
+                " --quick": derived(ungated, quick, ungated.scored),
+            }
         return {name: measure(heatmap, slide, self.truths, tissue_of(slide)) for name, heatmap in heatmaps.items()}
 
     def fold(self, name: str, number: int) -> list[dict[str, Measured]]:
-        kept = self.work / f"seed{self.seed}" / f"{name}-{number}" / "measured.pickle"
+        kept = self._folder(name, number) / "measured.pickle"
         if not kept.exists():
-            test = self.parts[number]
-            if name == "starter-1":
-                scorer = Scorer(load_model(name), choose_engine("cpu"))
-            else:
-                variant = VARIANTS[name]
-                if variant.folds == 1:
-                    test = [entry for entry in self.study.entries() if source(entry) not in variant.sources]
-                scorer = self.fit(split(self.study, test, self.seed, variant.sources), variant.recipe(), kept.parent)
-            slides = [self.slides[entry.slide] for entry in test if entry.slide in self.slides]
+            scorer = self.scorer(name, number)
             kept.parent.mkdir(parents=True, exist_ok=True)
-            kept.write_bytes(pickle.dumps([self.measured(scorer, slide) for slide in slides]))
+            kept.write_bytes(pickle.dumps([self.measured(scorer, slide) for slide in self.held_out(name, number)]))
         return pickle.loads(kept.read_bytes())
+
+
+def both_looks(scorer: Scorer, slide: TrainingSlide) -> Heatmap:
+    """Score a slide with no gate."""
+    with open_slide(slide.sections[0].address) as opened:
+        info = scorer.describe(opened)
+        ungated = info.operating_point.model_copy(update={"gate": None})
+        run = scorer.begin(opened, info.model_copy(update={"operating_point": ungated}))
+        list(run.steps(opened, scorer))
+    return run.snapshot()
+
+
+def derived(ungated: Heatmap, info: HeatmapInfo, tissue: np.ndarray) -> Heatmap:
+    """Return the heatmap that a run with ``info`` would have made of the same logits."""
+    run = ScoringRun(info, tissue)
+    run.adopt(ungated)
+    return run.snapshot()
 
 
 @cache

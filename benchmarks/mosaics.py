@@ -24,8 +24,8 @@ def fields() -> list[dict[str, str]]:
 
 def unseen_fields() -> list[dict[str, str]]:
     """Return the fields of patients on whom the starter was not trained."""
-    trained_on = load_model().spec.trained_on
-    return [row for row in fields() if hashed_id(row["patient"]) not in trained_on]
+    spec = load_model().spec
+    return [row for row in fields() if hashed_id(spec.salt + row["patient"]) not in spec.trained_on]
 
 
 @cache
@@ -81,6 +81,12 @@ def with_foci(side: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         y, x = first + rng.integers(side // 2 - 1), rng.integers(side - 1)
         names[y : y + 2, x : x + 2] = rng.choice(solid, (2, 2))
     return names, np.block([[cancer_share(name) for name in line] for line in names])
+
+
+def pure_tumour(side: int) -> np.ndarray:
+    """Return a block of the fields that have the most cancer."""
+    names = sorted((row["slide"] for row in fields()), key=lambda name: cancer_share(name).mean())
+    return np.resize(np.array(names[-12:], object), (side, side))
 
 
 def gigapixel(path: Path, side_px: int, seed: int = 0) -> Path:

@@ -1,64 +1,63 @@
-"""Speed and memory of scoring with the starter, on 40x mosaics of real tissue.
+"""Speed and memory of whole commands, on 40x mosaics of real tissue.
 
     python benchmarks/speed.py WORK [--wsinfer PROGRAM] [PART ...]
 
-The parts are command, area and early; by default all. PROGRAM is wsinfer in an environment of its own, made with
-pip install wsinfer torch torchvision "zarr<3" "tiffslide<3" "tifffile<2025.5.21".
+The parts are foci, tumour, memory and graph; by default all. PROGRAM is wsinfer in an environment of its own, made
+with pip install wsinfer torch torchvision "zarr<3" "tiffslide<3" "tifffile<2025.5.21".
 """
 
 import argparse
 import csv
 import shutil
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from measuring import OURS, machine, timed
-from mosaics import FIELD_MPP, scan_at_40x, tissue, with_foci, write_mosaic
+from mosaics import gigapixel, pure_tumour, tissue, with_foci, write_mosaic
 
-from napari_softmoe import Heatmap, load_model, open_heatmap, open_slide
-from napari_softmoe.scoring.run import Scorer
+from napari_softmoe import Heatmap, load_model, open_heatmap
+from napari_softmoe.heatmaps.heatmap import Look
+from napari_softmoe.scoring.openvino_runtime import OpenVinoRuntime
 from napari_softmoe.scoring.runtime import choose_engine
 
-
-def score(slide: Path, *options: str) -> tuple[Heatmap, float, float]:
-    shutil.rmtree(out := slide.parent / f"out{''.join(options)}", ignore_errors=True)
-    measured = timed(*OURS, "score", slide, "--out", out, "--device=cpu", *options)
-    return open_heatmap(out / f"{slide.stem}.ome.zarr"), *measured
+RUNS = {"starter-1": ("--model=starter-1",), "default": (), "--quick": ("--quick",)}
 
 
-def model_only(scorer: Scorer) -> float:
-    """Return instances per second with no reading, quality flags or start-up."""
-    runtime, side = scorer.runtime, scorer.model.spec.input_px
-    batch = np.random.default_rng(0).integers(256, size=(runtime.batch, side, side, 3), dtype=np.uint8)
-    with ThreadPoolExecutor(runtime.streams) as pool:
-        list(pool.map(runtime.logits, [batch] * 8))
-        began = time.monotonic()
-        list(pool.map(runtime.logits, [batch] * 200))
-    return 200 * len(batch) / (time.monotonic() - began)
+@dataclass(frozen=True)
+class Run:
+    heatmap: Heatmap
+    seconds: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        skipped = 0 if self.heatmap.look is None else (self.heatmap.look == Look.SKIPPED).sum()
+        tiles = self.heatmap.scored.sum()
+        return f"{tiles} tiles, {skipped / tiles:.0%} skipped, {self.seconds:.1f} s, {self.megabytes:.0f} MB"
 
 
-def arithmetic(precision: str) -> tuple[float, float]:
-    """Return the starter's multiply-adds per instance, and the most per second that torch's matmul reaches."""
-    import torch
-    from paper_model import multiply_adds
-
-    spec, rates = load_model().spec, []
-    for side in (512, 1024, 2048, 4096):
-        matrix = torch.randn(side, side).to(getattr(torch, precision))
-        for _ in range(8):
-            began = time.perf_counter()
-            torch.nn.functional.linear(matrix, matrix)
-            rates.append(side**3 / (time.perf_counter() - began))
-    return multiply_adds(spec.architecture, spec.preprocessing), max(rates)
+def score(slide: Path, *options: str) -> Run:
+    out = slide.parent.parent / "out"
+    shutil.rmtree(out, ignore_errors=True)
+    seconds, megabytes = timed(*OURS, "score", slide, "--out", out, "--device=cpu", *options)
+    return Run(open_heatmap(out / f"{slide.stem}.ome.zarr"), seconds, megabytes)
 
 
-def wsinfer(program: str, slide: Path, *options: str) -> tuple[float, dict[tuple[int, int], float]]:
-    """Return WSInfer's seconds, and its probability for each tile by (x, y)."""
+def compare(slide: Path, names: list[str]) -> dict[str, Run]:
+    runs = {name: score(slide, *RUNS[name]) for name in names}
+    for name, run in runs.items():
+        print(f"  {name}: {run}; {runs['starter-1'].seconds / run.seconds:.2f}x starter-1", flush=True)
+    return runs
+
+
+def wsinfer(program: str, slide: Path) -> tuple[float, int]:
+    """Return WSInfer's seconds and number of tiles, with starter-1."""
     work = slide.parent.parent / "wsinfer"
     if not work.exists():
-        timed(*OURS, "export", "wsinfer", "starter", "--out", work / "model")
+        timed(*OURS, "export", "wsinfer", "starter-1", "--out", work / "model")
         (work / ".wsinfer-zoo").mkdir()
         (work / ".wsinfer-zoo" / "wsinfer-zoo-registry.json").write_text('{"models": {}}')
     for name in ("in", "out"):
@@ -66,64 +65,64 @@ def wsinfer(program: str, slide: Path, *options: str) -> tuple[float, dict[tuple
     (work / "in").mkdir()
     (work / "in" / slide.name).symlink_to(slide)
     model = ("-p", work / "model" / "torchscript_model.pt", "-c", work / "model" / "config.json")
-    arguments = ("run", "-i", work / "in", "-o", work / "out", *model, *options)
+    # On two cores, large batches are slower. With no workers (-n 0), WSInfer fails as it writes its results.
+    arguments = ("run", "-i", work / "in", "-o", work / "out", *model, "-n", 1, "-b", 4)
     seconds, _ = timed(program, *arguments, HOME=str(work), HF_HUB_OFFLINE="1")
     with (work / "out" / "model-outputs-csv" / f"{slide.stem}.csv").open() as stream:
-        return seconds, {(int(r["minx"]), int(r["miny"])): float(r["prob_Tumor"]) for r in csv.DictReader(stream)}
+        return seconds, len(list(csv.DictReader(stream)))
 
 
-def against_wsinfer(program: str, slide: Path, seconds: float, count: int) -> None:
-    small = write_mosaic(slide.with_name("small.tif"), tissue(3, 4))
-    # With no workers (-n 0), WSInfer fails as it writes its results.
-    trials = {o: wsinfer(program, small, *o.split())[0] for o in ("-n 2 -b 4", "-n 1 -b 1", "-n 1 -b 4", "-n 1 -b 32")}
-    best = min(trials, key=trials.get)
-    theirs, tiles = wsinfer(program, slide, *best.split())
-    print(f"WSInfer, {best}: {len(tiles)} tiles in {theirs:.1f} s. Ours is {theirs / seconds:.2f}x as fast; ", end="")
-    print(f"{theirs / len(tiles) / (seconds / count):.2f}x per tile. Settings tried on a small slide: {trials}")
-    # At the model's own resolution both programs read the very same pixels.
-    same = write_mosaic(slide.with_name("same.tif"), tissue(3, 4), FIELD_MPP)
-    exact, tiles = score(same, "--exact")[0], wsinfer(program, same, *best.split())[1]
-    errors = np.array([abs(exact.probability[y // 256, x // 256] - p) for (x, y), p in tiles.items() if not x % 256])
-    print(f"WSInfer against --exact on {np.isfinite(errors).sum()} tiles: at most {np.nanmax(errors):.5f} apart")
-
-
-def command(work: Path, scorer: Scorer, program: str | None) -> None:
-    slide = scan_at_40x(work, 15, 14)
-    alone = model_only(scorer)
-    fast, seconds, megabytes = score(slide)
-    alone, count = (alone + model_only(scorer)) / 2, int(fast.scored.sum())
-    print(f"Default: {count} instances in {seconds:.1f} s ({count / seconds:.1f}/s), {megabytes:.0f} MB")
-    print(f"Model alone: {alone:.1f}/s, of which the whole command reaches {count / seconds / alone:.0%}")
-    exact, slow, _ = score(slide, "--exact")
-    error = abs(fast.probability - exact.probability)[fast.scored]
-    print(f"--exact: {slow:.1f} s, so {slow / seconds:.2f}x. Error: mean {error.mean():.4f}, max {error.max():.3f}")
-    each, peak = arithmetic(scorer.engine.precision)
-    print(f"{each / 1e9:.2f} G multiply-adds per instance: {alone * each / peak:.0%} of the peak, {peak / 1e9:.0f} G/s")
+def foci(work: Path, program: str | None) -> None:
+    names, share = with_foci(11, seed=0)
+    slide = write_mosaic(work / "slides" / "foci.tif", np.pad(names, 1, constant_values=""), stated_mpp=0.25)
+    print(f"{share.mean():.1%} tumour, in two foci")
+    runs = compare(slide, list(RUNS))
     if program:
-        against_wsinfer(program, slide, seconds, count)
+        seconds, tiles = wsinfer(program, slide)
+        ratios = ", ".join(f"{name} {seconds / run.seconds:.2f}x" for name, run in runs.items())
+        print(f"  WSInfer with starter-1: {tiles} tiles, {seconds:.1f} s. Against it: {ratios}")
 
 
-def area(work: Path) -> None:
-    for rows, columns in ((6, 8), (20, 24)):
-        heatmap, seconds, megabytes = score(scan_at_40x(work, rows, columns))
-        count = heatmap.scored.sum()
-        print(f"{count} instances: {seconds:.1f} s ({1000 * seconds / count:.1f} ms each), {megabytes:.0f} MB")
+def tumour(work: Path) -> None:
+    names = np.pad(pure_tumour(6), 1, constant_values="")
+    print("Pure tumour")
+    compare(write_mosaic(work / "slides" / "tumour.tif", names, stated_mpp=0.25), ["starter-1", "default"])
 
 
-def early(work: Path, scorer: Scorer) -> None:
-    for seed in range(3):
-        names, share = with_foci(11, seed)
-        slide = open_slide(write_mosaic(work / "slides" / f"foci-{seed}.tif", names))
-        began, found = time.monotonic(), []
-        run = scorer.begin(slide, scorer.describe(slide))
-        lesion = (share >= 0.5) & run.pending
-        for _ in run.steps(slide, scorer):
-            found.append((time.monotonic() - began, 1 - run.pending[lesion].mean()))
-        seconds, shares = np.transpose(found)
-        print(
-            f"{lesion.mean():.1%} tumour: {np.interp(seconds[-1] / 4, seconds, shares):.0%} of its cells scored in the "
-            f"first quarter of {seconds[-1]:.0f} s; 90% after {seconds[(shares >= 0.9).argmax()] / seconds[-1]:.0%}"
-        )
+def memory(work: Path) -> None:
+    """The maps of the whole slide are made, saved and drawn however little of it is scored."""
+    run = score(gigapixel(work / "slides" / "giga.tif", 100_000), "--budget=15")
+    print(f"A slide of 100,000 px square, all tissue, stopped after 15 s: {run.megabytes:.0f} MB")
+
+
+def per_second(runtime: OpenVinoRuntime, look: str) -> float:
+    batch = np.random.default_rng(0).integers(256, size=(runtime.batch, 224, 224, 3), dtype=np.uint8)
+    with ThreadPoolExecutor(runtime.streams) as pool:
+        list(pool.map(runtime.outputs, [batch] * 2, [look] * 2))
+        began = time.monotonic()
+        list(pool.map(runtime.outputs, [batch] * 20, [look] * 20))
+    return 20 * len(batch) / (time.monotonic() - began)
+
+
+def profile(look: str, precision: str) -> Counter:
+    """Return the seconds that one tile spends in each kind of layer."""
+    runtime = OpenVinoRuntime(load_model(), precision, {"PERF_COUNT": True})
+    request = runtime.compiled_for(look).create_infer_request()
+    for _ in range(5):
+        request.infer(np.zeros((1, 224, 224, 3), np.uint8))
+    seconds = Counter()
+    for layer in request.profiling_info:
+        seconds[layer.node_type] += layer.real_time.total_seconds()
+    return seconds
+
+
+def graph(precision: str) -> None:
+    """Time the network alone, and say which kinds of layer its time goes to."""
+    runtime = OpenVinoRuntime(load_model(), precision)
+    for look in ("wide", "close"):
+        seconds = profile(look, precision)
+        shares = ", ".join(f"{kind} {spent / seconds.total():.0%}" for kind, spent in seconds.most_common(6))
+        print(f"The {look} look alone: {per_second(runtime, look):.1f} tiles a second; {shares}")
 
 
 def main() -> None:
@@ -132,12 +131,16 @@ def main() -> None:
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--wsinfer")
     given = parser.parse_intermixed_args()
-    work, scorer = given.work.resolve(), Scorer(load_model(), choose_engine("cpu"))
-    print(f"{machine()}; {scorer.engine}, {scorer.runtime.streams} streams")
+    work, engine = given.work.resolve(), choose_engine("cpu")
+    print(f"{machine()}; {engine}")
+    small = write_mosaic(work / "slides" / "small.tif", tissue(1, 1))
+    for name in ("starter-1", "default"):
+        score(small, *RUNS[name])  # converts the model, which happens once on a machine
     parts = {
-        "command": lambda: command(work, scorer, given.wsinfer),
-        "area": lambda: area(work),
-        "early": lambda: early(work, scorer),
+        "foci": lambda: foci(work, given.wsinfer),
+        "tumour": lambda: tumour(work),
+        "memory": lambda: memory(work),
+        "graph": lambda: graph(engine.precision),
     }
     for name in given.parts or parts:
         parts[name]()

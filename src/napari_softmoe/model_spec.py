@@ -17,6 +17,7 @@ Pass = Literal["wide", "close", "features"]
 """What a network is run for: a look, or the features of the close look's instances."""
 WIDE_CELLS = 2
 """How many instances of the close look lie along the side of one of the wide look."""
+_Side = Annotated[int, Field(ge=8, le=2048)]
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu"]
 
 
@@ -151,13 +152,20 @@ class Architecture(Record):
 PRESETS = {"paper": Architecture(), "paper-dense": Architecture(tail=Tail(mlp="dense"))}
 
 
-class Preprocessing(Record):
-    """How a slide's pixels become the network's input. ICC profiles are never applied."""
+class Input(Record):
+    """What an instance is, and the size at which the network sees it."""
 
     mpp: float = Field(ge=0.05, le=20)
-    instance_px: int = Field(default=256, ge=8, le=2048)
-    input_px: int = Field(default=256, ge=8, le=2048)
+    instance_px: _Side = 256
+    input_px: _Side = 224
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+
+
+class Preprocessing(Input):
+    """How a slide's pixels become the network's input. ICC profiles are never applied."""
+
+    input_px: _Side = 256
+    """A model.json without one has the paper's size."""
     mean: Rgb = IMAGENET_MEAN
     std: Rgb = IMAGENET_STD
 

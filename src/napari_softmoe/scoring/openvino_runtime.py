@@ -3,6 +3,7 @@
 import os
 import threading
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ class OpenVinoRuntime(Runtime):
 
     batch = 4
 
-    def __init__(self, model: Model, precision: str) -> None:
+    def __init__(self, model: Model, precision: str, settings: Mapping[str, Any] | None = None) -> None:
         self._model = model
         self._core = openvino.Core()
         # Left alone, OpenVINO picks the precision itself.
@@ -61,18 +62,19 @@ class OpenVinoRuntime(Runtime):
             "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision],
             "PERFORMANCE_HINT": "THROUGHPUT",
             "ENABLE_CPU_PINNING": False,
+            **(settings or {}),
         }
         self._compiled: dict[Pass, Any] = {}
         self._compiling = threading.Lock()
         self._thread = threading.local()
-        first = self._compiled_for(model.spec.looks[0])
+        first = self.compiled_for(model.spec.looks[0])
         self.streams = int(first.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
         # On a process's first inference, OpenVINO's bindings give up the GIL while they hold a C++ initialisation lock.
         # Two threads that get there together deadlock, so one goes ahead.
         self.outputs(np.zeros((1, model.spec.input_px, model.spec.input_px, 3), np.uint8), model.spec.looks[0])
         vars(self._thread).clear()
 
-    def _compiled_for(self, look: Pass) -> Any:
+    def compiled_for(self, look: Pass) -> Any:
         """Compile on first use: a quick run never needs the close look."""
         with self._compiling:
             if look not in self._compiled:
@@ -85,6 +87,6 @@ class OpenVinoRuntime(Runtime):
     def outputs(self, instances: Pixels, look: Pass) -> Outputs:
         requests = vars(self._thread)
         if look not in requests:
-            requests[look] = self._compiled_for(look).create_infer_request()
+            requests[look] = self.compiled_for(look).create_infer_request()
         results = [requests[look].infer(instance[None]).to_tuple() for instance in instances]
         return Outputs.named(look, *(np.concatenate(output) for output in zip(*results, strict=True)))

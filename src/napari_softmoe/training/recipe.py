@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from napari_softmoe.errors import ModelError
-from napari_softmoe.model_spec import Backbone, FeatureLayers, Fine, Rgb, Tail
+from napari_softmoe.model_spec import Backbone, FeatureLayers, Fine, Input, Rgb, Tail
 from napari_softmoe.storage import Record, parse_record, read_document, upgraded
 from napari_softmoe.verdict import Rule
 
@@ -48,15 +48,6 @@ class Trunk(Record):
     def _without_unset_overrides(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """The settings name a stopped run, so keys that it never had must not appear."""
         return {key: value for key, value in dump(self).items() if value is not None or key == "depth"}
-
-
-class Input(Record):
-    """What an instance is."""
-
-    mpp: float = Field(ge=0.05, le=20)
-    instance_px: int = Field(default=256, ge=8, le=2048)
-    input_px: int = Field(default=224, ge=8, le=2048)
-    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
 
 
 class Augment(Record):
