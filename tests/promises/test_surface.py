@@ -1,9 +1,11 @@
 """What users' scripts rely on. Add to this; never change or remove a line."""
 
 import inspect
+from pathlib import Path
 
 import pytest
 import typer.main
+from made import surface
 
 import napari_softmoe
 from napari_softmoe.cli.app import app
@@ -57,6 +59,24 @@ def test_each_command_keeps_its_options(name):
 def test_each_function_keeps_its_arguments_in_order(name):
     pinned = FUNCTIONS[name].split()
     assert list(inspect.signature(getattr(napari_softmoe, name)).parameters)[: len(pinned)] == pinned
+
+
+@pytest.fixture(scope="module")
+def offered(tmp_path_factory):
+    return {*surface.calls(), *surface.outputs(tmp_path_factory.mktemp("surface"))}
+
+
+def promised():
+    files = Path(__file__).parent.glob("surface_*.txt")
+    return {line for file in files for line in file.read_text(encoding="utf-8").splitlines()}
+
+
+def test_every_default_position_key_and_column_is_kept(offered):
+    assert sorted(promised() - offered) == []
+
+
+def test_all_that_is_offered_is_pinned(offered):
+    assert sorted(offered - promised()) == [], "add these lines to the newest surface_N.txt"
 
 
 def test_the_classes_are_public():

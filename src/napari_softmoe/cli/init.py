@@ -24,7 +24,9 @@ def init(
     slides: Annotated[Path, typer.Option(help="The folder of slides. Its subfolders are searched too.")],
     seed: SeedOption = 0,
     labels: LabelsOption = None,
-    mpp: Annotated[float | None, typer.Option(help="For slides that have no mpp in the table or the file.")] = None,
+    mpp: Annotated[
+        float | None, typer.Option(help="µm per pixel, for slides that have none in the table or the file.")
+    ] = None,
     slide_column: ColumnOption = None,
     label_column: ColumnOption = None,
     patient_column: ColumnOption = None,

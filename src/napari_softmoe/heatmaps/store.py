@@ -118,7 +118,7 @@ def read_info(path: Path) -> HeatmapInfo:
         raise HeatmapError(path, cause, f"Give a {SUFFIX} folder that 'score' wrote.")
     info = parse_record(HeatmapInfo, attributes["softmoe"], path)
     if math.prod(info.grid.shape) > MAX_CELLS:
-        raise HeatmapError(path, f"claims more than the limit of {MAX_CELLS:,} cells", _SCORE_AGAIN)
+        raise HeatmapError(path, f"claims more than the limit of {MAX_CELLS:,} tiles", _SCORE_AGAIN)
     if math.prod(info.fine_shape) > MAX_FINE_PIXELS:
         raise HeatmapError(path, f"claims a fine map over the limit of {MAX_FINE_PIXELS:,} pixels", _SCORE_AGAIN)
     return info

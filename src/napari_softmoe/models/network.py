@@ -33,7 +33,7 @@ def build_vit(shape: Vit, input_px: int) -> Any:
     if input_px % shape.patch_px:
         raise ModelError(
             f"input_px = {input_px}",
-            f"is no multiple of the {shape.patch_px} px patches, so part of each instance would be dropped",
+            f"is no multiple of the {shape.patch_px} px patches, so part of each tile would be dropped",
             f"Use {16 * shape.patch_px}.",
         )
     return VisionTransformer(

@@ -103,6 +103,7 @@ def _rule(point: OperatingPoint) -> str:
         "top_k": f"the mean of its {point.k} highest tile probabilities",
         "area": "its area, in mm², at or above the cutoff",
         "selected_mean": "the mean of its tile probabilities at or above the cutoff",
+        "attention": "the network's own probability for the slide",
     }
     return (
         f"A slide's score was {rules[point.rule]}, and it was called malignant from {point.threshold:.5g} up. "

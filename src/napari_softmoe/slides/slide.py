@@ -121,8 +121,8 @@ class Slide:
         power = self.header.magnification
         if self.mpp and power and not 0.6 < self.mpp * power / _MPP_AT_1X < 1.6:
             return [
-                f"{self.path}: {power:g}x usually means about {_MPP_AT_1X / power:.2f} mpp, but {self.mpp:.4g} mpp "
-                "is in use. Check the scanner's resolution, and give the mpp yourself if this one is wrong."
+                f"{self.path}: {power:g}x usually means about {_MPP_AT_1X / power:.2f} µm per pixel, but "
+                f"{self.mpp:.3g} is in use. Check the scanner's resolution, and give it yourself if this one is wrong."
             ]
         return []
 
@@ -135,10 +135,10 @@ class Slide:
         """Return the resolution, or say why it is not known and what to do."""
         if self.mpp is not None:
             return self.mpp
-        give = "--mpp on the command line, the mpp box in napari, or the mpp column of cohort.csv"
+        give = "--mpp on the command line, the Resolution box in napari, or the mpp column of cohort.csv"
         if self.header.square:
             remedy = f"Give the micrometres per pixel: {give}. A 40x scan has about 0.25, and a 20x scan about 0.5."
-            cause = "does not state a plausible resolution (mpp), and scores depend on it"
+            cause = "does not state a plausible resolution in µm per pixel (mpp), and scores depend on it"
             raise SlideError(self.address, cause, remedy)
         remedy = f"Export it with square pixels. Or accept the stretch, and give one size for both: {give}."
         raise SlideError(self.address, self._not_square, remedy)

@@ -205,7 +205,9 @@ class Admission:
             return "no label"
         if "patient" in self._table.columns and not entry.patient:
             return "no patient id"
-        return found.fault or ("" if entry.mpp else f"no mpp: {found.no_mpp}add an mpp column, or give --mpp")
+        return found.fault or (
+            "" if entry.mpp else f"no mpp: {found.no_mpp}give the µm per pixel in a column mpp, or with --mpp"
+        )
 
     def _remark_on(self, entry: Entry, listed: Listed, found: Inspection, fault: str) -> None:
         if entry.excluded:
