@@ -17,7 +17,9 @@ class SoftMoEError(Exception):
     def __init__(self, subject: object, cause: str, remedy: str) -> None:
         # All three go to ``args`` so that the error survives pickling between processes.
         super().__init__(str(subject), cause, remedy)
-        self.subject, self.cause, self.remedy = str(subject), cause.rstrip(". "), remedy
+        self.subject = str(subject)
+        self.cause = cause.rstrip(". ")
+        self.remedy = remedy
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.cause}. {self.remedy}"

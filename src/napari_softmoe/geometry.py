@@ -119,12 +119,14 @@ class Grid:
 
     def box(self, cell: Cell, downsample: float = 1) -> Box:
         """Return a cell's pixels in the pyramid level with that downsample, to the nearest pixel."""
-        (row, column), side = cell, self.cell_px / downsample
+        row, column = cell
+        side = self.cell_px / downsample
         return Box(round(column * side), round(row * side), round((column + 1) * side), round((row + 1) * side))
 
     def cells_in(self, view: Box) -> Box:
         """Return the columns and rows of the cells that a box of level-0 pixels touches."""
-        first, last = (int(edge // self.cell_px) for edge in view[:2]), (math.ceil(e / self.cell_px) for e in view[2:])
+        first = (int(edge // self.cell_px) for edge in view[:2])
+        last = (math.ceil(edge / self.cell_px) for edge in view[2:])
         return Box(*first, *last).clip(Box(0, 0, *self.shape[::-1]))
 
     def corners(self, cells: ArrayLike) -> NDArray[np.float64]:

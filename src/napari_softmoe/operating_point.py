@@ -91,7 +91,8 @@ def _with_probabilities(fit: _Fit, malignant: NDArray[np.bool_]) -> OperatingPoi
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import roc_auc_score
 
-    point, warnings = fit.point, []
+    point = fit.point
+    warnings = []
     auc = float(roc_auc_score(malignant, fit.scores))
     if auc < POOR_AUC:
         warnings.append(

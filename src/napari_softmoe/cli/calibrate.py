@@ -33,7 +33,8 @@ def calibrate(
     from napari_softmoe.training import calibration
 
     opened = open_study(study)
-    chosen, engine = opened.load_model(model), choose_engine(device, exact=exact)
+    chosen = opened.load_model(model)
+    engine = choose_engine(device, exact=exact)
     with progress_bars() as progress:
         made = calibration.calibrate(
             opened,

@@ -21,13 +21,16 @@ def demo(
     from napari_softmoe.slides.slide import open_slide
 
     if slide:
-        results, name = folder.with_name(f"{folder.name}-slides"), open_slide(slide, mpp).id
+        results = folder.with_name(f"{folder.name}-slides")
+        name = open_slide(slide, mpp).id
         score([slide], out=results, mpp=mpp)
     else:
         with progress_bars() as progress:
             study = build_practice_study(folder, progress)
         first = study.entries()[0]
-        slide, results, name = study.slide_path(first), study.heatmap_folder("starter"), first.slide
+        slide = study.slide_path(first)
+        results = study.heatmap_folder("starter")
+        name = first.slide
         print(f"The practice study is synthetic. Try 'grade', 'annotate' and 'report' on {folder}.")
     print(f"The pictures are in {results}, such as {results / name}.png.", flush=True)
     if window and has_display():

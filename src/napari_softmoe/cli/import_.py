@@ -119,7 +119,9 @@ def _many(folder: Path, study_path: Path, name: str, options: "ImportOptions", *
 
     study = open_study(study_path)
     matches = match_files(folder, study)
-    imported, failed, without_file = [], [], []
+    imported = []
+    failed = []
+    without_file = []
     for outcome in import_study(study, matches, name, options):
         if outcome.imported:
             imported.append(outcome.slide)

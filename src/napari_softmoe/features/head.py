@@ -44,7 +44,8 @@ class FeatureHead:
     """A model's members, whose probabilities are averaged."""
 
     def __init__(self, model: Model) -> None:
-        path, count = model.folder / WEIGHTS_FILE, model.spec.architecture.members
+        path = model.folder / WEIGHTS_FILE
+        count = model.spec.architecture.members
         try:
             weights = load_file(path)
         except (SafetensorError, OSError) as error:

@@ -34,7 +34,9 @@ class FeatureScorer:
         shape = model.spec.architecture.backbone
         if not isinstance(shape, Features):
             raise ModelError(model.name, "scores pixels, not feature files", "Give it slides, and no --features.")
-        self.model, self._shape, self._head = model, shape, FeatureHead(model)
+        self.model = model
+        self._shape = shape
+        self._head = FeatureHead(model)
 
     def heatmap(self, scene: FeatureScene) -> Heatmap:
         """Put each tile on the cell that holds its centre. Where tiles overlap, the highest speaks."""

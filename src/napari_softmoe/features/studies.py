@@ -68,13 +68,15 @@ def _tile_side(header: FeatureHeader) -> float:
 
 def _foreign_info(header: FeatureHeader, address: SlideAddress | None, given_mpp: float | None) -> HeatmapInfo:
     """Describe the slide of another program's file: from the slide itself if it is in reach."""
-    side, mpp = _tile_side(header), given_mpp or header.mpp
+    side = _tile_side(header)
+    mpp = given_mpp or header.mpp
     about: dict[str, object] = {"fingerprint": f"features of {header.path.stem}"}
     size = header.slide_size
     if address:
         with suppress(SlideError), open_slide(address) as slide:
             about = {"fingerprint": slide.fingerprint, "bounds_xy": slide.header.bounds_xy}
-            size, mpp = (slide.width, slide.height), slide.mpp or mpp
+            size = (slide.width, slide.height)
+            mpp = slide.mpp or mpp
     if mpp is None:
         remedy = "Give the slide's µm per pixel in cohort.csv or with --mpp, or put the slide in reach."
         raise StorageError(header.path, "does not state its slide's resolution", remedy)

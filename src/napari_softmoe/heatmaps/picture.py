@@ -36,7 +36,7 @@ def colours(values: ArrayLike) -> NDArray[np.float64]:
 
 
 def _as_bytes(rgba: ArrayLike) -> NDArray[np.uint8]:
-    return (np.asarray(rgba) * [255, 255, 255, 255 * OPACITY]).astype(np.uint8)
+    return np.asarray(np.multiply(rgba, [255, 255, 255, 255 * OPACITY]), np.uint8)
 
 
 def _sampled(values: NDArray[Any], side: float, size: tuple[int, int]) -> NDArray[Any]:
@@ -44,7 +44,7 @@ def _sampled(values: NDArray[Any], side: float, size: tuple[int, int]) -> NDArra
     width, height = size
     rows = np.minimum(((np.arange(height) + 0.5) / side).astype(int), values.shape[0] - 1)
     columns = np.minimum(((np.arange(width) + 0.5) / side).astype(int), values.shape[1] - 1)
-    return values[np.ix_(rows, columns)]
+    return np.asarray(values[np.ix_(rows, columns)])
 
 
 def overlay(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, size_px: int) -> Image.Image:
@@ -76,7 +76,9 @@ def draw_picture(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: floa
     lines = [*textwrap.wrap(verdict, width // 8), f"Model: {info.title}. {RESEARCH_USE}"]
     page = Image.new("RGB", (width, picture.height + 62 + 21 * len(lines)), "white")
     page.paste(picture, ((width - picture.width) // 2, 0))
-    draw, font, top = ImageDraw.Draw(page, "RGBA"), ImageFont.load_default(15), picture.height + 10
+    draw = ImageDraw.Draw(page, "RGBA")
+    font = ImageFont.load_default(15)
+    top = picture.height + 10
     for x, colour in enumerate(colours(np.linspace(0, 1, 256))):
         draw.line((12 + x, top, 12 + x, top + 14), tuple(int(255 * part) for part in colour))
     draw.rectangle((11, top - 1, 268, top + 15), outline="black")

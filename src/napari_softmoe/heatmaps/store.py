@@ -77,7 +77,8 @@ def save_heatmap(heatmap: Heatmap, path: str | os.PathLike[str]) -> None:
     SoftMoEError
         If ``path`` holds something else, or cannot be written.
     """
-    path, info = Path(path).absolute(), heatmap.info
+    path = Path(path).absolute()
+    info = heatmap.info
     check_replaceable(path)
     expected = info.fine_shape if info.fine_px else None
     if (None if heatmap.fine is None else heatmap.fine.shape) != expected:

@@ -90,12 +90,12 @@ def _lay_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[s
         remarks.append("QuPath counts from the corner of this slide's scanned area. For its files, add --from-bounds.")
     off = ((boxes[:, :2] >= [slide.width, slide.height]) | (boxes[:, 2:] <= 0)).any(axis=1)
     if off.mean() > _OFF_THE_SLIDE:
-        cause = f"has {off.sum()} of {len(off)} tiles outside the {slide.width} x {slide.height} px of {slide.id}"
+        cause = f"has {off.sum()} of {len(boxes)} tiles outside the {slide.width} x {slide.height} px of {slide.id}"
         raise HeatmapError(path, cause, "Give the slide that it was made from, or the unit of x and y with --scale.")
     left_out = off | np.isnan(tiles.scores)
     if left_out.any():
         remarks.append(
-            f"{left_out.sum()} of its {len(off)} tiles have no score or lie off the slide, and are left out."
+            f"{left_out.sum()} of its {len(boxes)} tiles have no score or lie off the slide, and are left out."
         )
     grid = Grid(slide.width, slide.height, float(np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1))))
     if math.prod(grid.shape) > MAX_CELLS:

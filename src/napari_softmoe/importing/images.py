@@ -63,7 +63,8 @@ def read_score_image(path: Path, remarks: list[str]) -> NDArray[np.float32]:
 
 def pixel_px_of(path: Path, shape: tuple[int, ...], slide: Slide, given: float | None) -> float:
     """Return the level-0 pixels that one pixel of the image covers. It must cover the slide, to within one."""
-    size, extent = np.array(shape[::-1]), np.array([slide.width, slide.height])
+    size = np.array(shape[::-1])
+    extent = np.array([slide.width, slide.height])
     stretched = float(extent.max() / size[extent.argmax()])
     # A map of whole tiles, or of a pyramid level, overhangs the slide or stops short of its edge.
     candidates = [given] if given else [2.0 ** round(np.log2(stretched)), stretched]

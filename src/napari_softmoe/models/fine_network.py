@@ -21,8 +21,10 @@ class FineNetwork(nn.Module):
 
     def __init__(self, architecture: Architecture, preprocessing: Preprocessing) -> None:
         super().__init__()
-        self.architecture, self.preprocessing = architecture, preprocessing
-        shape, fine = architecture.backbone, architecture.fine
+        self.architecture = architecture
+        self.preprocessing = preprocessing
+        shape = architecture.backbone
+        fine = architecture.fine
         if fine is None or not isinstance(shape, Vit):
             raise ValueError("a fine map needs a ViT, and the settings of its tail")
         self.backbone: Any = build_vit(shape, preprocessing.input_px).requires_grad_(False)
@@ -62,7 +64,8 @@ class FineNetwork(nn.Module):
 
     def trunk(self, images: Tensor, look: LookName = "close") -> Tensor:
         """Return one token for each of a look's patches, as (b, rows, columns, channels)."""
-        vit, taps = self.backbone, []
+        vit = self.backbone
+        taps = []
         hidden = vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
         for number, block in enumerate(vit.blocks[: self._tapped[-1] + 1]):
             hidden = block(hidden)
@@ -100,4 +103,5 @@ def _pooled(tokens: Tensor, side: int, wanted: int) -> Tensor:
     if side % wanted:
         return adaptive_avg_pool2d(tokens.permute(0, 3, 1, 2), wanted).permute(0, 2, 3, 1)
     # The same, with no transposing for a runtime to pay for.
-    return tokens.unflatten(2, (wanted, -1)).mean(3).unflatten(1, (wanted, -1)).mean(2)
+    narrower = torch.unflatten(tokens, 2, (wanted, -1)).mean(3)
+    return torch.unflatten(narrower, 1, (wanted, -1)).mean(2)

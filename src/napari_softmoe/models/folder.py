@@ -10,7 +10,9 @@ from napari_softmoe.errors import ModelError
 from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.storage import digest, file_digest, read_record
 
-SPEC_FILE, WEIGHTS_FILE, CARD_FILE = "model.json", "weights.safetensors", "README.md"
+SPEC_FILE = "model.json"
+WEIGHTS_FILE = "weights.safetensors"
+CARD_FILE = "README.md"
 STARTER = "starter"
 """Stands for the newest packaged model. What is stored carries that model's own name."""
 PACKAGED = ("starter-1", "starter-2")

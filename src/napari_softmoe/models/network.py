@@ -111,19 +111,24 @@ class Network(nn.Module):
 
     def __init__(self, architecture: Architecture, preprocessing: Preprocessing) -> None:
         super().__init__()
-        self.architecture, self.preprocessing = architecture, preprocessing
-        shape, tail = architecture.backbone, architecture.tail
+        self.architecture = architecture
+        self.preprocessing = preprocessing
+        shape = architecture.backbone
+        tail = architecture.tail
         self.backbone: Any
         if isinstance(shape, Features):
             raise ValueError("a model that was trained on feature files has no backbone")
         if isinstance(shape, ResNet):
             self.backbone = timm.create_model(shape.name, num_classes=0)
-            self._layers, per_block, features = _resnet_layers(self.backbone), 1, self.backbone.num_features
+            self._layers = _resnet_layers(self.backbone)
+            per_block = 1
+            features = self.backbone.num_features
         else:
             self.backbone = build_vit(shape, preprocessing.input_px)
             for block in self.tail_blocks:
                 block.mlp = _replacement(block.mlp, tail)
-            self._layers, per_block = _vit_layers(self.backbone, tail.pool), 2
+            self._layers = _vit_layers(self.backbone, tail.pool)
+            per_block = 2
             features = shape.width * (2 if tail.pool == "class_and_mean" else 1)
         trained = {"head": 0, "last_layer": 2, "blocks": per_block * tail.blocks + 1, "all": len(self._layers)}
         self._cut = max(0, len(self._layers) - trained[tail.trained])
@@ -173,7 +178,8 @@ class Network(nn.Module):
 
     def trunk(self, images: Tensor) -> Tensor:
         """Run the frozen layers on normalised images."""
-        hidden, summary = images, []
+        hidden = images
+        summary = []
         for index, layer in enumerate(self._layers[: self._cut]):
             hidden = layer.run(hidden)
             if self.summary_rows and index == self._summarised:
@@ -185,7 +191,8 @@ class Network(nn.Module):
         """Run the trained layers before the head on the trunk's output."""
         summary = []
         if self.summary_rows:
-            hidden, summary = hidden[:, : -self.summary_rows], [hidden[:, -self.summary_rows :].flatten(1)]
+            summary = [hidden[:, -self.summary_rows :].flatten(1)]
+            hidden = hidden[:, : -self.summary_rows]
         for layer in self._layers[self._cut :]:
             recompute = self.checkpointing and torch.is_grad_enabled()
             hidden = checkpoint(layer.run, hidden, use_reentrant=False) if recompute else layer.run(hidden)

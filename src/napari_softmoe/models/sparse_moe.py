@@ -27,7 +27,8 @@ class SparseMoE(nn.Module):
         super().__init__()
         self.router = nn.Linear(width, experts, bias=False)
         self.experts = Experts(experts, width, hidden)
-        self.count, self.choices = experts, min(choices, experts)
+        self.count = experts
+        self.choices = min(choices, experts)
         self.balance_loss: Tensor | float = 0.0
 
     def expert_weights(self, tokens: Tensor) -> Tensor:
@@ -46,7 +47,8 @@ class SparseMoE(nn.Module):
         return gate.transpose(1, 2).flatten(1), expert.transpose(1, 2).flatten(1)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        length, width = int(tokens.shape[1]), int(tokens.shape[2])
+        length = int(tokens.shape[1])
+        width = int(tokens.shape[2])
         capacity = math.ceil(length * self.choices * CAPACITY_RATIO / self.count)
         gate, expert = self._choose(tokens)
         # Counted from a weight, because a trace would keep the device of an arange.

@@ -29,7 +29,8 @@ class OneLook(torch.nn.Module):
 
     def __init__(self, network: AnyNetwork | Ensemble, look: Pass) -> None:
         super().__init__()
-        self.network, self.look = network, look
+        self.network = network
+        self.look = look
 
     def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return self.network.outputs(pixels, self.look)
@@ -55,7 +56,8 @@ def assign(network: torch.nn.Module, weights: Weights, source: object) -> None:
 
 def _trunk_weights(model: Model, network: AnyNetwork) -> Weights:
     """Return the pretrained weights that a model names instead of holding them."""
-    trunk, shape = model.spec.trunk, network.architecture.backbone
+    trunk = model.spec.trunk
+    shape = network.architecture.backbone
     if trunk is None or isinstance(shape, Features):
         return {}
     files = find_trunk(trunk.source, trunk.revision, trunk.sha256)

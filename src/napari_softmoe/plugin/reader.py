@@ -41,7 +41,8 @@ def _open_scenes(path: Path) -> "list[Slide]":
     from napari_softmoe.slides.address import find_addresses
     from napari_softmoe.slides.slide import open_slide
 
-    scenes, failures = [], []
+    scenes = []
+    failures = []
     for address in find_addresses([path]):
         try:
             scenes.append(open_slide(address))

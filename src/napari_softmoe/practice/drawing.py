@@ -32,7 +32,8 @@ class PracticeSlide:
 
 class _Painter:
     def __init__(self, size: tuple[int, int], rng: np.random.Generator) -> None:
-        self.size, self.rng = size, rng
+        self.size = size
+        self.rng = rng
 
     def noise(self, grain_px: float) -> Field:
         """Return smooth noise of about unit deviation."""
@@ -72,15 +73,18 @@ class _Painter:
 
 def _stroma(paint: _Painter, room: Field) -> tuple[Field, Field]:
     """Return the haematoxylin and eosin of wavy collagen, its fibroblasts and some fat."""
-    rng, (width, height) = paint.rng, paint.size
+    rng = paint.rng
+    width, height = paint.size
     bend = 55 * paint.noise(420) + 5 * paint.noise(45) + 1.2 * paint.noise(12)
     across = np.arange(height, dtype=np.float32)[:, None] + bend + np.arange(width, dtype=np.float32) * 0.3
     fibres = np.asarray(
         Image.fromarray(rng.standard_normal((height // 3, width // 40 + 2), np.float32)).resize(paint.size, 3)
     )[across.astype(int) % height, np.arange(width)]
     eosin = (0.52 + 0.07 * paint.noise(160) + 0.17 * fibres.clip(-3, 1.2)).clip(0.02)
-    nuclei, fat = Image.new("L", paint.size), Image.new("L", paint.size)
-    pen, slope = ImageDraw.Draw(nuclei), np.gradient(across, axis=1)
+    nuclei = Image.new("L", paint.size)
+    fat = Image.new("L", paint.size)
+    pen = ImageDraw.Draw(nuclei)
+    slope = np.gradient(across, axis=1)
     for x, y in paint.scatter(38, 0.55 * room):
         spindle = rng.random() < 0.8
         long_px, short_px = (rng.uniform(5, 10), rng.uniform(1.2, 2.2)) if spindle else (3.2, 3)
@@ -91,8 +95,10 @@ def _stroma(paint: _Painter, room: Field) -> tuple[Field, Field]:
     cells = shapely.voronoi_polygons(shapely.multipoints(paint.scatter(62, np.ones_like(room))))
     for cell in shapely.get_parts(cells):
         x, y = np.clip(cell.centroid.coords[0], 0, np.subtract(paint.size, 1)).astype(int)
-        if fatty[y, x] > 0.9 and cell.area < 9000 and not (vacuole := cell.buffer(-14).buffer(12.5)).is_empty:
-            pen.polygon(list(vacuole.exterior.coords), 255)
+        if fatty[y, x] > 0.9 and cell.area < 9000:
+            vacuole = cell.buffer(-14).buffer(12.5)
+            if not vacuole.is_empty:
+                pen.polygon(list(vacuole.exterior.coords), 255)
     solid = 1 - paint.field(fat, 0.8)
     return (0.035 + paint.field(nuclei, 0.7)) * solid, eosin * solid
 
@@ -103,7 +109,9 @@ def _carcinoma(paint: _Painter, nests: Field) -> tuple[Field, Field]:
     nuclei = Image.new("L", paint.size)
     pen = ImageDraw.Draw(nuclei)
     for xy in paint.scatter(16.5, nests):
-        radius, stretch, darkness = rng.lognormal(1.78, 0.22), rng.uniform(1, 1.3), rng.uniform(75, 165)
+        radius = rng.lognormal(1.78, 0.22)
+        stretch = rng.uniform(1, 1.3)
+        darkness = rng.uniform(75, 165)
         pen.polygon(
             paint.outline(xy, radius * stretch, radius / stretch, rng.uniform(0, 7)), int(darkness), int(darkness + 60)
         )

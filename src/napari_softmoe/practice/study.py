@@ -1,8 +1,8 @@
 """The practice study: drawn slides, scored by the starter, with a round, synthetic grades and synthetic regions."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import shapely
 
 from napari_softmoe.errors import StudyError
@@ -27,25 +27,47 @@ _SLIDES = [
     SHOWPIECE,
     *({**_SMALL, "seed": seed, "lesion_radius_px": radius} for seed, radius in enumerate((400, 0, 300, 0, 180, 0), 2)),
 ]
-_RATERS = {"synthetic A": (0, 0.6, 0.4), "synthetic B": (25, 0.7, 0.5)}
-"""How many pixels wider than the lesion each made-up rater draws, and the IoU that they call high and moderate."""
+
+
+@dataclass(frozen=True)
+class _Rater:
+    """A made-up rater, who draws a little wider than the lesion and grades by IoU."""
+
+    name: str
+    wider_px: int
+    high_iou: float
+    moderate_iou: float
+
+    def opinion(self, iou: float | None) -> Opinion:
+        """There is no IoU where nothing is drawn and nothing lights up."""
+        if iou is None:
+            return Opinion("rightly_empty")
+        if iou >= self.high_iou:
+            return Opinion("high")
+        return Opinion("moderate" if iou >= self.moderate_iou else "limited")
+
+
+_RATERS = (_Rater("synthetic A", 0, 0.6, 0.4), _Rater("synthetic B", 25, 0.7, 0.5))
 
 
 def _draw(folder: Path, progress: Progress) -> Study:
-    rows, lesions = [], {}
+    rows = []
+    lesions = {}
     for number, settings in enumerate(_SLIDES, 1):
-        drawn, name = draw_slide(**settings), f"synthetic-{number}"
+        drawn = draw_slide(**settings)
+        name = f"synthetic-{number}"
         save_slide(drawn, folder / "slides" / f"{name}.tif")
-        label, lesions[name] = "benign" if drawn.lesion.is_empty else "malignant", drawn.lesion
+        label = "benign" if drawn.lesion.is_empty else "malignant"
+        lesions[name] = drawn.lesion
         rows.append({"slide": name, "patient": name, "organ": "synthetic tissue", "label": label, "split": "test"})
         progress("Drawing slides", number, len(_SLIDES))
     write_csv(folder / "labels.csv", list(rows[0]), rows)
     init_study(folder, folder / "labels.csv", folder / "slides", synthetic=True)
     study = open_study(folder)
-    for rater, (wider_px, _, _) in _RATERS.items():
-        queue = Annotating(study, rater)
+    for rater in _RATERS:
+        queue = Annotating(study, rater.name)
         for entry in queue.entries:
-            area = areas_of(shapely.buffer(lesions[entry.slide], wider_px))
+            area = areas_of(shapely.buffer(lesions[entry.slide], rater.wider_px))
             regions = Regions((Region(area),) if entry.malignant else ())
             queue.receive(entry, regions, "done" if entry.malignant else "no_tumor", heatmap_seen=False)
         queue.close()
@@ -54,17 +76,14 @@ def _draw(folder: Path, progress: Progress) -> Study:
 
 def _grade(study: Study) -> None:
     round_, _ = draw_round(study, "practice", RoundOptions([STARTER], len(_SLIDES), repeats=1))
-    for rater, (_, high, moderate) in _RATERS.items():
-        sitting = Sitting(round_, rater)
+    for rater in _RATERS:
+        sitting = Sitting(round_, rater.name)
         for case in sitting.cases:
-            sitting.show(case.alias, heatmap := round_.heatmap(case))
-            iou = measure_overlap(heatmap, read_regions(regions_path(study, rater, case.slide))).figures()["iou"]
-            opinion = (
-                Opinion("limited", "no_visible_lesion")
-                if case.label == "benign"
-                else Opinion(("limited", "moderate", "high")[int(np.searchsorted([moderate, high], iou or 0))])
-            )
-            sitting.save(opinion, {"synthetic": True})
+            heatmap = round_.heatmap(case)
+            sitting.show(case.alias, heatmap)
+            drawn = read_regions(regions_path(study, rater.name, case.slide))
+            iou = measure_overlap(heatmap, drawn).figures()["iou"]
+            sitting.save(rater.opinion(iou), {"synthetic": True})
         sitting.book.close()
 
 
@@ -74,7 +93,8 @@ def build_practice_study(folder: Path, progress: Progress = silent) -> Study:
         if not (folder / "slides" / "synthetic-1.tif").exists():
             require_new_folder(folder)
         _draw(folder, progress)
-    if not (study := open_study(folder)).settings.synthetic:
+    study = open_study(folder)
+    if not study.settings.synthetic:
         raise StudyError(folder, "is a real study", "Give a new folder for the practice study.")
     model = load_model()
     batch = Batch(Scorer(model, choose_engine()), study.note_scoring(model), progress=progress)

@@ -7,16 +7,16 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from napari_softmoe.models.ensemble import Ensemble
 from napari_softmoe.models.folder import Model, copy_credits
-from napari_softmoe.models.network import Network
-from napari_softmoe.models.weights import load_network
+from napari_softmoe.models.weights import AnyNetwork, load_network
 from napari_softmoe.storage import RESEARCH_USE, replacing_folder, require_new_folder, write_text
 
 
 class _Normalised(nn.Module):
     """WSInfer resizes and normalises by itself, and always applies softmax to the two logits."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: AnyNetwork | Ensemble) -> None:
         super().__init__()
         self.network = network
 

@@ -88,7 +88,8 @@ class Piece:
 
 def _joined(regions: list[Region], new: Region) -> list[Region]:
     """Add a region, as one with those of its class that it overlaps."""
-    apart, overlapped = [], []
+    apart = []
+    overlapped = []
     for region in regions:
         meets = region.kind == new.kind and new.geometry.intersects(region.geometry)
         if meets and not new.geometry.touches(region.geometry):

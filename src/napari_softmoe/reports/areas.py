@@ -60,7 +60,8 @@ def _split_at_whole_numbers(edges: NDArray[np.float64], axis: int) -> NDArray[np
     counts = np.maximum(np.ceil(high) - np.floor(low), 1).astype(int)
     edge = np.repeat(np.arange(len(edges)), counts)
     strip = np.floor(low)[edge] + np.arange(len(edge)) - np.repeat(counts.cumsum() - counts, counts)
-    start, step = edges[edge, 0], edges[edge, 1] - edges[edge, 0]
+    start = edges[edge, 0]
+    step = edges[edge, 1] - edges[edge, 0]
     ends = edges[edge, :, axis].clip(strip[:, None], strip[:, None] + 1)
     whole = np.tile([0.0, 1.0], (len(edge), 1))
     along = np.divide(ends - start[:, [axis]], step[:, [axis]], out=whole, where=step[:, [axis]] != 0)

@@ -26,7 +26,8 @@ def note_left_out(contents: Contents, model: str, slides: Sequence[SlideResult],
 
 def how_scored(results: Results) -> Row:
     """Return the operating point, and every option that changed the heatmaps."""
-    point, settings = results.point, results.settings
+    point = results.point
+    settings = results.settings
     resolutions = [slide.info.mpp for slide in results.slides if slide.info]
     return {
         **(point.model_dump(include={"rule", "cutoff", "threshold"}) if point else {}),
@@ -87,7 +88,8 @@ def _add_slides(contents: Contents, results: Results, columns: Columns) -> None:
 
 
 def _add_groups(contents: Contents, results: Results, columns: Columns) -> None:
-    model, test = results.name, results.outcomes()
+    model = results.name
+    test = results.outcomes()
     organs = by_organ(test)
     for organ, part in organs.items():
         contents.add("organs", model=model, organ=organ, **evaluate(part))

@@ -35,7 +35,8 @@ def _all_as_test(study: Study) -> Study:
 
 
 def _score_remedy(own: Results, other: Study) -> str:
-    scoring, settings = own.door.scoring, own.settings
+    scoring = own.door.scoring
+    settings = own.settings
     if scoring is None or settings is None:
         return f"Import its heatmaps into that study under the name {own.name}."
     study = own.door.study
@@ -45,7 +46,8 @@ def _score_remedy(own: Results, other: Study) -> str:
 
 
 def _is_the_model(own: Results, other: Study, name: str) -> bool:
-    ours, theirs = own.door.scoring, other.heatmaps(name).scoring
+    ours = own.door.scoring
+    theirs = other.heatmaps(name).scoring
     if ours is None or theirs is None:
         return ours is theirs and name == own.name
     return (ours.key, ours.spec.operating_point) == (theirs.key, theirs.spec.operating_point)

@@ -99,7 +99,8 @@ def _validation_figures(results: Results) -> dict[str, Any]:
 
 def add_history(contents: Contents, results: Results, history: History) -> None:
     """Add a model's learning curve, its validation results, and the warnings that they call for."""
-    model, point = results.name, results.point
+    model = results.name
+    point = results.point
     for row in history.curve:
         contents.add("learning_curves", model=model, **row)
     if history.curve:

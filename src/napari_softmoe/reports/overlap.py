@@ -41,7 +41,9 @@ class Overlap:
 
     def figures(self) -> dict[str, float | None]:
         """Return the ratios, then what they rest on."""
-        hit, extra, missed = self.true_positive_mm2, self.false_positive_mm2, self.false_negative_mm2
+        hit = self.true_positive_mm2
+        extra = self.false_positive_mm2
+        missed = self.false_negative_mm2
         return {
             "dice": ratio(2 * hit, 2 * hit + extra + missed),
             "iou": ratio(hit, hit + extra + missed),
@@ -54,8 +56,9 @@ class Overlap:
 
 def summarise(overlaps: Sequence[Overlap]) -> dict[str, dict[str, float | None]]:
     """Return each figure's mean over the slides where it is defined, and its pooled value."""
-    each, pooled = [overlap.figures() for overlap in overlaps], sum(overlaps, Overlap()).figures()
-    defined = {name: [value for one in each if (value := one[name]) is not None] for name in pooled}
+    each = [overlap.figures() for overlap in overlaps]
+    pooled = sum(overlaps, Overlap()).figures()
+    defined = {name: [one[name] for one in each if one[name] is not None] for name in pooled}
     return {"mean": {name: ratio(sum(values), len(values)) for name, values in defined.items()}, "pooled": pooled}
 
 

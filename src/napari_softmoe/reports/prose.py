@@ -112,7 +112,8 @@ def _rule(point: OperatingPoint) -> str:
 
 
 def model_methods(results: Results, history: History) -> str:
-    scoring, settings = results.door.scoring, results.settings
+    scoring = results.door.scoring
+    settings = results.settings
     if scoring is None:
         said = [f"The heatmaps of {results.name} were made elsewhere, and were not checked for leaks."]
     else:

@@ -134,7 +134,8 @@ class Ranking:
 
 def _swap_p(first: Ranking, second: Ranking) -> float:
     """Return how often the AUCs differ as much when patients trade their places under the two models at random."""
-    malignant, patients = first.malignant, first.patients
+    malignant = first.malignant
+    patients = first.patients
     ranks = rankdata([first.scores, second.scores], axis=1)
     # With the same labels, two AUCs differ as the malignant slides' sums of ranks do. Centred, every slide has a part.
     parts = (ranks[0] - ranks[1]) * (malignant - malignant.mean())
@@ -159,7 +160,8 @@ def auc_difference(first: Ranking, second: Ranking) -> tuple[Interval, float]:
     """Return the interval of the first AUC less the second, on the same slides, and the p value."""
     difference = first.auc - second.auc
     if not _can_use_the_usual_test(first, second):
-        (low, high), (other_low, other_high) = first.auc_interval(), second.auc_interval()
+        low, high = first.auc_interval()
+        other_low, other_high = second.auc_interval()
         down = float(np.hypot(first.auc - low, other_high - second.auc))
         up = float(np.hypot(high - first.auc, second.auc - other_low))
         return (difference - down, difference + up), _swap_p(first, second)

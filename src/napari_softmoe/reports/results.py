@@ -74,7 +74,8 @@ def patient_numbers(study: Study) -> dict[str, str]:
 
 
 def _with_heatmap(outcome: Outcome, heatmap: Heatmap) -> Outcome:
-    verdict, point = heatmap.verdict, heatmap.info.operating_point
+    verdict = heatmap.verdict
+    point = heatmap.info.operating_point
     called = {"benign": False, "malignant": True}.get(verdict.label)
     probability = None
     # A falling map would call a higher score less likely to be malignant.
@@ -91,7 +92,8 @@ def _mpp_is_the_files(study: Study, entry: Entry, mpp: float) -> bool:
 
 
 def _slide_result(study: Study, checked: Checked, patient: str) -> SlideResult:
-    entry, heatmap = checked.entry, checked.heatmap
+    entry = checked.entry
+    heatmap = checked.heatmap
     outcome = Outcome(entry.slide, entry.malignant, None, None, None, patient, entry.organ)
     light = replace(checked, scenes=())
     if not checked.usable or heatmap is None:

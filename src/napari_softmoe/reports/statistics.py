@@ -132,7 +132,8 @@ def per_patient(outcomes: Sequence[Outcome]) -> list[Outcome]:
 
 def _auc_comparison(first: Sequence[Outcome], second: Sequence[Outcome]) -> Row:
     found: Row = dict.fromkeys(("auc_difference", "auc_difference_ci", "auc_p"))
-    one, other = _ranking(first), _ranking(second)
+    one = _ranking(first)
+    other = _ranking(second)
     if one is None or other is None:
         return found | {"interval_note": "The models share no scores of both benign and malignant slides."}
     found["auc_difference"] = one.auc - other.auc

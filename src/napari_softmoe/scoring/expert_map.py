@@ -48,7 +48,8 @@ class ExpertReader:
     @torch.inference_mode()
     def _weights(self, instance: Pixels) -> NDArray[np.float32]:
         """Return each expert's share of each patch, as (rows, columns, experts)."""
-        layer, seen = self._network.tail_blocks[-1].mlp, []
+        layer = self._network.tail_blocks[-1].mlp
+        seen = []
         with layer.register_forward_pre_hook(lambda _, tokens: seen.append(layer.expert_weights(tokens[0]))):
             self._network(torch.from_numpy(instance[None]))
         patches = seen[0][0]
@@ -70,7 +71,8 @@ class ExpertReader:
         leading = np.zeros((block.height, side, block.width, side), np.int32)
         for (row, column), shares in weights.items():
             leading[row - block.top, :, column - block.left] = shares.argmax(-1) + 1
-        step, span = reader.input_px // side, min(side, 1 + 2 * _CONTEXT_PATCHES)
+        step = reader.input_px // side
+        span = min(side, 1 + 2 * _CONTEXT_PATCHES)
         typical: list[list[Pixels]] = [[] for _ in range(experts)]
         for expert, crops in enumerate(typical):
             for cell in sorted(weights, key=lambda cell: -weights[cell][..., expert].max())[:_TYPICAL]:

@@ -35,8 +35,10 @@ class InstanceReader:
     """Reads cells of one slide at a model's input size. A cell's pixels never depend on what is read with it."""
 
     def __init__(self, slide: Slide, preprocessing: Preprocessing) -> None:
-        self.slide, self.grid = slide, instance_grid(slide, preprocessing)
-        self.input_px, self.side_um = preprocessing.input_px, preprocessing.cell_um
+        self.slide = slide
+        self.grid = instance_grid(slide, preprocessing)
+        self.input_px = preprocessing.input_px
+        self.side_um = preprocessing.cell_um
         self.mpp = slide.require_mpp()
         self._resampling = Image.Resampling[preprocessing.interpolation.upper()]
         self._level = slide.level_for(self.grid.cell_px / self.input_px, stored=True)

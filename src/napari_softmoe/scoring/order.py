@@ -51,9 +51,11 @@ class Order:
             return (top + row) * LATTICE_STEP + 1, (left + column) * LATTICE_STEP + 1
         top, left = box.top // _SIDE, box.left // _SIDE
         urgency = self._urgency[top : -(-box.bottom // _SIDE), left : -(-box.right // _SIDE)]
-        while urgency[square := divmod(int(urgency.argmax()), urgency.shape[1])] > _DONE:
+        while True:
+            square = divmod(int(urgency.argmax()), urgency.shape[1])
+            if urgency[square] <= _DONE:
+                return None
             y, x = (top + square[0]) * _SIDE, (left + square[1]) * _SIDE
             for row, column in np.argwhere(self._waiting[y : y + _SIDE, x : x + _SIDE]).tolist():
                 return y + row, x + column
             urgency[square] = _DONE
-        return None

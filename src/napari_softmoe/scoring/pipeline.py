@@ -49,7 +49,8 @@ def _scattered(values: NDArray[Any], read: list[int], count: int, missing: float
 def _infer(
     runtime: Runtime, reader: InstanceReader, look: Pass, cells: list[Cell], decoding: Future[dict[Cell, Pixels]]
 ) -> Scores:
-    instances, count = decoding.result(), len(cells)
+    instances = decoding.result()
+    count = len(cells)
     read = [index for index, cell in enumerate(cells) if cell in instances]
     if not read:
         return Scores(cells, np.full(count, np.nan, np.float32), np.zeros(count, np.uint8), look)
@@ -72,7 +73,8 @@ def score_batches(
 ) -> Generator[Scores]:
     """Score batches of cells in order. ``batches`` is asked for the next only a little ahead of the results."""
     decoders = min(_MAX_DECODERS, max(1, (os.cpu_count() or 1) // 2))
-    decode, infer = ThreadPoolExecutor(decoders, "decode"), ThreadPoolExecutor(runtime.streams, "infer")
+    decode = ThreadPoolExecutor(decoders, "decode")
+    infer = ThreadPoolExecutor(runtime.streams, "infer")
     in_flight: deque[Future[Scores]] = deque()
     try:
         for cells in batches:

@@ -62,7 +62,8 @@ class Scorer:
 
     def __init__(self, model: Model, engine: Engine) -> None:
         require_pixels(model)
-        self.model, self.engine = model, engine.suited_to(model)
+        self.model = model
+        self.engine = engine.suited_to(model)
         self._runtime: Runtime | None = None
         self._loading = threading.Lock()
 
@@ -78,7 +79,8 @@ class Scorer:
         A model with one look ignores ``quick``. The scoring key does too, so that a full run continues a quick one.
         """
         spec = self.model.spec
-        grid, quick = instance_grid(slide, spec), quick and spec.looks_twice
+        grid = instance_grid(slide, spec)
+        quick = quick and spec.looks_twice
         pixels = (slide.fingerprint, slide.content_key, slide.mpp, slide.reader, READING_REVISION)
         method = (self.model.key, tissue.SETTINGS, quality.REVISION, str(self.engine))
         info = HeatmapInfo(
@@ -118,7 +120,8 @@ class Scorer:
 
     def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]], look: Pass) -> Generator[Scores]:
         """Score batches of one look's cells, asking ``take`` for up to so many at a time until it has none."""
-        runtime, reader = self.runtime, InstanceReader(slide, self.model.spec.for_look(look))
+        runtime = self.runtime
+        reader = InstanceReader(slide, self.model.spec.for_look(look))
         return score_batches(reader, runtime, iter(partial(take, runtime.batch), []), look)
 
     def whole(self, slide: Slide, *, quick: bool = False) -> Heatmap:

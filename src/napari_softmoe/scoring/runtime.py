@@ -73,7 +73,8 @@ class Engine:
 
     def suited_to(self, model: Model) -> "Engine":
         """Return this engine, or torch for a very large model: OpenVINO would hold its weights twice."""
-        with reading(weights := model.folder / WEIGHTS_FILE):
+        weights = model.folder / WEIGHTS_FILE
+        with reading(weights):
             large = weights.stat().st_size > MAX_OPENVINO_BYTES
         return Engine("torch", self.device, "float32") if large and self.library == "openvino" else self
 

@@ -111,7 +111,9 @@ class PatchSheet:
     """
 
     def __init__(self, tissue: Mask, info: HeatmapInfo) -> None:
-        self._tissue, self._patches, self._quick = tissue, info.patches, info.quick
+        self._tissue = tissue
+        self._patches = info.patches
+        self._quick = info.quick
         self._whole = Box(0, 0, tissue.shape[1], tissue.shape[0])
         self.looks: tuple[LookName, ...] = ("wide",) if info.quick else ("wide", "close")
         point = info.operating_point
@@ -140,7 +142,8 @@ class PatchSheet:
         return np.isin(look, [Look.WIDE] if self._quick else [Look.CLOSE, Look.SKIPPED])
 
     def _note_change(self, cells: Box) -> None:
-        index, last = cells.slices(), self._wide if self._quick else self._close
+        index = cells.slices()
+        last = self._wide if self._quick else self._close
         self.pending[index] = self._tissue[index] & ~self._settled(self._look(cells)) & ~last.failed[index]
         self._changed[index] = True
 
@@ -187,7 +190,8 @@ class PatchSheet:
         patches = self._patches
         source = enlarged(look[around.slices()], patches)
         pixels = around.scaled(patches)
-        wide, close = self._wide.patch_logits[pixels.slices()], self._close.patch_logits[pixels.slices()]
+        wide = self._wide.patch_logits[pixels.slices()]
+        close = self._close.patch_logits[pixels.slices()]
         logits = np.select([source == Look.NONE, source == Look.CLOSE], [np.float16("nan"), close], wide)
         inner = block.scaled(patches)
         self._fine[inner.slices()] = seamless(logits, patches)[inner.slices(pixels)]

@@ -26,7 +26,9 @@ class TorchRuntime(Runtime):
     streams = 1
 
     def __init__(self, model: Model, device: str, precision: str) -> None:
-        self._model, self._device, self._precision = model, torch.device(device), precision
+        self._model = model
+        self._device = torch.device(device)
+        self._precision = precision
         self.batch = _CPU_BATCH if device == "cpu" else _GPU_BATCH
         self._at_once = self.batch
         try:

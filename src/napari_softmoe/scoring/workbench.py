@@ -83,7 +83,7 @@ class Workbench:
         """Return the slide's tissue with the user's corrections."""
         return self.kept(session.info.fingerprint).tissue(session.tissue)
 
-    def correct_tissue(self, session: Session, mask: NDArray[np.integer]) -> None:
+    def correct_tissue(self, session: Session, mask: NDArray[np.integer] | NDArray[np.bool_]) -> None:
         corrected = replace(session.tissue, mask=np.asarray(mask) > 0)
         self.kept(session.info.fingerprint).keep_tissue(session.tissue, corrected)
 

@@ -54,7 +54,8 @@ class Slide:
         self.reader = reader
         self._pid: int | None = None
         self.header = self._source().header
-        self.width, self.height = self.header.levels[0].width, self.header.levels[0].height
+        self.width = self.header.levels[0].width
+        self.height = self.header.levels[0].height
         if max(self.width, self.height) > MAX_SIDE_PX:
             cause = f"claims {self.width} x {self.height} px, over the limit of {MAX_SIDE_PX:,} px a side"
             raise SlideError(path, cause, RESCAN)
@@ -254,7 +255,8 @@ class LevelView:
             at = next(index for index, part in enumerate(key) if part is Ellipsis)
             key = (*key[:at], *(slice(None),) * (4 - len(key)), *key[at + 1 :])
         rows, columns, colours = (*key, slice(None), slice(None))[:3]
-        spans, within = [], []
+        spans = []
+        within = []
         for index, extent in zip((rows, columns), self.shape, strict=False):
             chosen = range(extent)[index]
             ends = [chosen] if isinstance(chosen, int) else [*chosen[:1], *chosen[-1:]]

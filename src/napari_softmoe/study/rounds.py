@@ -101,7 +101,8 @@ class Round:
 
     def heatmap(self, case: Case) -> Heatmap:
         """Open a case's frozen heatmap, unless it has changed since the round was drawn."""
-        heatmap = open_heatmap(path := self.folder / "heatmaps" / f"{case.heatmap_hash}{SUFFIX}")
+        path = self.folder / "heatmaps" / f"{case.heatmap_hash}{SUFFIX}"
+        heatmap = open_heatmap(path)
         if heatmap.content_hash != case.heatmap_hash:
             raise HeatmapError(path, "has changed since the round was drawn", "Restore it, or draw a new round.")
         return heatmap

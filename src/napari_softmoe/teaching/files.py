@@ -64,7 +64,8 @@ def _models_own(slide: Slide, scorer: Scorer, target: Path, progress: Progress) 
 def teach_into(folder: Path, slide: Slide, strokes: Regions, scorer: Scorer, progress: Progress = silent) -> Heatmap:
     """Write a slide's taught heatmap and its picture, and keep the untaught heatmap in a subfolder."""
     require_fine_map(scorer.model)
-    target, picture = folder / f"{slide.id}{SUFFIX}", folder / f"{slide.id}.png"
+    target = folder / f"{slide.id}{SUFFIX}"
+    picture = folder / f"{slide.id}.png"
     with locked(target):
         _check_target(target, slide, scorer.model)
         if picture.exists() and not target.exists():

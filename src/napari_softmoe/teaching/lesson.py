@@ -52,7 +52,8 @@ def _under(geometry: shapely.Geometry, grid: Grid, shape: tuple[int, ...]) -> Ma
 def _thinned(mask: Mask, most: int) -> NDArray[np.intp]:
     """Return the flat indices of at most so many set pixels, evenly spread."""
     indices = np.flatnonzero(mask)
-    return indices[np.linspace(0, len(indices) - 1, min(most, len(indices))).round().astype(int)]
+    chosen = np.linspace(0, len(indices) - 1, min(most, len(indices))).round().astype(int)
+    return np.asarray(indices[chosen])
 
 
 class Lesson:
@@ -60,7 +61,8 @@ class Lesson:
 
     def __init__(self, untaught: Heatmap, patches: Patches) -> None:
         check_teachable(untaught)
-        self.untaught, self._patches = untaught, patches
+        self.untaught = untaught
+        self._patches = patches
         self._grid = Grid(untaught.info.width, untaught.info.height, untaught.finest_px)
         self._logit = log_odds(untaught.finest).astype(np.float32).clip(-SURE_LOGIT, SURE_LOGIT)
         self._cutoff = float(log_odds(untaught.cutoff))
@@ -70,7 +72,8 @@ class Lesson:
 
         A stroke also takes the pixels that it only touches, so that the outline does not cut through its rim.
         """
-        shown, reach = ~np.isnan(self._logit), _REACH_PATCHES * self._grid.cell_px
+        shown = ~np.isnan(self._logit)
+        reach = _REACH_PATCHES * self._grid.cell_px
         areas = strokes.union("tumor"), strokes.union("other")
         tumour, other = (_under(area, self._grid, shown.shape) for area in areas)
         by_tumour, by_other = (_under(area.buffer(reach), self._grid, shown.shape) for area in areas)
@@ -111,7 +114,8 @@ class Lesson:
 
         With a ``view`` of level-0 pixels only that part is corrected, which is quicker: show it while the rest follows.
         """
-        marks, untaught = self.marks(strokes), self.untaught
+        marks = self.marks(strokes)
+        untaught = self.untaught
         if not (marks.tumour.any() or marks.other.any()):
             return untaught
         whole = Box(0, 0, self._logit.shape[1], self._logit.shape[0])
@@ -137,7 +141,8 @@ class Lesson:
         near_cutoff = expit(log_odds(shown.finest) - self._cutoff)
         doubt = ndimage.uniform_filter(np.nan_to_num(near_cutoff * (1 - near_cutoff)), _DAB_PATCHES, mode="constant")
         candidates = _thinned(free & (doubt >= np.quantile(doubt[free], 0.8)), _CANDIDATES)
-        embeddings, worth = self._embeddings(candidates), doubt.flat[candidates]
+        embeddings = self._embeddings(candidates)
+        worth = doubt.flat[candidates]
         examples = self._examples(marks)
         if len(examples):
             worth = worth * (1 - likeness(embeddings, self._embeddings(examples)).max(1))

@@ -56,7 +56,8 @@ def _rebuild(
         cause = f"was made by another model than {scorer.model.name}"
         raise HeatmapError(f"The heatmap of {slide.id}", cause, f"Choose {heatmap.info.model}, or score it again.")
     found: dict[Cell, NDArray[np.int8]] = {}
-    waiting, done = iter(cells), 0
+    waiting = iter(cells)
+    done = 0
     with closing(scorer.score_cells(slide, lambda count: list(islice(waiting, count)), "wide")) as results:
         for scores in results:
             for cell, embeddings in scores.embedded():
@@ -83,7 +84,8 @@ def laid_out(heatmap: Heatmap, by_wide_cell: dict[Cell, NDArray[np.int8]]) -> Pa
     shown = ~np.isnan(heatmap.finest)
     whole = Box(0, 0, shown.shape[1], shown.shape[0])
     row = np.full(shown.shape, NO_ROW, np.int32)
-    kept, count = [], 0
+    kept = []
+    count = 0
     for (y, x), embeddings in sorted(by_wide_cell.items()):
         box = Box(x, y, x + 1, y + 1).scaled(len(embeddings)).clip(whole)
         here = shown[box.slices()]

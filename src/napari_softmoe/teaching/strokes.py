@@ -8,13 +8,13 @@ import shapely
 from napari_softmoe.errors import RegionsError
 from napari_softmoe.regions.editing import Drawing
 from napari_softmoe.regions.files import read_regions
-from napari_softmoe.regions.regions import Region, Regions, areas_of
+from napari_softmoe.regions.regions import Kind, Region, Regions, areas_of
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.storage import data_folder
 from napari_softmoe.study.study import Study
 
 Brush = Literal["tumor", "other", "erase"]
-_OPPOSITE = {"tumor": "other", "other": "tumor"}
+_KINDS: tuple[Kind, ...] = ("tumor", "other")
 
 
 def strokes_path(fingerprint: str, study: Study | None = None) -> Path:
@@ -43,7 +43,7 @@ def read_strokes(path: Path, slide: Slide, classes: dict[str, str] | None = None
     """Read strokes that were drawn in another program, such as QuPath."""
     regions = read_regions(path, classes, slide.path)
     regions.require_mapped()
-    if not any(region.kind in _OPPOSITE for region in regions.regions):
+    if not any(region.kind in _KINDS for region in regions.regions):
         remedy = "Class some areas as Tumor, or as anything that is not tumour, such as Stroma."
         raise RegionsError(path, "has no stroke", remedy)
     return _placed(regions, slide, (slide.width, slide.height))
@@ -59,7 +59,7 @@ class Strokes(Drawing):
     def paint(self, brush: Brush, area: shapely.Geometry) -> None:
         """Add an area in place of whatever was painted there, or erase it."""
         area = areas_of(area & shapely.box(0, 0, *self._extent))
-        painted = {kind: self.regions.union(kind) - area for kind in ("tumor", "other")}
+        painted = {kind: self.regions.union(kind) - area for kind in _KINDS}
         if brush != "erase":
             painted[brush] |= area
         self._set([Region(areas_of(geometry), kind) for kind, geometry in painted.items()])

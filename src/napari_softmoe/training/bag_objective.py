@@ -17,7 +17,8 @@ from napari_softmoe.training.slides import TrainingSlide
 from napari_softmoe.verdict import OperatingPoint
 
 _STANDARDISING_BAGS = 48
-_STANDARDISING, _VALIDATING = 0, 2
+_STANDARDISING = 0
+_VALIDATING = 2
 
 
 class _Tail(nn.Module):
@@ -45,7 +46,9 @@ class BagObjective:
         validation: Sequence[TrainingSlide],
     ) -> None:
         self.module: nn.Module = _Tail(network)
-        self._network, self._feed, self._schedule = network, feed, recipe.training
+        self._network = network
+        self._feed = feed
+        self._schedule = recipe.training
         self._train = [SlideBags(slide) for slide in train]
         self._validation = [SlideBags(slide) for slide in validation]
         # No cutoff is fitted yet, so the rules that select instances take those that are likelier tumour than not.

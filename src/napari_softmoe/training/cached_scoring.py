@@ -28,7 +28,8 @@ class CachedScorer(Scorer):
     def __init__(self, model: Model, network: FineNetwork, feed: TileFeed) -> None:
         precision = "bfloat16" if feed.autocast.enabled else "float32"
         super().__init__(model, Engine("torch", str(network.compact.device), precision))  # type: ignore[arg-type]
-        self.network, self.feed = network.eval(), feed
+        self.network = network.eval()
+        self.feed = feed
 
     def find_cells(self, slide: Slide, info: HeatmapInfo) -> FoundTissue:
         return FoundTissue(find_section(slide.address, self.model.spec).tissue, "")

@@ -100,7 +100,8 @@ def gather_features(study: Study, split: str, folder: Path) -> list[FeatureSlide
 
 def calibrated_on_features(model: Model, slides: Sequence[FeatureSlide], aim: Aim) -> ModelSpec:
     """Return the model's spec with an operating point fitted on these slides."""
-    spec, scorer = model.spec, FeatureScorer(model)
+    spec = model.spec
+    scorer = FeatureScorer(model)
     heatmaps = [[scorer.heatmap(scene) for scene in slide.scenes] for slide in slides]
     malignant = [slide.entry.malignant for slide in slides]
     cell_mm2 = (spec.cell_um / 1000) ** 2
@@ -142,7 +143,8 @@ def calibrate(
     The threshold is Youden's, unless a ``sensitivity`` or a ``specificity`` is asked for. Finished drawings of
     validation slides help to set the cutoff of a fine map.
     """
-    folder, old = check_name_is_free(study, name), model.spec.operating_point
+    folder = check_name_is_free(study, name)
+    old = model.spec.operating_point
     aim = replace(Aim.of(old), sensitivity=sensitivity, specificity=specificity)
     if rule:
         aim = replace(aim, rule=rule)

@@ -52,7 +52,7 @@ class FeatureNetwork(nn.Module):
         if not self.attends:
             return logits
         attention = self.attention(self.value(hidden).tanh() * self.gate(hidden).sigmoid())[:, 0].softmax(0)
-        return (attention * logits).sum(0, keepdim=True)
+        return torch.sum(attention * logits, 0, keepdim=True)
 
 
 class _Wrapped(nn.Module):
@@ -74,8 +74,10 @@ class FeatureObjective:
         self, network: FeatureNetwork, recipe: Recipe, train: Sequence[FeatureSlide], validation: Sequence[FeatureSlide]
     ) -> None:
         self.module: nn.Module = _Wrapped(network)
-        self._network, self._recipe = network, recipe
-        self._train, self._validation = train, validation
+        self._network = network
+        self._recipe = recipe
+        self._train = train
+        self._validation = validation
         self._bag = lru_cache(_KEPT_SLIDES)(self._read)
 
     def _read(self, slide: FeatureSlide) -> Tensor:

@@ -52,7 +52,9 @@ class Feed:
     """`fetch` reads and decodes, and may run ahead in another thread. `tensor` runs the trunk where it must."""
 
     def __init__(self, network: Network, recipe: Recipe, trunk_sha256: str, device: torch.device) -> None:
-        self._network, self._settings, self._device = network, recipe.augment, device
+        self._network = network
+        self._settings = recipe.augment
+        self._device = device
         self._reader = SectionReader(network.preprocessing)
         self.autocast = Autocast(recipe.hardware.precision, device)
         frozen = sorted(name for name in network.state_dict() if network.in_trunk(name))
@@ -88,7 +90,8 @@ class Feed:
         shape = self._network.architecture.backbone
         if not isinstance(shape, Vit) or values.ndim != 3 or self._settings.keep_tokens == 1:
             return values
-        first, end = 1 + shape.registers, values.shape[1] - self._network.summary_rows
+        first = 1 + shape.registers
+        end = values.shape[1] - self._network.summary_rows
         count = max(1, round((end - first) * self._settings.keep_tokens))
         kept = first + rng.permutation(end - first)[:count]
         return values[:, np.r_[:first, kept, end : values.shape[1]]]

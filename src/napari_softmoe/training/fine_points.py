@@ -79,7 +79,8 @@ def as_quick(full: Heatmap) -> Heatmap:
 
 def gather_evidence(full: Heatmap, malignant: bool, truth: Truth | None) -> Evidence:
     """Reduce a heatmap for which every cell had both looks."""
-    patches, logits = full.info.patches, full.patch_logits
+    patches = full.info.patches
+    logits = full.patch_logits
     if logits is None:
         raise ValueError("the heatmap comes from a model with one look")
     classes = classes_on(full, truth, benign=not malignant)

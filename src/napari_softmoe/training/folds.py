@@ -108,7 +108,8 @@ def fold_studies(study: Study, folds: int, seed: int) -> list[Study]:
 
 
 def _row(entry: Entry, heatmap: Heatmap) -> dict[str, object]:
-    verdict, point = heatmap.verdict, heatmap.info.operating_point
+    verdict = heatmap.verdict
+    point = heatmap.info.operating_point
     probability = float(point.probability(verdict.score)) if point and verdict.score is not None else None
     return {
         "slide": entry.slide,
@@ -186,7 +187,8 @@ def train_ensemble(
 
     With one fold, the study's own split is used. A stopped run keeps the members that it has finished.
     """
-    folder, name = check_name_is_free(study, name), name.strip()
+    folder = check_name_is_free(study, name)
+    name = name.strip()
     first_seed = recipe.training.seed
     studies = fold_studies(study, folds, first_seed) if folds > 1 else [study]
     cohorts = [[entry.model_dump() for entry in one.entries()] for one in studies]
@@ -201,7 +203,8 @@ def train_ensemble(
                 if not (own / SPEC_FILE).exists():
                     salt = members[0].model.spec.salt if members else ""
                     learner.fit(part, seeded, f"{name} ({label})", own, _stage_of(label, progress), salt)
-                model, entries = load_model(own), part.entries("test" if folds > 1 else "validation")
+                model = load_model(own)
+                entries = part.entries("test" if folds > 1 else "validation")
                 heatmaps = learner.heatmaps(part, seeded, model, entries)
                 members.append(Member(seed, fold, model, list(map(_row, entries, heatmaps))))
         _publish(folder, name, recipe, members, out_of_fold=folds > 1)

@@ -68,7 +68,8 @@ def tally(heatmap: Heatmap, truth: Truth | None) -> Tally:
     """Compare a heatmap with what is known. Without a truth, the slide is benign."""
     classes = classes_on(heatmap, truth, benign=truth is None)
     lit = heatmap.finest >= np.float64(heatmap.cutoff)
-    tumour, other = classes == TUMOUR, classes == OTHER
+    tumour = classes == TUMOUR
+    other = classes == OTHER
     return Tally(int(tumour.sum()), int((tumour & lit).sum()), int(other.sum()), int((other & ~lit).sum()))
 
 

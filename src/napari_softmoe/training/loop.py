@@ -57,8 +57,11 @@ class Trainer:
     def __init__(
         self, network: Any, objective: Objective, schedule: Schedule, accelerator: Accelerator, folder: Path
     ) -> None:
-        self.network, self.objective = network, objective
-        self.schedule, self.accelerator, self.folder = schedule, accelerator, folder
+        self.network = network
+        self.objective = objective
+        self.schedule = schedule
+        self.accelerator = accelerator
+        self.folder = folder
         self.curve: list[CurvePoint] = []
         for name, module in network.named_modules():
             if isinstance(module, nn.Dropout) and not name.startswith("backbone."):
@@ -118,8 +121,10 @@ class Trainer:
     def _checkpoint(self, step: int, train_loss: float) -> None:
         self._swap_average()
         validation = self.objective.validate(self.model)
-        loss, auc = validation.loss, validation.auc
-        earlier, main = self.best, self.accelerator.is_main_process
+        loss = validation.loss
+        auc = validation.auc
+        earlier = self.best
+        main = self.accelerator.is_main_process
         beats = True
         if earlier and not self.objective.keeps_last:
             beats = (auc, -loss) > (earlier.validation_auc, -earlier.validation_loss)

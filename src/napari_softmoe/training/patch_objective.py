@@ -71,8 +71,11 @@ class PatchObjective:
         truths: Mapping[str, Truth],
     ) -> None:
         self.module: nn.Module = _Tails(network)
-        self._network, self._feed, self._recipe = network, feed, recipe
-        self._validation, self._truths = validation, truths
+        self._network = network
+        self._feed = feed
+        self._recipe = recipe
+        self._validation = validation
+        self._truths = truths
         self._sampler = Sampler(train, truths, recipe, patches_per_side(network.architecture, network.preprocessing))
 
     def _fetch_look(self, look: LookName, rng: np.random.Generator) -> LookBatch:
@@ -127,7 +130,8 @@ class PatchObjective:
         losses: dict[str, list[float]] = {}
         scores = []
         for slide in self._validation:
-            tiles, source = self._sampler.tiles_of(slide, "close", PLAIN), source_of(slide, self._truths)
+            tiles = self._sampler.tiles_of(slide, "close", PLAIN)
+            source = source_of(slide, self._truths)
             with self._feed.autocast():
                 logits = model.eval()({"close": self._feed.tokens(tiles)})["close"]
             scores.append(point.score(logits.double().sigmoid().mean((1, 2)).cpu().numpy(), cell_mm2=1))

@@ -257,8 +257,11 @@ def load_recipe(name_or_file: str, changes: dict[str, Any] | None = None) -> Rec
     if path.suffix.lower() != ".toml" or not path.is_file():
         raise ModelError(name_or_file, "is no recipe", f"Give a .toml file, or one of {', '.join(shipped_recipes())}.")
     recipe = parse_record(Recipe, _overlaid(_settings(path), changes or {}), path)
-    for base in (path.parent, Path()) if recipe.trunk else ():
-        if recipe.trunk and (folder := base / Path(recipe.trunk.source).expanduser()).is_dir():
+    if recipe.trunk is None:
+        return recipe
+    for base in (path.parent, Path()):
+        folder = base / Path(recipe.trunk.source).expanduser()
+        if folder.is_dir():
             trunk = recipe.trunk.model_copy(update={"source": str(folder.resolve())})
             return recipe.model_copy(update={"trunk": trunk})
     return recipe

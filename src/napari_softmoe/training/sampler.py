@@ -50,7 +50,9 @@ class Sampler:
     def __init__(
         self, slides: Sequence[TrainingSlide], truths: Mapping[str, Truth], recipe: Recipe, patches: int
     ) -> None:
-        self._truths, self._recipe, self._patches = truths, recipe, patches
+        self._truths = truths
+        self._recipe = recipe
+        self._patches = patches
         self.slides: dict[str, list[TrainingSlide]] = {}
         for slide in slides:
             if getattr(recipe.sources, source_of(slide, truths)):

@@ -62,7 +62,8 @@ class TrainingSlide:
 def find_section(address: SlideAddress, preprocessing: Preprocessing) -> Section:
     """Find one scene's tissue, or recall it from an earlier run."""
     with open_slide(address) as slide:
-        grid, mpp = instance_grid(slide, preprocessing), slide.require_mpp()
+        grid = instance_grid(slide, preprocessing)
+        mpp = slide.require_mpp()
         pixels_key = digest(slide.content_key, mpp, READING_REVISION)[:32]
         key = digest(pixels_key, grid, tissue.SETTINGS)[:32]
         cells = _TISSUE.array(key, lambda: tissue.find_tissue(slide, mpp).cells(grid))

@@ -30,13 +30,21 @@ class Blueprint:
     pretrained: Pretrained | None = None
     trunk: TrunkReference | None = None
 
+    @property
+    def shape(self) -> Vit | ResNet:
+        shape = self.architecture.backbone
+        if not isinstance(shape, Vit | ResNet):
+            raise ValueError("a network for feature files has no backbone")
+        return shape
+
 
 class Fading(nn.Module):
     """A pretrained MLP that gives way to experts: exactly the old function at first, the experts alone at the end."""
 
     def __init__(self, dense: nn.Module, experts: nn.Module) -> None:
         super().__init__()
-        self.dense, self.moe = dense.requires_grad_(False), experts
+        self.dense = dense.requires_grad_(False)
+        self.moe = experts
         self.share = 0.0
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -70,7 +78,7 @@ def initial_network(plan: Blueprint, recipe: Recipe) -> AnyNetwork:
     torch.manual_seed(recipe.training.seed)
     if plan.architecture.fine and plan.pretrained and plan.trunk:
         network = FineNetwork(plan.architecture, plan.preprocessing)
-        weights = plan.pretrained.weights_for(plan.architecture.backbone, plan.preprocessing.input_px)
+        weights = plan.pretrained.weights_for(plan.shape, plan.preprocessing.input_px)
         assign(network.backbone, weights, plan.trunk.source)
         return network
     return _instance_network(plan, recipe)
@@ -82,7 +90,9 @@ def _instance_network(plan: Blueprint, recipe: Recipe) -> Network:
     nn.init.normal_(network.head.weight, std=1e-3)
     if plan.pretrained is None or plan.trunk is None:
         return network
-    shape, tail, input_px = plan.architecture.backbone, plan.architecture.tail, plan.preprocessing.input_px
+    shape = plan.shape
+    tail = plan.architecture.tail
+    input_px = plan.preprocessing.input_px
     with torch.device("meta"):
         dense: Any = (
             timm.create_model(shape.name, num_classes=0) if isinstance(shape, ResNet) else build_vit(shape, input_px)

@@ -90,7 +90,9 @@ class _Workshop:
         if not isinstance(network, FineNetwork):
             remedy = "Teach one of the models in its folder 'members', or a single model."
             raise ModelError(model.name, "is an ensemble, which cannot be trained further", remedy)
-        self.model, self._progress, self._device = model, progress, device
+        self.model = model
+        self._progress = progress
+        self._device = device
         self._recipe: Recipe = load_recipe("starter", _FURTHER)
         self.network = network.to(device)
         trunk_key = model.spec.trunk.sha256 if model.spec.trunk else model.key
@@ -189,7 +191,9 @@ def _refitted(
     scorer: Scorer, untaught: Sequence[TrainingSlide], lessons: Sequence[TaughtSlide], progress: Progress
 ) -> tuple[ModelSpec, list[str]]:
     """Fit the operating points on slides without strokes if there are enough, and say so if there are not."""
-    spec, slides, warnings = scorer.model.spec, list(untaught), []
+    spec = scorer.model.spec
+    slides = list(untaught)
+    warnings = []
     if not _has_both_labels(slides):
         slides += [lesson.slide for lesson in lessons if lesson.slide.entry.split != "gray_zone"]
         warnings.append(
@@ -208,7 +212,8 @@ def _refitted(
 def teach_model(study: Study, model: Model, name: str, device: str = "auto", progress: Progress = silent) -> Teaching:
     """Add to the study a model that has learnt from its strokes and drawings. Test slides are never opened."""
     require_fine_map(model)
-    folder, device = check_name_is_free(study, name), resolve_device(device)
+    folder = check_name_is_free(study, name)
+    device = resolve_device(device)
     with locked(folder):
         lessons = gather_lessons(study, Scorer(model, choose_engine(device)), progress)
         if not lessons:

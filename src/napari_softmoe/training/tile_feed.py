@@ -28,7 +28,8 @@ class TileFeed:
     """`fetch` reads and decodes, and may run ahead in another thread. `tensor` runs the trunk where it must."""
 
     def __init__(self, network: FineNetwork, recipe: Recipe, trunk_sha256: str, device: torch.device) -> None:
-        self._network, self._device = network, device
+        self._network = network
+        self._device = device
         self.autocast = Autocast(recipe.hardware.precision, device)
         self._reader = TileReader(network.preprocessing, recipe.augment)
         self._cache = trunk_cache(recipe)

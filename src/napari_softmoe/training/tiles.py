@@ -66,7 +66,8 @@ class Tile:
 
 def sample_tiles(section: Section, look: LookName, view: int, most: int) -> list[Tile]:
     """Return a fixed sample of a section's instances, leaving out those that hang far over the slide's edge."""
-    cells, grid = section.cells(look), section.grid_of(look)
+    cells = section.cells(look)
+    grid = section.grid_of(look)
     corners = grid.corners(cells)
     inside = np.prod(corners[:, 2:] - corners[:, :2], axis=1) / grid.cell_px**2
     whole = inside >= min(_MIN_INSIDE, inside.max(initial=0))
@@ -78,11 +79,13 @@ class TileReader:
     """Reads tiles, and varies those of the views after the first."""
 
     def __init__(self, preprocessing: Preprocessing, settings: Augment) -> None:
-        self._reader, self._settings = SectionReader(preprocessing), settings
+        self._reader = SectionReader(preprocessing)
+        self._settings = settings
 
     def read(self, tile: Tile) -> Pixels:
         if tile.view == PLAIN:
             return np.asarray(self._reader.cells(tile.section, [tile.cell], tile.look)[0])
-        crop, rng = tile.crop(self._settings), np.random.default_rng([tile.seed, 1])
+        crop = tile.crop(self._settings)
+        rng = np.random.default_rng([tile.seed, 1])
         pixels = crop.turned(self._reader.square(tile.section, crop.square, tile.look))
         return degrade(recolour(pixels, self._settings, rng), self._settings.blur, rng)

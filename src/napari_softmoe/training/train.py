@@ -181,7 +181,8 @@ class PixelLearner:
             work = folder.with_name(f".{folder.name}.training") / material.key(recipe, plan)
             trainer = make_trainer(material, recipe, plan, accelerator, work)
             best = trainer.run(lambda step: progress("Training", step, recipe.training.steps))
-            curve, has_trunk = trainer.curve, trainer.network.has_trunk
+            curve = trainer.curve
+            has_trunk = trainer.network.has_trunk
             del trainer
             accelerator.free_memory()
             accelerator.end_training()

@@ -76,7 +76,9 @@ def _mask_classes(path: Path, key: str, sources: Sources, width: int, height: in
 
 
 def _mask_truth(path: Path, section: Section, sources: Sources) -> Truth:
-    key, width, height = file_digest(path), section.grid.width, section.grid.height
+    key = file_digest(path)
+    width = section.grid.width
+    height = section.grid.height
     load = partial(_mask_classes, path, key, sources, width, height)
     load()  # a bad file is named before training starts
 
@@ -94,7 +96,8 @@ def polygon_truth(tumour: shapely.Geometry, other: shapely.Geometry) -> Truth:
     shapely.prepare([tumour, other])
 
     def classes_at(x: Points, y: Points) -> Classes:
-        in_tumour, in_other = shapely.contains_xy(tumour, x, y), shapely.contains_xy(other, x, y)
+        in_tumour = shapely.contains_xy(tumour, x, y)
+        in_other = shapely.contains_xy(other, x, y)
         return np.select([in_tumour == in_other, in_tumour], [UNKNOWN, TUMOUR], OTHER).astype(np.int8)
 
     return Truth("regions", digest(tumour.wkb_hex, other.wkb_hex), classes_at)
@@ -102,13 +105,15 @@ def polygon_truth(tumour: shapely.Geometry, other: shapely.Geometry) -> Truth:
 
 def _drawn_truth(paths: Sequence[Path], section: Section) -> Truth | None:
     """Unite the finished drawings of a slide. Where annotators disagree, nothing is known."""
-    tumours, others = [], []
+    tumours = []
+    others = []
     size = section.grid.width, section.grid.height
     for path in paths:
         regions = read_regions(path)
         if regions.info.status != "draft":
             regions = regions.on_slide(section.address.id, section.fingerprint, None, regions.info.bounds_xy)
-            reviewed, tumour = regions.reviewed_area(*size), regions.union("tumor")
+            reviewed = regions.reviewed_area(*size)
+            tumour = regions.union("tumor")
             tumours.append(tumour - regions.union("ignore"))
             others.append(reviewed - tumour)
     if not tumours:
@@ -131,7 +136,8 @@ def gather_truths(study: Study, slides: Sequence[TrainingSlide], sources: Source
             drawings.setdefault(entry.slide, []).append(path)
     truths = {}
     for slide in slides:
-        name, section = slide.entry.slide, slide.sections[0]
+        name = slide.entry.slide
+        section = slide.sections[0]
         if name.casefold() in mask_files:
             truths[name] = _mask_truth(mask_files[name.casefold()], section, sources)
         elif drawn := _drawn_truth(drawings.get(name, []), section):

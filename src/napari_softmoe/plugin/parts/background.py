@@ -63,7 +63,8 @@ def in_background(
         if sys.platform == "linux":  # where this affects only the thread, and those that it starts
             os.nice(10)
         try:
-            if isinstance(outcome := job(), Generator):
+            outcome = job()
+            if isinstance(outcome, Generator):
                 with closing(outcome):
                     for value in outcome:
                         send(result, value)

@@ -1,5 +1,6 @@
 """The Experts widget: the visible patches coloured by their leading expert, with each expert's load and patches."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from PIL import Image
 from qtpy.QtWidgets import QFileDialog, QLabel
 
 from napari_softmoe.errors import UsageError
+from napari_softmoe.geometry import Box
 from napari_softmoe.models.folder import load_model
 from napari_softmoe.plugin.parts.background import in_background
 from napari_softmoe.plugin.parts.controls import Notice, Text, button, column, pixmap, row
@@ -57,7 +59,7 @@ class ExpertsWidget(Panel):
                 self.name.setText(f"Model: {self.model.name}")
 
     def _compute(self) -> None:
-        def route() -> "ExpertMap":
+        def route(slide: Slide, view: Box) -> "ExpertMap":
             from napari_softmoe.scoring.expert_map import ExpertReader
 
             if self._reader is None or self._reader.model is not self.model:
@@ -72,7 +74,7 @@ class ExpertsWidget(Panel):
             self.show_button.setEnabled(False)
             in_background(
                 self,
-                route,
+                partial(route, slide, view),
                 result=lambda found: self._show(slide, found),
                 errored=self.notice.report,
                 finished=lambda: self.show_button.setEnabled(True),

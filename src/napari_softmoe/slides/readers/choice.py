@@ -66,7 +66,9 @@ def count_scenes(path: Path, reader: str | None = None) -> int:
 def open_source(path: Path, scene: int = 1, reader: str | None = None) -> Source:
     """Open one scene with the named reader, or with the one for its format."""
     kind = _source_class(path, reader)
-    if scene != 1 and not 1 <= scene <= (count := count_scenes(path, reader)):
-        raise SlideError(path, f"has no scene {scene}", f"It has {count}, counted from 1.")
+    if scene != 1:
+        count = count_scenes(path, reader)
+        if not 1 <= scene <= count:
+            raise SlideError(path, f"has no scene {scene}", f"It has {count}, counted from 1.")
     source: Source = kind(path) if scene == 1 else kind(path, scene)
     return source

@@ -31,7 +31,9 @@ _PICTURE_BYTES = 122
 _NEXT_IN_PATIENT = 6536
 _NEXT_IN_BLOCK = {b"MI": 43, b"EI": 6}
 _NEXT_IN_PICTURE = 30
-_JPEG, _BMP, _HEVC = 0, 1, 4
+_JPEG = 0
+_BMP = 1
+_HEVC = 4
 _RGB_FROM_BT601 = (1.1644, 0, 1.5960, -222.92, 1.1644, -0.3918, -0.8130, 135.58, 1.1644, 2.0172, 0, -276.84)
 """Limited range: a row of factors for Y, Cb and Cr, and an offset, for each of red, green and blue."""
 

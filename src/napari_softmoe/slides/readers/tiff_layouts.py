@@ -16,7 +16,9 @@ from napari_softmoe.slides.readers.units import micrometres
 from napari_softmoe.slides.source import Header, Level, PixelSize, levels_of, pixel_size
 
 _TIFF_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
-_NDPI_LENS, _NDPI_X_NM, _NDPI_Y_NM = 65421, 65422, 65423
+_NDPI_LENS = 65421
+_NDPI_X_NM = 65422
+_NDPI_Y_NM = 65423
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,8 @@ def _philips(tiff: TiffFile) -> list[TiffScene]:
 
 def _hamamatsu(tiff: TiffFile) -> list[TiffScene]:
     scene = _from_series(tiff.series[0], "hamamatsu")
-    header, tags = scene.header, tiff.pages.first.tags
+    header = scene.header
+    tags = tiff.pages.first.tags
     header = replace(header, magnification=float(tags.valueof(_NDPI_LENS, 0)) or None)
     if header.pixel_um and _NDPI_X_NM in tags and _NDPI_Y_NM in tags:
         # The tags lead from the centre of the glass slide to the centre of the image.
@@ -172,7 +175,8 @@ def _leica(tiff: TiffFile) -> list[TiffScene]:
 
 def _ome(tiff: TiffFile) -> list[TiffScene]:
     unmatched = ome_images(str(tiff.ome_metadata))
-    scenes, pictures = [], []
+    scenes = []
+    pictures = []
     for series in tiff.series:
         size = _size(series.keyframe)
         image = next((one for one in unmatched if (one.width, one.height) == size), OmeImage("", *size, None, ()))

@@ -15,7 +15,8 @@ from napari_softmoe.errors import SlideError
 from napari_softmoe.slides.source import RESCAN, check_tile, unsupported
 
 _JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
-_APERIO_YCBCR, VIPS_JPEG2000 = 33003, 33004
+_APERIO_YCBCR = 33003
+VIPS_JPEG2000 = 33004
 _JPEG2000 = (_APERIO_YCBCR, VIPS_JPEG2000, 33005, COMPRESSION.JPEG2000)
 _CODESTREAM = b"\xff\x4f\xff\x51"
 _SECOND_COMPONENT_STEP = 46
@@ -100,7 +101,8 @@ class TiffLevel:
     def _unpack_chroma(self, data: bytes) -> NDArray[Any]:
         """Each block of luma samples is followed by one Cb and one Cr."""
         across, down = self.page.subsampling or (2, 2)
-        columns, block = math.ceil(self.piece_width / across), across * down + 2
+        columns = math.ceil(self.piece_width / across)
+        block = across * down + 2
         values = np.frombuffer(TIFF.DECOMPRESSORS[self.page.compression](data), np.uint8)
         rows = len(values) // (columns * block)
         blocks = values[: rows * columns * block].reshape(rows, columns, block)
@@ -137,7 +139,7 @@ class TiffLevel:
     @property
     def richest(self) -> tuple[int, int]:
         """The row and column of the piece that compressed worst, which is likely to show tissue."""
-        return divmod(int(np.argmax(self._pages[0].databytecounts[: self._pieces])), self._columns)
+        return divmod(int(np.argmax(self._pages[0].databytecounts[: self._pieces])), int(self._columns))
 
     def probe(self) -> NDArray[Any]:
         """Return some pixels from all over the level, as (pixels, samples)."""
