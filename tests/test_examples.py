@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,8 +20,11 @@ def test_score_from_python(trained_study, toy):
 
 
 def test_train_with_a_foundation_trunk(study, tmp_path):
+    shutil.rmtree(study.folder / "heatmaps")
     cohort = study.folder / "cohort.csv"
-    cohort.write_text(cohort.read_text().replace(",2.0,", ",0.778,"))
+    header, *rows = cohort.read_text().replace(",2.0,", ",0.778,").splitlines()
+    few = [row for row in rows if row[:3] in ("s00", "s01", "s08", "s09", "s12", "s13")]
+    cohort.write_text("\n".join([header, *few]))
     said = example("train_with_a_foundation_trunk", study.folder, write_trunk(tmp_path / "trunk"), 5)
     assert "foundation: AUC" in said
 

@@ -140,7 +140,7 @@ def test_region_files_and_masks(scored, follow):
     Path("case.xml").write_text(f'<Annotations><Annotation Name="Tumor">{region}</Annotation></Annotations>')
     write_mask(Path("masks/013.png"))
     follow("regions.md")
-    assert napari_softmoe.read_regions("study/regions/annotator-1/013.geojson").union().bounds == LESION
+    assert napari_softmoe.read_regions("study/regions/annotator-1/013.geojson").union("tumor").bounds == LESION
 
 
 def write_tiles(path):
@@ -180,7 +180,7 @@ def test_recipes(scored, follow, run):
     draw_in_study(run, "009")
     write_mask(Path("masks/009.png"))
     follow("recipes.md")
-    assert len(list(Path("study/models/cv/members").iterdir())) == 10
+    assert len(list(Path("study/models/cv/members").iterdir())) == 5
 
 
 def test_clusters(scored, run):

@@ -94,7 +94,7 @@ def test_tiles_off_the_grid_land_where_they_were_scored(header, rows, options, b
 
 def test_overlapping_tiles_are_averaged(bring, tmp_path):
     heatmap = bring(table(tmp_path / "t.csv", "x,y,size,score", [(100, 100, 200, 0.2), (200, 100, 200, 1.0)]))
-    assert [heatmap.describe(x, 150) for x in (150, 250, 350)] == ["0.200", "0.600", "1.000"]
+    assert [float(heatmap.describe(x, 150)) for x in (150, 250, 350)] == [0.2, 0.6, 1]
     assert heatmap.outline.bounds == pytest.approx((200, 100, 400, 300), abs=45)
 
 

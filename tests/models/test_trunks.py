@@ -85,8 +85,8 @@ def test_a_transformers_checkpoint_gives_its_own_librarys_output(kind, options, 
 
 def test_fading_starts_as_the_pretrained_function(tmp_path):
     expected = publish(tmp_path, "UNI").forward_features(IMAGES)[:, 0]
-    torch.testing.assert_close(class_token(network_on(tmp_path, "starter", training={"fade_steps": 5})), expected)
-    assert not torch.allclose(class_token(network_on(tmp_path, "starter")), expected, atol=1e-2)
+    torch.testing.assert_close(class_token(network_on(tmp_path, "starter-1", training={"fade_steps": 5})), expected)
+    assert not torch.allclose(class_token(network_on(tmp_path, "starter-1")), expected, atol=1e-2)
 
 
 def test_a_missing_weight_is_never_passed_over(tmp_path):

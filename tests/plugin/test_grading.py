@@ -170,6 +170,7 @@ def test_in_napari_overlays_and_grades_follow_the_eye_icons(viewer, two_slides, 
 
 def test_all_goes_on_working_after_closing_napari_is_cancelled(viewer, two_slides, dock, study, user, monkeypatch):
     score, annotate, grade = map(dock, ("Score", "Annotate", "Grade"))
+    score.use_model(study.load_model("toy"))
     user.sign_in(grade)
     main = viewer.window._qt_window
     with monkeypatch.context() as patch:

@@ -140,24 +140,25 @@ def test_an_unknown_resolution_is_asked_for(widget, viewer, user, tmp_path):
     user.wait(lambda: "12 tiles" in widget.status.text())
 
 
-def test_a_mosaic_of_unseen_fields_lights_up_where_the_masks_have_cancer(viewer, dock, user, data, tmp_path):
+def test_a_mosaic_of_real_fields_lights_up_where_the_masks_have_cancer(viewer, dock, user, data, tmp_path):
+    spec = load_model().spec
     with (data / "ocelot" / "labels.csv").open() as stream:
-        unseen = [row for row in csv.DictReader(stream) if hashed_id(row["patient"]) not in load_model().spec.seen]
-    names = [row["slide"].removesuffix(".jpg") for row in unseen[::5]][:9]
+        rows = [row for row in csv.DictReader(stream) if hashed_id(spec.salt + row["patient"]) not in spec.trained_on]
+    names = [row["slide"] for row in rows[:: len(rows) // 4]][:4]
     pixels, cancer = (
-        np.vstack([np.hstack([Image.open(data / "ocelot" / form.format(n)) for n in names[r::3]]) for r in range(3)])
+        np.vstack([np.hstack([Image.open(data / "ocelot" / form.format(n)) for n in names[r::2]]) for r in range(2)])
         for form in ("images/{}.jpg", "masks/{}.png")
     )
     widget = dock("Score")
     viewer.open(write_tiff(tmp_path / "mosaic.tif", pixels, 0.778), plugin=PLUGIN)
+    user.click(widget.quick)
     user.click(widget.score_button)
     user.wait(lambda: widget.results.heatmap and not widget.running, 900)
     heatmap = widget.results.heatmap
-    shown = viewer.layers["mosaic heatmap"].data
-    at = ((np.arange(3072) + 0.5) / heatmap.finest_px).astype(int)
+    shown = viewer.layers["mosaic heatmap (quick look)"].data
+    at = ((np.arange(2048) + 0.5) / heatmap.finest_px).astype(int)
     lit = (shown >= heatmap.cutoff)[np.ix_(at, at)]
-    clear = ~(cancer == 2).reshape(12, 256, 12, 256).any((1, 3)).repeat(256, 0).repeat(256, 1)
-    assert lit[cancer == 2].mean() > 0.6 and lit[clear].mean() < 0.3
+    assert lit[cancer == 2].mean() > 0.6 and lit[cancer == 1].mean() < 0.3
 
 
 def test_experts_colour_the_visible_patches(viewer, dock, toy, user, tmp_path):

@@ -96,8 +96,8 @@ def test_a_round_is_loaded_where_it_belongs_and_spares_what_people_changed(play,
         folder=round_.folder,
     )
     plain, cropped, *others = seen["objects"]
-    assert bounds(of_kind(plain, "tile")) == [32, 0, 192, 128]
-    assert bounds(of_kind(cropped, "tile")) == [0, -28, 160, 100]
+    assert bounds(of_kind(plain, "tile")) == [0, 0, 192, 128]
+    assert bounds(of_kind(cropped, "tile")) == [-32, -28, 160, 100]
     assert others == [[], [], []] and len(seen["saved"]) == 2
     assert "013.tif: is shown in QuPath as a rotated image" in seen["messages"][0] and "48 x 32" in seen["messages"][0]
 

@@ -88,7 +88,7 @@ def test_a_study_model_learns_the_strokes_of_all_but_test_patients(study, fine_t
     before, after = (score_slide(unseen, one, exact=True).fine[lesion].mean() for one in (fine_toy, model))
     assert after < 0.2 < 0.7 < before
     for name, taught in (("s11", True), ("s09", False), ("s13", False)):
-        hashes = study.entry(name).identities(study.open_slide(name).fingerprint)
+        hashes = study.entry(name).identities(study.open_slide(name).fingerprint, model.spec.salt)
         assert bool(hashes & set(model.spec.trained_on)) == taught
     assert "Before and after" in (model.folder / "README.md").read_text(encoding="utf-8")
 

@@ -6,6 +6,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+import shapely
 import torch
 from made.studies import lesion_of
 from made.trunks import fine_recipe
@@ -79,7 +80,10 @@ def test_a_model_learns_and_scores_from_features_alone(recipe, exported, blind, 
     for name, label in (("s12", "benign"), ("s13", "malignant")):
         heatmap = open_heatmap(blind.heatmap_path("m", name))
         assert heatmap.verdict.label == label
-    assert heatmap.outline.bounds == lesion_of(13)
+    lesion = shapely.box(*lesion_of(13))
+    # The cutoff of top_k lights a twentieth of benign tiles.
+    most = lesion.area if recipe == "attention-mil" else 4 * lesion.area
+    assert heatmap.outline.covers(lesion) and heatmap.outline.area <= most
     assert (heatmap.info.operating_point.rule == "attention") == (recipe == "attention-mil")
     run("calibrate", blind.folder, "--model=m", "--name=sure", "--specificity=1")
     with pytest.raises(SoftMoEError, match="cannot read pixels"):

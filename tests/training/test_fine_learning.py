@@ -149,9 +149,9 @@ def test_a_stopped_run_ends_with_the_same_weights_and_needs_no_test_slide(study,
 
 def test_one_file_in_train_and_validation_is_refused_before_the_first_step(study, toy_trunk, tmp_path):
     study = keep_only(study, "s00", "s01", "s08", "s09")
-    shutil.copy(study.slide_path(study.entry("s01")), tmp_path / "s09.tif")
+    shutil.copy(study.slide_path(study.entry("s01")), tmp_path / "copy.tif")
     cohort = study.folder / "cohort.csv"
-    cohort.write_text(cohort.read_text().replace(study.entry("s09").file, "../s09.tif"))
+    cohort.write_text(cohort.read_text().replace(study.entry("s09").file, "../copy.tif").replace("s09,", "copy,"))
     stages = set()
     with pytest.raises(SoftMoEError, match="same file"):
         train(open_study(study.folder), fine_recipe(toy_trunk), "x", "cpu", lambda stage, *_: stages.add(stage))

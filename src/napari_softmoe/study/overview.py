@@ -33,10 +33,10 @@ def _row(checked: Checked) -> SlideRow:
 
 
 def slide_rows(study: Study, model: str | None) -> list[SlideRow]:
-    """List every slide of the cohort, the worst errors first. It opens each scored slide, so it can take seconds."""
+    """List every slide of the cohort, worst errors first and unscored last. It opens slides, so it takes a while."""
     door = study.heatmaps(model) if model else None
     rows = [
         _row(door.of(entry)) if door and not entry.excluded else SlideRow(entry, None, "", None, entry.excluded)
         for entry in study.cohort
     ]
-    return sorted(rows, key=lambda row: (row.error is None, -(row.error or 0)))
+    return sorted(rows, key=lambda row: (row.error is None, not row.verdict, -(row.error or 0)))
