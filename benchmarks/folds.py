@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from cohort import SOURCES, parts, shared_study, source, split
 from figures import Measured, measure, summary
-from starter import STARTER_SOURCES
+from starter import STARTER_SOURCES, STARTER_TRAINING
 
 from napari_softmoe import Heatmap, Model, load_model, open_slide
 from napari_softmoe.heatmaps.heatmap import HeatmapInfo
@@ -46,7 +46,7 @@ class Variant:
     folds: int = FOLDS
 
     def recipe(self) -> Recipe:
-        fixed = {"sources": STARTER_SOURCES, "training": {"validate_every": 10**9}}
+        fixed = {"sources": STARTER_SOURCES, "training": STARTER_TRAINING}
         return load_recipe(
             "starter", {name: fixed.get(name, {}) | self.changes.get(name, {}) for name in fixed | self.changes}
         )

@@ -21,17 +21,19 @@ NAME = "starter-2"
 STARTER_SOURCES = {
     "masks": 1.0,
     "regions": 0.5,
-    "benign_slides": 1.0,
+    "benign_slides": 0.4,
     "malignant_slides": 0.25,
     "tumour_values": [2],
     "other_values": [1],
 }
+STARTER_TRAINING = {"steps": 400, "validate_every": 400}
 
 
 def main(work: Path, package: Path | None) -> None:
     study = split(shared_study(work), test=[], seed=0, sources=SOURCES)
+    recipe = load_recipe("starter", {"sources": STARTER_SOURCES, "training": STARTER_TRAINING})
     with progress_bars() as progress:
-        model = train(study, load_recipe("starter", {"sources": STARTER_SOURCES}), NAME, "cpu", progress)
+        model = train(study, recipe, NAME, "cpu", progress)
     if package:
         package.mkdir(exist_ok=True)
         for name in (WEIGHTS_FILE, "recipe.toml"):

@@ -4,17 +4,17 @@ import os
 
 import numpy as np
 import pytest
-import shapely
 from made.processes import python
 from made.slides import write_tiff
 from PIL import Image
 
 from napari_softmoe import load_model, open_heatmap, open_slide, score_slide
-from napari_softmoe.practice.drawing import SHOWPIECE, draw_slide, save_slide
+from napari_softmoe.practice.drawing import draw_slide, save_slide
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import choose_engine
 
 CMU = "CMU-1-Small-Region"
+CREDITS = ("CC BY-NC 4.0", "OCELOT", "Pathology Atlas", "Rahman", "Shi et al.", "Han et al.", "model-labelled")
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def error(one, other):
 def test_the_package_holds_a_small_model_with_its_card():
     folder = load_model().folder
     assert (folder / "weights.safetensors").stat().st_size <= 20e6
-    assert all(fact in (folder / "README.md").read_text(encoding="utf-8") for fact in ("CC BY-NC 4.0", "OCELOT"))
+    assert all(fact in (folder / "README.md").read_text(encoding="utf-8") for fact in CREDITS)
 
 
 def test_the_default_path_stays_near_exact(reference, data):
@@ -65,14 +65,17 @@ def test_the_same_tissue_at_twice_the_resolution(reference, score, data, tmp_pat
     assert error(reference, score(write_tiff(tmp_path / "s.tif", np.asarray(finer), slide.mpp / 2))).mean() < 0.01
 
 
-def test_it_finds_the_drawn_lesion_but_gives_no_verdict_on_so_much_tissue(score, tmp_path):
-    save_slide(drawn := draw_slide(**SHOWPIECE), tmp_path / "s.tif")
+def test_it_outlines_a_drawn_lesion_and_marks_its_verdict_uncalibrated(score, tmp_path):
+    drawn = draw_slide(1280, 1024, seed=2, lesion_radius_px=330)
+    save_slide(drawn, tmp_path / "s.tif")
     heatmap = score(tmp_path / "s.tif")
-    cells = shapely.box(*heatmap.grid.corners(np.argwhere(heatmap.scored)).T)
-    positive = heatmap.positive[heatmap.scored]
-    assert positive[shapely.within(cells, drawn.lesion)].all()
-    assert positive[shapely.disjoint(cells, drawn.lesion)].mean() < 0.05
-    assert heatmap.verdict.label == "none" and "calibrate" in heatmap.verdict.reason
+    assert (heatmap.outline & drawn.lesion).area > 0.8 * (heatmap.outline | drawn.lesion).area
+    assert heatmap.verdict.label == "malignant" and "uncalibrated" in heatmap.verdict.reason
+
+
+def test_normal_skin_is_benign_and_mostly_dark(reference):
+    assert reference.verdict.label == "benign"
+    assert reference.outline.area < 0.1 * reference.scored.sum() * reference.info.cell_px**2
 
 
 WATCHED = """
@@ -98,7 +101,7 @@ def watched(*arguments, **variables):
 
 def test_no_connection_is_tried_and_a_warm_run_needs_no_torch(reference, data, tmp_path):
     pytest.importorskip("napari_softmoe.scoring.openvino_runtime")
-    arguments = ("score", data / "slides" / f"{CMU}.svs", "--out")
+    arguments = ("score", data / "slides" / f"{CMU}.svs", "--quick", "--out")
     cold, warm = (watched(*arguments, tmp_path / out, NAPARI_SOFTMOE_CACHE=tmp_path / "cache") for out in "ab")
     assert "CONNECTION" not in cold + warm
     assert (cold.split()[-1], warm.split()[-1]) == ("True", "False")

@@ -11,7 +11,7 @@ HALO_CELLS = 2
 """How many cells away a patch can still change the map."""
 SURE_LOGIT = 8.0
 """Logits are cut to this size, so that one very sure patch does not outweigh its neighbours."""
-_SMOOTHING_PATCHES = 0.8
+_SMOOTHING_PATCHES = 0.5
 _ALONG_SEAM_PATCHES = 1.5
 
 

@@ -22,10 +22,10 @@ from napari_softmoe.study.intake import init_study
 from napari_softmoe.study.rounds import RoundOptions, draw_round, round_names
 from napari_softmoe.study.study import Study, is_study, open_study
 
-_SMALL = {"width": 1536, "height": 1280}  # within the tissue area for which the starter gives a verdict
+_SMALL = {"width": 1536, "height": 1280}
 _SLIDES = [
     SHOWPIECE,
-    *({**_SMALL, "seed": seed, "lesion_radius_px": radius} for seed, radius in enumerate((400, 0, 300, 0, 180, 0), 2)),
+    *({**_SMALL, "seed": seed, "lesion_radius_px": radius} for seed, radius in enumerate((400, 0, 320, 0, 250, 0), 2)),
 ]
 
 
