@@ -1,8 +1,9 @@
-"""Take the manual's screenshots, of the synthetic practice study.
+"""Take the manual's screenshots, of the synthetic practice study and of OpenSlide's sample of skin.
 
-xvfb-run -s "-screen 0 1366x768x24" python docs/screenshots.py [STUDY]
+xvfb-run -s "-screen 0 1366x768x24" python docs/screenshots.py CMU-1-Small-Region.svs [STUDY]
 """
 
+import os
 import shutil
 import sys
 import tempfile
@@ -11,8 +12,9 @@ from pathlib import Path
 import shapely
 from qtpy.QtTest import QTest
 
-from napari_softmoe import open_heatmap, read_regions
+from napari_softmoe import open_heatmap, open_slide, read_regions, score_slide
 from napari_softmoe.plugin import windows
+from napari_softmoe.plugin.view import canvas
 from napari_softmoe.practice.study import build_practice_study
 from napari_softmoe.study.annotating import regions_path
 from napari_softmoe.study.rounds import open_round
@@ -34,7 +36,25 @@ def signed_in(window):
     return window.panel
 
 
-def main(folder):
+def teaching(skin):
+    """One dab on the largest false alarm."""
+    slide = open_slide(skin)
+    heatmap = score_slide(slide)
+    viewer = windows.scoring_window(slide, heatmap)
+    viewer.window.remove_dock_widget(next(iter(viewer.window.dock_widgets.values())))
+    panel = viewer.window.add_plugin_dock_widget("napari-softmoe", "Teach")[1]
+    wait(lambda: panel.room)
+    canvas.fit_slide(viewer)
+    wait()
+    shoot(panel.looking.screen_widget, "teach-before")
+    largest = max(heatmap.outline.geoms, key=lambda part: part.area)
+    panel._dab(shapely.MultiPolygon([largest.centroid.buffer(50 / slide.mpp)]))
+    wait(lambda: not panel.busy)
+    shoot(panel.looking.screen_widget, "teach")
+    viewer.close()
+
+
+def practice(folder):
     study = build_practice_study(folder)
     first = study.entries()[0]
     viewer = windows.scoring_window(study.open_slide(first), open_heatmap(study.heatmap_path("starter", first.slide)))
@@ -44,8 +64,8 @@ def main(folder):
     viewer.window.remove_dock_widget(score)
     widget = viewer.window.add_plugin_dock_widget("napari-softmoe", "Study")[1]
     widget.open(study.folder)
-    wait()
-    widget.slides.cellDoubleClicked.emit(4, 0)
+    wait(widget.slides.rowCount)
+    widget.slides.cellDoubleClicked.emit(0, 0)
     wait()
     shoot(viewer.window._qt_window, "study")
     viewer.close()
@@ -67,6 +87,8 @@ def main(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        if sys.argv[1:]:  # a practice study that is already built saves time
-            shutil.copytree(sys.argv[1], Path(scratch, "practice"))
-        main(Path(scratch, "practice"))
+        os.environ["NAPARI_SOFTMOE_DATA"] = scratch  # no stroke or heatmap of yours is shown
+        if sys.argv[2:]:  # a practice study that is already built saves time
+            shutil.copytree(sys.argv[2], Path(scratch, "practice"))
+        teaching(sys.argv[1])
+        practice(Path(scratch, "practice"))

@@ -67,6 +67,12 @@ def test_hotspots_keep_apart_and_rank_uses_the_logit():
     assert tied.rank.tolist() == [[0, 1, 0.5]]
 
 
+def test_while_tiles_are_pending_a_low_one_is_no_hotspot():
+    whole = heatmap_of([[0.9, 0.01, 0.01, 0.02, 0.01]])
+    partial = replace(whole, status=np.uint8([[2, 2, 2, 2, 0]]))
+    assert [len(find_hotspots(heatmap)) for heatmap in (whole, partial)] == [2, 1]
+
+
 def test_flags_change_the_verdict_only_when_asked():
     flagged = replace(heatmap_of([[0.9, 0.9, 0.9, 0.1]]), quality=np.uint8([[1, 8, 2, 0]]))
     assert flagged.verdict.label == "malignant"

@@ -1,5 +1,7 @@
 """Strokes on a made heatmap with three kinds of tissue, each in two far-apart bands."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import shapely
@@ -18,12 +20,12 @@ KIND = np.tile(np.repeat([0, 1, 2, 0, 1, 2], 16), (32, 1))
 FALSE_ALARM, TUMOUR, MISSED = (np.s_[:, 16 * band + 4 : 16 * band + 12] for band in (3, 4, 5))
 
 
-def lesson_of(probabilities=(0.9, 0.9, 0.1)):
+def lesson_of(probabilities=(0.9, 0.9, 0.1), glass_kind=None):
     heatmap = fine_heatmap_of(np.choose(KIND, probabilities))
     vectors = np.eye(24)[KIND] + np.random.default_rng(0).normal(0, 0.02, (*KIND.shape, 24))
     embeddings = quantised(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
     tiles = {(y, x): embeddings[8 * y : 8 * y + 8, 8 * x : 8 * x + 8] for y, x in np.ndindex(4, 12)}
-    return Lesson(heatmap, laid_out(heatmap, tiles))
+    return Lesson(heatmap, replace(laid_out(heatmap, tiles), on_tissue=glass_kind != KIND))
 
 
 def dabs(*places, radius=60):
@@ -47,6 +49,12 @@ def test_what_lies_under_a_stroke_obeys_it_even_against_other_strokes_on_like_ti
     taught = lesson_of().taught(strokes)
     assert taught.outline.contains(strokes.union("tumor"))
     assert not taught.outline.intersects(shapely.Point(200, 400).buffer(58))
+
+
+def test_tumour_dabbed_over_the_edge_of_the_tissue_lights_no_other_glass():
+    strokes = dabs(("tumor", 800))
+    all_tissue, with_glass = (lesson_of((0.1, 0.1, 0.1), kind).taught(strokes).fine for kind in (None, 2))
+    assert with_glass[TUMOUR].min() > 0.5 and with_glass[MISSED].max() < 0.5 < all_tissue[MISSED].min()
 
 
 def test_a_dab_that_agrees_with_a_sure_model_changes_nothing():

@@ -44,8 +44,12 @@ def find_lesions(heatmap: Heatmap) -> Lesions:
 
 
 def find_hotspots(heatmap: Heatmap, count: int = 10, gap_cells: int = 2) -> list[Hotspot]:
-    """Return the highest cells, highest first, each clear of those before it."""
-    logit = np.where(heatmap.scored, heatmap.logit, -np.inf)
+    """Return the highest cells, highest first, each clear of those before it.
+
+    The first cells to be finished are those that the gate skips. So until all are, a low one is no hotspot.
+    """
+    candidates = heatmap.scored if heatmap.finished else heatmap.positive
+    logit = np.where(candidates, heatmap.logit, -np.inf)
     hotspots: list[Hotspot] = []
     while len(hotspots) < count and logit.max() > -np.inf:
         cell = divmod(int(logit.argmax()), logit.shape[1])

@@ -90,8 +90,10 @@ class Lesson:
         return obeying
 
     def _examples(self, marks: Marks) -> NDArray[np.intp]:
+        """A dab of tumour that hangs over the edge of the tissue must not teach that glass is tumour."""
         embedded = self._patches.row != NO_ROW
-        return np.concatenate([_thinned(mask & embedded, MOST_EXAMPLES) for mask in (marks.tumour, marks.other)])
+        marked = marks.tumour & self._patches.on_tissue, marks.other
+        return np.concatenate([_thinned(mask & embedded, MOST_EXAMPLES) for mask in marked])
 
     def _embeddings(self, pixels: NDArray[np.intp]) -> NDArray[np.int8]:
         return self._patches.embeddings[self._patches.row.flat[pixels]]
@@ -135,7 +137,8 @@ class Lesson:
         It is a broad place near the cutoff, which looks like much other doubtful tissue and unlike any stroke.
         """
         marks = self.marks(strokes)
-        free = (self._patches.row != NO_ROW) & ~ndimage.maximum_filter(marks.tumour | marks.other, _DAB_PATCHES)
+        near_strokes = ndimage.maximum_filter(marks.tumour | marks.other, _DAB_PATCHES)
+        free = (self._patches.row != NO_ROW) & self._patches.on_tissue & ~near_strokes
         if not free.any():
             return None
         near_cutoff = expit(log_odds(shown.finest) - self._cutoff)

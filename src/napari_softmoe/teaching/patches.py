@@ -1,22 +1,24 @@
 """The embedding of every patch of a heatmap, from the cache or made again."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.errors import HeatmapError
-from napari_softmoe.geometry import Box, Cell, highest_in_squares
+from napari_softmoe.geometry import Box, Cell, Grid, highest_in_squares
 from napari_softmoe.heatmaps.embeddings import keep_embeddings, recall_embeddings
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.model_spec import WIDE_CELLS
 from napari_softmoe.progress import Progress, silent
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.slides.slide import Slide
+from napari_softmoe.slides.tissue import find_tissue
 
 NO_ROW = -1
+_TISSUE_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Patches:
 
     row: NDArray[np.int32]
     embeddings: NDArray[np.int8]
+    on_tissue: NDArray[np.bool_]
+    """Scored tiles hold glass too, at the edge of the tissue."""
 
 
 def check_teachable(heatmap: Heatmap) -> None:
@@ -76,7 +80,16 @@ def gather_patches(heatmap: Heatmap, slide: Slide, scorer: Scorer, progress: Pro
     missing = [cell for cell in recalled if cell not in found]
     if missing:
         found |= _rebuild(heatmap, missing, slide, scorer, progress)
-    return laid_out(heatmap, found)
+    return replace(laid_out(heatmap, found), on_tissue=_on_tissue(heatmap, slide))
+
+
+def _on_tissue(heatmap: Heatmap, slide: Slide) -> NDArray[np.bool_]:
+    tissue = find_tissue(slide, heatmap.info.mpp)
+    grid = Grid(slide.width, slide.height, heatmap.finest_px)
+    rows, columns = grid.shape
+    on_tissue = np.zeros(heatmap.finest.shape, bool)
+    on_tissue[:rows, :columns] = grid.mean_of(tissue.mask, tissue.pixel_px) >= _TISSUE_SHARE
+    return on_tissue
 
 
 def laid_out(heatmap: Heatmap, by_wide_cell: dict[Cell, NDArray[np.int8]]) -> Patches:
@@ -94,4 +107,4 @@ def laid_out(heatmap: Heatmap, by_wide_cell: dict[Cell, NDArray[np.int8]]) -> Pa
         count += len(kept[-1])
     if not kept:
         raise HeatmapError(f"The slide {heatmap.info.slide}", "cannot be read any more", "Copy it again.")
-    return Patches(row, np.concatenate(kept))
+    return Patches(row, np.concatenate(kept), shown)

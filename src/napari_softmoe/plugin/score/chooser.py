@@ -53,7 +53,7 @@ class Chooser(QWidget):  # type: ignore[misc]
             for place, part in enumerate(parts):
                 layout.addWidget(part, line, place)
         self._recall()
-        self.slides.activated.connect(lambda index: self.stage.bring(self.slides.itemData(index)))
+        self.slides.activated.connect(self._turn_to_slide)
         self.models.currentIndexChanged.connect(self.model_changed)
         self.models.activated.connect(lambda index: self.use_model(self._models[index]))
         self.mpp.valueChanged.connect(self._set_mpp)
@@ -105,6 +105,10 @@ class Chooser(QWidget):  # type: ignore[misc]
             self.mpp.blockSignals(True)
             self.mpp.setValue(mpp)
             self.mpp.blockSignals(False)
+
+    def _turn_to_slide(self, index: int) -> None:
+        self.stage.bring(self.slides.itemData(index))
+        canvas.fit_slide(self.viewer)
 
     def other_scenes(self) -> int:
         """Count the open scenes that share the file of the slide on stage."""
