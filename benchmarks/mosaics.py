@@ -72,14 +72,13 @@ def scan_at_40x(work: Path, rows: int, columns: int) -> Path:
     return write_mosaic(work / "slides" / f"{rows}x{columns}.tif", tissue(rows, columns), stated_mpp=0.25)
 
 
-def with_foci(side: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return benign fields with two foci of 2 x 2 fields that are mostly cancer, and each cell's share of cancer."""
+def with_focus(side: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return benign fields with a focus of 2 x 2 fields that are mostly cancer, and each cell's share of cancer."""
     rng, unseen = np.random.default_rng(seed), unseen_fields()
     names = rng.choice([row["slide"] for row in unseen if row["label"] == "benign"], (side, side)).astype(object)
     solid = [row["slide"] for row in unseen if cancer_share(row["slide"]).mean() > 0.6]
-    for first in (0, side // 2):
-        y, x = first + rng.integers(side // 2 - 1), rng.integers(side - 1)
-        names[y : y + 2, x : x + 2] = rng.choice(solid, (2, 2))
+    y, x = rng.integers(side - 1, size=2)
+    names[y : y + 2, x : x + 2] = rng.choice(solid, (2, 2))
     return names, np.block([[cancer_share(name) for name in line] for line in names])
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from measuring import OURS, machine, timed
-from mosaics import gigapixel, pure_tumour, tissue, with_foci, write_mosaic
+from mosaics import gigapixel, pure_tumour, tissue, with_focus, write_mosaic
 
 from napari_softmoe import Heatmap, load_model, open_heatmap
 from napari_softmoe.heatmaps.heatmap import Look
@@ -73,9 +73,9 @@ def wsinfer(program: str, slide: Path) -> tuple[float, int]:
 
 
 def foci(work: Path, program: str | None) -> None:
-    names, share = with_foci(11, seed=0)
+    names, share = with_focus(8, seed=0)
     slide = write_mosaic(work / "slides" / "foci.tif", np.pad(names, 1, constant_values=""), stated_mpp=0.25)
-    print(f"{share.mean():.1%} tumour, in two foci")
+    print(f"{share.mean():.1%} tumour, in one focus")
     runs = compare(slide, list(RUNS))
     if program:
         seconds, tiles = wsinfer(program, slide)
@@ -84,15 +84,15 @@ def foci(work: Path, program: str | None) -> None:
 
 
 def tumour(work: Path) -> None:
-    names = np.pad(pure_tumour(6), 1, constant_values="")
+    names = np.pad(pure_tumour(5), 1, constant_values="")
     print("Pure tumour")
     compare(write_mosaic(work / "slides" / "tumour.tif", names, stated_mpp=0.25), ["starter-1", "default"])
 
 
 def memory(work: Path) -> None:
     """The maps of the whole slide are made, saved and drawn however little of it is scored."""
-    run = score(gigapixel(work / "slides" / "giga.tif", 100_000), "--budget=15")
-    print(f"A slide of 100,000 px square, all tissue, stopped after 15 s: {run.megabytes:.0f} MB")
+    run = score(gigapixel(work / "slides" / "giga.tif", 100_000), "--budget=10")
+    print(f"A slide of 100,000 px square, all tissue, stopped after 10 s: {run.megabytes:.0f} MB")
 
 
 def per_second(runtime: OpenVinoRuntime, look: str) -> float:

@@ -71,7 +71,7 @@ def opening(work: Path) -> None:
 
 
 def scoring(work: Path) -> None:
-    viewer = windows.scoring_window(open_slide(scan_at_40x(work, 15, 14)))
+    viewer = windows.scoring_window(open_slide(scan_at_40x(work, 5, 5)))
     widget, ticks = next(iter(viewer.window.dock_widgets.values())), []
     gc.freeze()  # as `windows.run` does
     until(lambda: "to go" in widget.status.text())

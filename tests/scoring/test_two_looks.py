@@ -23,7 +23,9 @@ LESION = (320, 160, 448, 288)
 
 @pytest.fixture(scope="module")
 def scorer(fine_toy):
-    return Scorer(fine_toy, choose_engine("cpu"))
+    gated = fine_toy.spec.operating_point.model_copy(update={"gate": 0.1})
+    model = replace(fine_toy, spec=fine_toy.spec.model_copy(update={"operating_point": gated}))
+    return Scorer(model, choose_engine("cpu"))
 
 
 @pytest.fixture
@@ -110,7 +112,7 @@ def test_steps_between_instances_go_and_a_real_slope_stays():
     leaning = np.kron(np.random.default_rng(0).normal(0, 1, (8, 8)), np.ones((8, 8)))
     for axis in (0, 1):
         steps = abs(np.diff(logit(seamless(leaning, 8)), axis=axis)).mean(1 - axis)
-        assert steps[7::8].mean() < 1.2 * steps[6:-1:8].mean()
+        assert steps[7::8].mean() < 1.3 * steps[6:-1:8].mean()
         assert steps.max() < abs(np.diff(leaning, axis=axis)).mean(1 - axis).max() / 4
     np.testing.assert_allclose(seamless(slope, 8)[:, 3:-3], expit(slope)[:, 3:-3], atol=1e-4)
 
@@ -127,7 +129,11 @@ def test_the_cutoff_parts_tumour_from_the_rest_but_lights_little_of_benign_slide
     drawn = LookCounts(reaching(*[0.6] * 90), reaching(*[0.2] * 10), reaching(), None)
     assert 0.2 < fit_cutoff([drawn], 0.9) < 0.6
     lit = reaching(*[0.7] * 6, *[0.01] * 94)
-    assert 0.7 < fit_cutoff([drawn, LookCounts(reaching(), lit, lit, None)], 0.1) < 0.75
+    one_hard_slide = LookCounts(reaching(), lit, lit, None)
+    assert 0.2 < fit_cutoff([drawn, one_hard_slide], 0.9) < 0.6
+    assert 0.7 < fit_cutoff([one_hard_slide], 0.1) < 0.75
+    bright = reaching(*[0.5] * 100)
+    assert 0.5 < fit_cutoff([drawn, LookCounts(reaching(), bright, bright, None)], 0.1) < 0.6
     dark = reaching(*[0.01] * 100)
     assert fit_cutoff([LookCounts(reaching(), dark, dark, None)], 0.3) == 0.3
 

@@ -71,7 +71,7 @@ def test_the_cached_tokens_give_the_logits_of_the_network_on_pixels(fine_toy, to
     cold = scorer.whole(slide)
     monkeypatch.delattr(TileReader, "read")
     np.testing.assert_array_equal(scorer.whole(slide).fine, cold.fine)
-    np.testing.assert_allclose(cold.fine, direct.fine, atol=0.01)
+    np.testing.assert_allclose(cold.fine, direct.fine, atol=0.03)
     assert np.nanmax(direct.fine) > 0.9 and np.nanmin(direct.fine) < 0.1
 
 

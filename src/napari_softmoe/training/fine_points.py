@@ -94,18 +94,21 @@ def gather_evidence(full: Heatmap, malignant: bool, truth: Truth | None) -> Evid
 
 
 def fit_cutoff(counts: Sequence[LookCounts], without_drawings: float) -> float:
-    """Return the cutoff with the best IoU, counting benign slides too, but none that lights much of those."""
+    """Return the cutoff with the best IoU, in which all that is lit on benign slides counts as wrong.
+
+    Without drawings nothing shows what a higher cutoff would cost, so it only rises until benign slides are dark.
+    """
     tumour = np.sum([one.tumour for one in counts], axis=0)
-    other = np.sum([one.other for one in counts], axis=0)
-    benign = np.sum([one.benign for one in counts], axis=0)
-    cutoff = without_drawings
     if tumour[0]:
+        other = np.sum([one.other for one in counts], axis=0)
         iou = tumour / (tumour[0] + other)
         nearly_best = np.flatnonzero(iou >= iou.max() - _NEARLY_BEST_IOU)
         cutoff = LEVELS[nearly_best[len(nearly_best) // 2]]
-    too_bright = int((benign > MOST_BENIGN_LIT * benign[0]).sum())
-    dark_enough = LEVELS[min(too_bright, len(LEVELS) - 1)]
-    return float(min(max(cutoff, dark_enough), _HIGHEST_CUTOFF))
+    else:
+        benign = np.sum([one.benign for one in counts], axis=0)
+        too_bright = int((benign > MOST_BENIGN_LIT * benign[0]).sum())
+        cutoff = max(without_drawings, LEVELS[min(too_bright, len(LEVELS) - 1)])
+    return float(min(cutoff, _HIGHEST_CUTOFF))
 
 
 def fit_gate(evidence: Sequence[Evidence], cutoff: float) -> float | None:
