@@ -93,7 +93,7 @@ def summary(folds: Sequence[Sequence[Measured]]) -> str:
         if tumour:
             iou = sum(one.tumour_lit for one in slides) / (tumour + sum(one.other_lit for one in slides))
             line += f", IoU {iou:.3f}, recall {_share(slides, 'tumour_lit', 'tumour'):.4f}"
-        across, inside = np.nanmean([one.seam_steps for one in slides], axis=0)
+        across, inside = np.nansum([one.seam_steps for one in slides], axis=0)
         lines.append(
             f"{line}; lit {_share(benign, 'tissue_lit', 'tissue'):.1%} of benign and "
             f"{_share(malignant, 'tissue_lit', 'tissue'):.1%} of malignant tissue; over the threshold "

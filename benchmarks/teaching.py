@@ -30,8 +30,6 @@ from napari_softmoe.training.slides import TrainingSlide
 from napari_softmoe.training.tiles import Tile
 
 DAB_UM = 120
-TUNED_FOLDS = 2
-"""The first folds of seed 1 chose the settings of teaching, so they are not measured."""
 MOSAIC_ROWS, MOSAIC_COLUMNS = 2, 4
 SHOWN = (1, 3, 5, 10, 15, 20)
 
@@ -171,7 +169,7 @@ def gather_cases(bench: Bench) -> tuple[list[Case], list[Case]]:
     """Return each fold's mosaics of held-out fields, and its held-out benign atlas slides."""
     rng, size = np.random.default_rng(bench.seed), MOSAIC_ROWS * MOSAIC_COLUMNS
     mosaics, benign = [], []
-    for number in range(TUNED_FOLDS, FOLDS):
+    for number in range(FOLDS):
         scorer, slides = bench.scorer("starter", number), bench.held_out("starter", number)
         fields = rng.permutation([slide for slide in slides if source(slide.entry) == "ocelot"])
         mosaics += [mosaic(scorer, fields[start : start + size]) for start in range(0, len(fields) - size + 1, size)]

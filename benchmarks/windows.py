@@ -153,7 +153,7 @@ def grading(work: Path) -> None:
 def mouse(action: Callable[..., None], glass: Any, x: float, y: float) -> float:
     """Press, move or release, and return how long it takes until the window shows all that follows from that."""
     window = glass.window()
-    buttons = () if action is QTest.mouseMove else (Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier)
+    buttons = () if action.__name__ == "mouseMove" else (Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier)
     began = time.monotonic()
     action(window.windowHandle(), *buttons, glass.mapTo(window, QPoint(round(x), round(y))))
     QApplication.processEvents()

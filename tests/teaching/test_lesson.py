@@ -57,15 +57,6 @@ def test_tumour_dabbed_over_the_edge_of_the_tissue_lights_no_other_glass():
     assert with_glass[TUMOUR].min() > 0.5 and with_glass[MISSED].max() < 0.5 < all_tissue[MISSED].min()
 
 
-def test_not_tumour_alone_spares_like_tissue_of_which_the_model_is_surer():
-    lesson = lesson_of()
-    surer = lesson.untaught.fine.copy()
-    surer[FALSE_ALARM] = 0.99
-    lesson = Lesson(replace(lesson.untaught, fine=surer), lesson._patches)
-    np.testing.assert_allclose(lesson.taught(dabs(("other", 200))).fine[FALSE_ALARM], 0.99, atol=1e-4)
-    assert lesson.taught(dabs(("other", 200), ("tumor", 600))).fine[FALSE_ALARM].max() < 0.8
-
-
 def test_a_dab_that_agrees_with_a_sure_model_changes_nothing():
     lesson = lesson_of((0.001, 0.9, 0.1))
     np.testing.assert_allclose(lesson.taught(dabs(("other", 200))).fine, lesson.untaught.fine, atol=1e-5)

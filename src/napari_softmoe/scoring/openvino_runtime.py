@@ -22,6 +22,7 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 import openvino
 
 _GRAPH_REVISION = 2
+_MANY_TILES = 100
 _GRAPHS = Cache("openvino", limit_gb=10)
 
 
@@ -65,6 +66,7 @@ class OpenVinoRuntime(Runtime):
             **(settings or {}),
         }
         self._compiled: dict[Pass, Any] = {}
+        self._tiles_since_compiling = 0
         self._compiling = threading.Lock()
         self._thread = threading.local()
         first = self.compiled_for(model.spec.looks[0])
@@ -75,9 +77,16 @@ class OpenVinoRuntime(Runtime):
         vars(self._thread).clear()
 
     def compiled_for(self, look: Pass) -> Any:
-        """Compile on first use: a quick run never needs the close look."""
+        """Compile on first use: a quick run never needs the close look.
+
+        Each graph has its own copy of the trunk. On a large slide, where memory matters and compiling again does not,
+        one makes way for the other.
+        """
         with self._compiling:
             if look not in self._compiled:
+                if self._tiles_since_compiling > _MANY_TILES:
+                    self._compiled.clear()
+                self._tiles_since_compiling = 0
                 together = (look,) if look == "features" else self._model.spec.looks
                 key = digest(self._model.key, together, openvino.get_version(), _GRAPH_REVISION)[:32]
                 folder = _GRAPHS.folder(key, lambda scratch: _convert(self._model, together, scratch))
@@ -88,5 +97,6 @@ class OpenVinoRuntime(Runtime):
         requests = vars(self._thread)
         if look not in requests:
             requests[look] = self.compiled_for(look).create_infer_request()
+        self._tiles_since_compiling += len(instances)
         results = [requests[look].infer(instance[None]).to_tuple() for instance in instances]
         return Outputs.named(look, *(np.concatenate(output) for output in zip(*results, strict=True)))

@@ -25,7 +25,6 @@ MOST_EXAMPLES = 300
 _REACH_PATCHES = 0.75
 _SMOOTHING_PATCHES = 0.8
 _SMOOTHING_RADIUS = 3
-_FADE_LOGITS = 0.5
 _DAB_PATCHES = 5
 _CANDIDATES = 1500
 
@@ -112,17 +111,6 @@ class Lesson:
         change[row != NO_ROW] = correction.at(self._patches.embeddings[row[row != NO_ROW]])
         return np.nan_to_num(smoothed(change, (_SMOOTHING_PATCHES, _SMOOTHING_PATCHES), _SMOOTHING_RADIUS))
 
-    def _allowed(self, marks: Marks, box: Box) -> NDArray[np.float32] | float:
-        """Return the share of the change that each pixel takes.
-
-        Until a stroke shows tumour, nothing tells it from the false alarms that look like it. So strokes of "not
-        tumour" alone spare the places of which the model is surer than it was of theirs.
-        """
-        if marks.tumour.any():
-            return 1.0
-        surer_by = self._logit[box.slices()] - np.median(self._logit[marks.other])
-        return np.asarray((1 - surer_by / _FADE_LOGITS).clip(0, 1), np.float32)
-
     def taught(self, strokes: Regions, view: Box | None = None) -> Heatmap:
         """Return the corrected heatmap; without strokes on tissue, the untaught one.
 
@@ -137,7 +125,7 @@ class Lesson:
         logit = self._logit.copy()
         correction = self._correction(marks)
         if correction and not box.empty:
-            logit[box.slices()] += self._change(correction, box) * self._allowed(marks, box)
+            logit[box.slices()] += self._change(correction, box)
         logit = self._obeying(logit, marks)
         cells = np.where(untaught.scored, cell_logits(logit, untaught.info.patches), np.float32("nan"))
         info = untaught.info.model_copy(update={"origin": "taught"})

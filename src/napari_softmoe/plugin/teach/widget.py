@@ -248,7 +248,8 @@ class TeachWidget(Panel):
                 pass
         earlier, later = (described_tag(self._layers[which][0]).value.positive_mm2 for which in (True, False))
         shown = "The model's own heatmap" if before else "The taught heatmap"
-        self._show_state(f"{shown}. Outlined before: {earlier:.2f} mm². After: {later:.2f} mm².")
+        caution = self.room.strokes.caution if self.room else ""
+        self._show_state(f"{shown}. Outlined before: {earlier:.2f} mm². After: {later:.2f} mm². {caution}".strip())
 
     def _go_to_unsure(self) -> None:
         heatmap = self.stage.heatmap
