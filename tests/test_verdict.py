@@ -100,3 +100,17 @@ def test_a_poor_fit_is_told_and_its_map_is_never_inverted():
 def test_a_slide_has_the_score_of_its_highest_scene():
     slides = [[np.float32([0.2])], [np.float32([0.1]), np.float32([0.8])]]
     assert fit_operating_point(slides, [0, 1], 1, Aim()).threshold == pytest.approx(0.5)
+
+
+def test_a_verdict_in_words():
+    assert str(judge(HIGH, 1, point())) == "Malignant (score 0.8000, threshold 0.5000)"
+    assert str(judge(LOW, 1, None)).startswith("No verdict: ")
+
+
+def test_top_k_takes_its_cutoff_from_benign_slides_and_records_the_largest_area():
+    fitted = fit([np.linspace(0, 0.2, 21), [0.9] * 40], [False, True], cell_mm2=0.5)
+    assert (fitted.cutoff, fitted.max_area_mm2) == pytest.approx((0.19, 20))
+
+
+def test_a_model_without_a_rule_for_tiles_is_calibrated_with_the_default():
+    assert Aim.of(None) == Aim.of(point("attention", k=1)) == Aim()

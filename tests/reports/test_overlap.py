@@ -118,3 +118,8 @@ def test_a_benchmark_leaves_out_partial_and_taught_heatmaps(cause, benchmark, ru
     ran = run("overlap", *benchmark, "--json", code=1)
     assert ran.json["annotator-1"]["slides"] == 1 and cause in ran.err
     assert cause in run("overlap", benchmark[0] / "b.ome.zarr", benchmark[1] / "regions/annotator-1/b.geojson").err
+
+
+def test_the_first_part_of_an_outline_can_be_a_false_alarm_too():
+    found = measure_overlap(heatmap_of([[0.9, 0.1, 0.9, 0.1, 0.9]]), drawn(tumor=shapely.box(200, 0, 300, 100)))
+    assert found.figures()["false_alarms"] == 2

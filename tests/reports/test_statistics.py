@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_s
 from napari_softmoe.reports.agreement import fleiss_kappa, kappas, paired_kappas
 from napari_softmoe.reports.intervals import wilson
 from napari_softmoe.reports.kappa import kappa_interval
-from napari_softmoe.reports.ranking import delong
+from napari_softmoe.reports.ranking import delong, score_interval
 from napari_softmoe.reports.statistics import Outcome, compare, evaluate, per_patient
 
 GRADES = np.repeat([1.0, 2, 3, 4, 5] * 2, [37, 20, 3, 8, 4, 2, 12, 1, 8, 18])
@@ -142,3 +142,24 @@ def test_a_patient_is_malignant_if_any_slide_is_and_benign_only_if_all_are():
     slides.append(Outcome("x", False, None, None, patient="c"))
     found = [(patient.malignant, patient.score, patient.called_malignant) for patient in per_patient(slides)]
     assert found == [(True, 0.9, True), (False, 0.3, False), (False, None, None)]
+
+
+def test_likelihood_ratios_match_a_hand_calculation_and_lie_inside_their_intervals():
+    found = evaluate(outcomes([1] * 8 + [0] * 10, [0.9] * 6 + [0.1] * 2 + [0.9] * 2 + [0.1] * 8))
+    assert (found["lr_positive"], found["lr_negative"]) == pytest.approx((0.75 / 0.2, 0.25 / 0.8))
+    assert all(found[f"{name}_ci"][0] < found[name] < found[f"{name}_ci"][1] for name in ("lr_positive", "lr_negative"))
+
+
+def test_the_bootstrap_of_a_likelihood_ratio_is_near_simels_interval():
+    labels, scores = [1] * 100 + [0] * 100, [0.9] * 70 + [0.1] * 30 + [0.9] * 30 + [0.1] * 70
+    known = outcomes(labels, scores, patients=[f"p{n // 2 if n < 2 else n}" for n in range(200)])
+    assert evaluate(known)["lr_positive_ci"] == pytest.approx((1.684, 3.233), rel=0.1)
+
+
+def test_one_event_gets_poissons_lower_end():
+    assert wilson(1, 10)[0] == pytest.approx(-np.log(0.95) / 10)
+
+
+def test_the_score_interval_of_a_coin_is_even():
+    low, high = score_interval(0.5, 10, 10)
+    assert 0.2 < low < 0.3 and high == pytest.approx(1 - low)
