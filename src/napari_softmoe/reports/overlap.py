@@ -58,7 +58,7 @@ def summarise(overlaps: Sequence[Overlap]) -> dict[str, dict[str, float | None]]
     """Return each figure's mean over the slides where it is defined, and its pooled value."""
     each = [overlap.figures() for overlap in overlaps]
     pooled = sum(overlaps, Overlap()).figures()
-    defined = {name: [one[name] for one in each if one[name] is not None] for name in pooled}
+    defined = {name: [value for one in each if (value := one[name]) is not None] for name in pooled}
     return {"mean": {name: ratio(sum(values), len(values)) for name, values in defined.items()}, "pooled": pooled}
 
 
