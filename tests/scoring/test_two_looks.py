@@ -112,8 +112,9 @@ def test_steps_between_instances_go_and_a_real_slope_stays():
     leaning = np.kron(np.random.default_rng(0).normal(0, 1, (8, 8)), np.ones((8, 8)))
     for axis in (0, 1):
         steps = abs(np.diff(logit(seamless(leaning, 8)), axis=axis)).mean(1 - axis)
-        assert steps[7::8].mean() < 1.3 * steps[6:-1:8].mean()
-        assert steps.max() < abs(np.diff(leaning, axis=axis)).mean(1 - axis).max() / 4
+        before = abs(np.diff(leaning, axis=axis)).mean(1 - axis)
+        assert steps[7::8].mean() < before[7::8].mean() / 6
+        assert steps.max() < before.max() / 4
     np.testing.assert_allclose(seamless(slope, 8)[:, 3:-3], expit(slope)[:, 3:-3], atol=1e-4)
 
 
