@@ -86,9 +86,10 @@ def main(bench: Bench) -> None:
             tokens = {"own colours": scorer.feed.tokens(sample.tiles), "the other's colours": recoloured}
             shares = np.stack([sampler.shares(slide, tile) for tile in sample.tiles])
             for colours, own in tokens.items():
+                outlined = lit(scorer, own)
                 for kind, share in zip(("tumour", "not tumour"), np.moveaxis(shares, -1, 0), strict=True):
                     patches[name, kind, colours] += share.sum()
-                    lit_patches[name, kind, colours] += share[lit(scorer, own)].sum()
+                    lit_patches[name, kind, colours] += share[outlined].sum()
     for key in sorted(+patches):
         print(f"{', '.join(key)}: {lit_patches[key] / patches[key]:.1%} of patches lit")
 

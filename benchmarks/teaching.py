@@ -26,6 +26,7 @@ from napari_softmoe.regions.regions import Region, areas_of
 from napari_softmoe.teaching.lesson import Lesson
 from napari_softmoe.teaching.patches import laid_out
 from napari_softmoe.training.cached_scoring import CachedScorer
+from napari_softmoe.training.lessons import Tally
 from napari_softmoe.training.slides import TrainingSlide
 from napari_softmoe.training.tiles import Tile
 
@@ -43,31 +44,16 @@ class Case:
     other: np.ndarray
 
 
-@dataclass(frozen=True)
-class Counts:
-    tumour: int = 0
-    tumour_lit: int = 0
-    other: int = 0
-    other_lit: int = 0
-
-    def __add__(self, more: "Counts") -> "Counts":
-        return Counts(*(count + getattr(more, name) for name, count in vars(self).items()))
-
-    @property
-    def iou(self) -> float:
-        return self.tumour_lit / (self.tumour + self.other_lit)
-
-    @property
-    def recall(self) -> float:
-        return self.tumour_lit / self.tumour
+def iou(tally: Tally) -> float:
+    return tally.tumour_outlined / (tally.tumour + tally.other - tally.other_dark)
 
 
 @dataclass(frozen=True)
 class Step:
     """The untaught and the taught heatmap, on the pixels that no dab has touched."""
 
-    before: Counts = Counts()
-    after: Counts = Counts()
+    before: Tally = Tally()
+    after: Tally = Tally()
 
     def __add__(self, more: "Step") -> "Step":
         return Step(self.before + more.before, self.after + more.after)
@@ -123,9 +109,9 @@ def lit(heatmap: Heatmap) -> np.ndarray:
     return heatmap.finest >= heatmap.cutoff
 
 
-def count(case: Case, heatmap: Heatmap, free: np.ndarray) -> Counts:
+def count(case: Case, heatmap: Heatmap, free: np.ndarray) -> Tally:
     tumour, other = case.tumour & free, case.other & free
-    return Counts(tumour.sum(), (tumour & lit(heatmap)).sum(), other.sum(), (other & lit(heatmap)).sum())
+    return Tally(tumour.sum(), (tumour & lit(heatmap)).sum(), other.sum(), (other & ~lit(heatmap)).sum())
 
 
 def next_dab(errors: dict[str, np.ndarray]) -> tuple[str, int, int] | None:
@@ -182,14 +168,14 @@ def report(mosaics: Sequence[Case], benign: Sequence[Case]) -> None:
     for title, wrong_every in (("all dabs right", 0), ("one dab in five wrong", 5)):
         print(f"{len(mosaics)} mosaics, {title}")
         for dabs, step in pooled(mosaics, 20, ("tumor", "other"), wrong_every).items():
-            closed = (step.after.iou - step.before.iou) / (1 - step.before.iou)
-            print(f"  {dabs} dabs: IoU {step.before.iou:.3f} to {step.after.iou:.3f}, {closed:.0%} of the gap")
+            closed = (iou(step.after) - iou(step.before)) / (1 - iou(step.before))
+            print(f"  {dabs} dabs: IoU {iou(step.before):.3f} to {iou(step.after):.3f}, {closed:.0%} of the gap")
     print("The same mosaics, with 'not tumour' dabs alone")
     for dabs, step in pooled(mosaics, 10, ("other",)).items():
-        print(f"  {dabs} dabs: recall {step.before.recall:.3f} to {step.after.recall:.3f}")
+        print(f"  {dabs} dabs: recall {step.before.found:.3f} to {step.after.found:.3f}")
     print(f"{len(benign)} benign atlas slides")
     for dabs, step in pooled(benign, 5, ("other",)).items():
-        before, after = (counts.other_lit / counts.other for counts in (step.before, step.after))
+        before, after = 1 - step.before.dark, 1 - step.after.dark
         print(f"  {dabs} dabs: {before:.2%} lit to {after:.2%}, so {1 - after / before:.0%} removed")
 
 

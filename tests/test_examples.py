@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from made.studies import add_grades_and_regions
+from made.studies import add_grades_and_regions, keep_only
 from made.trunks import write_trunk
 
 
@@ -22,9 +22,8 @@ def test_score_from_python(trained_study, toy):
 def test_train_with_a_foundation_trunk(study, tmp_path):
     shutil.rmtree(study.folder / "heatmaps")
     cohort = study.folder / "cohort.csv"
-    header, *rows = cohort.read_text().replace(",2.0,", ",0.778,").splitlines()
-    few = [row for row in rows if row[:3] in ("s00", "s01", "s08", "s09", "s12", "s13")]
-    cohort.write_text("\n".join([header, *few]))
+    cohort.write_text(cohort.read_text().replace(",2.0,", ",0.778,"))
+    keep_only(study, "s00", "s01", "s08", "s09", "s12", "s13")
     said = example("train_with_a_foundation_trunk", study.folder, write_trunk(tmp_path / "trunk"), 5)
     assert "foundation: AUC" in said
 

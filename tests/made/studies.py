@@ -44,6 +44,13 @@ def write_cohort(folder):
     (folder / "labels.csv").write_text("\n".join(rows))
 
 
+def keep_only(study, *slides):
+    cohort = study.folder / "cohort.csv"
+    header, *rows = cohort.read_text().splitlines()
+    cohort.write_text("\n".join([header, *(row for row in rows if row.startswith(slides))]))
+    return open_study(study.folder)
+
+
 def write_recipe(path, **changes):
     path.write_text(tomli_w.dumps(TOY | {name: TOY.get(name, {}) | table for name, table in changes.items()}))
     return path

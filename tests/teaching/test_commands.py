@@ -6,9 +6,9 @@ import pytest
 import shapely
 from made.processes import python
 from made.slides import section, write_tiff
-from made.studies import lesion_of
+from made.studies import keep_only, lesion_of
 
-from napari_softmoe import open_heatmap, open_study, score_slide
+from napari_softmoe import open_heatmap, score_slide
 from napari_softmoe.storage import cache_folder
 from napari_softmoe.teaching.strokes import Strokes
 from napari_softmoe.training import taught_model
@@ -72,10 +72,7 @@ def test_a_model_without_a_fine_map_is_named(teach, toy, run):
 def test_a_study_model_learns_the_strokes_of_all_but_test_patients(study, fine_toy, run, monkeypatch):
     monkeypatch.setitem(taught_model._FURTHER, "training", {"steps": 25, "learning_rate": 0.02, "average_steps": 2})
     monkeypatch.setitem(taught_model._FURTHER, "augment", {"views": 1})
-    cohort = study.folder / "cohort.csv"
-    header, *rows = cohort.read_text().splitlines()
-    cohort.write_text("\n".join([header, *(row for row in rows if row[:3] in ("s01", "s08", "s09", "s11", "s13"))]))
-    study = open_study(study.folder)
+    study = keep_only(study, "s01", "s08", "s09", "s11", "s13")
     arguments = ("teach", study.folder, "--model", fine_toy.folder, "--name", "taught")
     Strokes(study.open_slide("s13"), study).paint("tumor", shapely.box(0, 0, 700, 400))
     assert "no stroke or drawing on a slide outside the test set" in run(*arguments, code=1).err

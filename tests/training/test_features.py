@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import shapely
 import torch
-from made.studies import lesion_of
+from made.studies import keep_only, lesion_of
 from made.trunks import fine_recipe
 from safetensors.torch import load_file
 
@@ -151,9 +151,7 @@ def test_an_ensemble_on_pixels_shares_the_trunks_work_and_averages_its_members(s
     from napari_softmoe.training.tile_feed import TileFeed
 
     monkeypatch.setenv("NAPARI_SOFTMOE_CACHE", str(tmp_path / "cache"))
-    cohort = study.folder / "cohort.csv"
-    header, *rows = cohort.read_text().splitlines()
-    cohort.write_text("\n".join([header, *(row for row in rows if row[:3] in ("s00", "s01", "s08", "s09"))]))
+    keep_only(study, "s00", "s01", "s08", "s09")
     passed, run_trunk = [], TileFeed._run_trunk
     monkeypatch.setattr(
         TileFeed,

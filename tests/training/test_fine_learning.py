@@ -7,7 +7,7 @@ import pytest
 import shapely
 import torch
 from made.slides import PURPLE
-from made.studies import lesion_of
+from made.studies import keep_only, lesion_of
 from made.trunks import fine_recipe
 from PIL import Image
 from safetensors.torch import load_file
@@ -46,13 +46,6 @@ def write_masks(study):
 def draw(study, slide, box, status="done", rater="synthetic"):
     regions = Regions((Region(areas_of(shapely.box(*box))),), RegionsInfo(status=status))
     write_regions(regions, regions_path(study, rater, slide))
-
-
-def keep_only(study, *slides):
-    cohort = study.folder / "cohort.csv"
-    header, *rows = cohort.read_text().splitlines()
-    cohort.write_text("\n".join([header, *(row for row in rows if row.startswith(slides))]))
-    return open_study(study.folder)
 
 
 def test_slide_labels_alone_give_a_fine_map_that_outlines_unseen_lesions(fine_toy, trained_study):

@@ -11,7 +11,7 @@ import pytest
 import torch
 from made.processes import start, wait_for
 from made.slides import section, write_tiff
-from made.studies import CELL_PX, lesion_of, write_recipe
+from made.studies import CELL_PX, keep_only, lesion_of, write_recipe
 from made.trunks import write_trunk
 from safetensors.torch import load_file
 
@@ -157,10 +157,7 @@ def test_each_small_recipe_trains_on_a_frozen_trunk(name, study, tmp_path):
         "training": QUICK | {"steps": 4, "fade_steps": 2 * (name == "starter-1")},
         "hardware": {"precision": "bfloat16" if name == "starter-1" else "auto"},
     }
-    cohort = study.folder / "cohort.csv"
-    header, *rows = cohort.read_text().splitlines()
-    cohort.write_text("\n".join([header, *(row for row in rows if row[:3] in ("s00", "s01", "s08", "s09"))]))
-    model = train(open_study(study.folder), load_recipe(name, changes), "small", "cpu")
+    model = train(keep_only(study, "s00", "s01", "s08", "s09"), load_recipe(name, changes), "small", "cpu")
     assert model.spec.trunk.source == str(trunk.resolve())
     trained = load_file(model.folder / "weights.safetensors")
     assert "head.weight" in trained and not any("patch_embed" in key or "layer1" in key for key in trained)
