@@ -97,9 +97,9 @@ def test_an_empty_result(export):
     assert export(heatmap_of([[np.nan]])) == []
 
 
-def test_10000_tiles_make_few_annotations(export):
-    found = export(heatmap_of(np.random.default_rng(0).random((80, 125)) * 0.75, 99.7), "h.geojson.gz")
-    assert [sum(one["objectType"] == kind for one in found) for kind in ("tile", "annotation")] == [10_000, 105]
+def test_100000_cells_make_few_annotations(export):
+    found = export(heatmap_of(np.random.default_rng(0).random((250, 400)) * 0.75, 99.7), "h.geojson.gz")
+    assert [sum(one["objectType"] == kind for one in found) for kind in ("tile", "annotation")] == [100_000, 105]
 
 
 def test_regions_are_written_in_qupaths_coordinates_and_come_back(tmp_path):

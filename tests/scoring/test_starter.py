@@ -101,7 +101,7 @@ def watched(*arguments, **variables):
 
 def test_no_connection_is_tried_and_a_warm_run_needs_no_torch(reference, data, tmp_path):
     pytest.importorskip("napari_softmoe.scoring.openvino_runtime")
-    arguments = ("score", data / "slides" / f"{CMU}.svs", "--quick", "--out")
+    arguments = ("score", data / "slides" / f"{CMU}.svs", "--out")
     cold, warm = (watched(*arguments, tmp_path / out, NAPARI_SOFTMOE_CACHE=tmp_path / "cache") for out in "ab")
     assert "CONNECTION" not in cold + warm
     assert (cold.split()[-1], warm.split()[-1]) == ("True", "False")

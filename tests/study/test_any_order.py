@@ -17,7 +17,7 @@ from napari_softmoe.study.rounds import open_round
 
 TEST_SLIDES = st.sampled_from([name for name, split in SLIDES.items() if split == "test"])
 FIGURES = ("score", "verdict", "label")
-EXAMPLES = int(os.environ.get("SOFTMOE_ORDERS", "4"))
+EXAMPLES = int(os.environ.get("SOFTMOE_ORDERS", "6"))
 """How many orders to try. Raise it after a change to the study."""
 
 
