@@ -52,8 +52,8 @@ def iou(tally: Tally) -> float:
 class Step:
     """The untaught and the taught heatmap, on the pixels that no dab has touched."""
 
-    before: Tally = Tally()
-    after: Tally = Tally()
+    before: Tally
+    after: Tally
 
     def __add__(self, more: "Step") -> "Step":
         return Step(self.before + more.before, self.after + more.after)
@@ -148,7 +148,8 @@ def dabbing(case: Case, dabs: int, kinds: Sequence[str], wrong_every: int = 0) -
 
 def pooled(cases: Sequence[Case], dabs: int, kinds: Sequence[str], wrong_every: int = 0) -> dict[int, Step]:
     curves = [list(dabbing(case, dabs, kinds, wrong_every)) for case in cases]
-    return {number: sum((curve[number - 1] for curve in curves), Step()) for number in SHOWN if number <= dabs}
+    nothing = Step(Tally(), Tally())
+    return {number: sum((curve[number - 1] for curve in curves), nothing) for number in SHOWN if number <= dabs}
 
 
 def gather_cases(bench: Bench) -> tuple[list[Case], list[Case]]:
