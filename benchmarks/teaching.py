@@ -165,15 +165,27 @@ def gather_cases(bench: Bench) -> tuple[list[Case], list[Case]]:
     return mosaics, benign
 
 
+def gap_closed(before: float, after: float) -> float:
+    return (after - before) / (1 - before)
+
+
 def report(mosaics: Sequence[Case], benign: Sequence[Case]) -> None:
+    first = iou(sum((count(case, case.lesson.untaught, np.ones_like(case.tumour)) for case in mosaics), Tally()))
+    print(f"First IoU {first:.3f}")
     for title, wrong_every in (("all dabs right", 0), ("one dab in five wrong", 5)):
         print(f"{len(mosaics)} mosaics, {title}")
         for dabs, step in pooled(mosaics, 20, ("tumor", "other"), wrong_every).items():
-            closed = (iou(step.after) - iou(step.before)) / (1 - iou(step.before))
-            print(f"  {dabs} dabs: IoU {iou(step.before):.3f} to {iou(step.after):.3f}, {closed:.0%} of the gap")
+            before, after = iou(step.before), iou(step.after)
+            print(
+                f"  {dabs} dabs: IoU {after:.3f}, {gap_closed(first, after):.1%} of the gap;"
+                f" untaught on the same pixels {before:.3f}, {gap_closed(before, after):.1%} of that gap"
+            )
     print("The same mosaics, with 'not tumour' dabs alone")
-    for dabs, step in pooled(mosaics, 10, ("other",)).items():
-        print(f"  {dabs} dabs: recall {step.before.found:.3f} to {step.after.found:.3f}")
+    for dabs, step in pooled(mosaics, 20, ("other",)).items():
+        before, after = step.before, step.after
+        print(
+            f"  {dabs} dabs: recall {before.found:.3f} to {after.found:.3f}, IoU {iou(before):.3f} to {iou(after):.3f}"
+        )
     print(f"{len(benign)} benign atlas slides")
     for dabs, step in pooled(benign, 5, ("other",)).items():
         before, after = 1 - step.before.dark, 1 - step.after.dark

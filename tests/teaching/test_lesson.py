@@ -20,12 +20,15 @@ KIND = np.tile(np.repeat([0, 1, 2, 0, 1, 2], 16), (32, 1))
 FALSE_ALARM, TUMOUR, MISSED = (np.s_[:, 16 * band + 4 : 16 * band + 12] for band in (3, 4, 5))
 
 
-def lesson_of(probabilities=(0.9, 0.9, 0.1), glass_kind=None):
-    heatmap = fine_heatmap_of(np.choose(KIND, probabilities))
-    vectors = np.eye(24)[KIND] + np.random.default_rng(0).normal(0, 0.02, (*KIND.shape, 24))
+def lesson_of(probabilities=(0.9, 0.9, 0.1), glass_kind=None, mimicry=0.0, kind=KIND):
+    """``mimicry`` is the cosine of the first kind's look with that of the others."""
+    heatmap = fine_heatmap_of(np.choose(kind, probabilities))
+    looks = np.eye(24)[:3]
+    looks[1:] = mimicry * looks[0] + np.sqrt(1 - mimicry**2) * looks[1:]
+    vectors = looks[kind] + np.random.default_rng(0).normal(0, 0.02, (*KIND.shape, 24))
     embeddings = quantised(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
     tiles = {(y, x): embeddings[8 * y : 8 * y + 8, 8 * x : 8 * x + 8] for y, x in np.ndindex(4, 12)}
-    return Lesson(heatmap, replace(laid_out(heatmap, tiles), on_tissue=glass_kind != KIND))
+    return Lesson(heatmap, replace(laid_out(heatmap, tiles), on_tissue=glass_kind != kind))
 
 
 def dabs(*places, radius=60):
@@ -61,6 +64,33 @@ def test_a_dab_that_agrees_with_a_sure_model_changes_nothing():
     lesson = lesson_of((0.001, 0.9, 0.1))
     np.testing.assert_allclose(lesson.taught(dabs(("other", 200))).fine, lesson.untaught.fine, atol=1e-5)
     assert lesson.taught(Regions()) is lesson.untaught
+
+
+def test_not_tumour_alone_leaves_a_surer_tumour_that_looks_somewhat_alike():
+    lesson, strokes = lesson_of((0.8, 0.95, 0.02), mimicry=0.7), dabs(("other", 200))
+    taught = lesson.taught(strokes)
+    assert taught.fine[FALSE_ALARM].max() < 0.5 and taught.fine[TUMOUR].min() > 0.94
+    assert "Brighter places may be tumour" in lesson.caution(strokes)
+
+
+def test_not_tumour_on_the_surest_place_also_clears_weaker_alarms_that_look_somewhat_alike():
+    lesson, strokes = lesson_of((0.8, 0.7, 0.02), mimicry=0.7), dabs(("other", 200))
+    assert lesson.taught(strokes).fine.max() < 0.5
+    assert "dab some of that too" in lesson.caution(strokes)
+    assert not lesson.caution(Regions(strokes.regions + dabs(("tumor", 600)).regions))
+
+
+def test_a_small_sure_focus_is_held_while_the_false_alarms_around_it_are_swept_away():
+    focus = np.hypot(*(np.indices(KIND.shape) - 20)) < 5
+    lesson, strokes = lesson_of((0.8, 0.95), mimicry=0.7, kind=focus.astype(int)), dabs(("other", 1500))
+    taught = lesson.taught(strokes)
+    assert "dab some of that too" in lesson.caution(strokes)
+    assert taught.fine[20, 20] > 0.93 and taught.fine[:, 40:].max() < 0.5
+
+
+def test_a_dab_of_tumour_counts_for_more_near_it_than_on_the_same_tissue_far_away():
+    taught = lesson_of().taught(dabs(("tumor", 1000)))
+    assert taught.fine[24, 40] > 0.99 > taught.fine[24, 88] > 0.5
 
 
 def test_the_view_alone_is_corrected_as_the_whole_slide_will_be():

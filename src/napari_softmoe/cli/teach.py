@@ -74,5 +74,8 @@ def teach(
         if not strokes.regions:
             raise UsageError(path, "has no strokes", "Give --regions FILE, or paint some in napari's Teach panel.")
         taught = teach_into(out, slide, strokes, Scorer(load_model(model), choose_engine(device)), progress)
-    print(f"{slide.id}: {taught.positive_mm2:.3g} mm² outlined by {taught.info.title}, in {out}.")
+    heatmap = taught.heatmap
+    print(f"{slide.id}: {heatmap.positive_mm2:.3g} mm² outlined by {heatmap.info.title}, in {out}.")
+    if taught.caution:
+        print(taught.caution)
     print(f"The model's own heatmap is in {out / UNTAUGHT_FOLDER}. A taught one enters no figure. {RESEARCH_USE}")

@@ -1,6 +1,7 @@
 """Teaching a slide in a folder of results."""
 
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from napari_softmoe.errors import HeatmapError, ModelError, RegionsError
@@ -17,6 +18,14 @@ from napari_softmoe.teaching.lesson import Lesson
 from napari_softmoe.teaching.patches import check_teachable, gather_patches
 
 UNTAUGHT_FOLDER = "untaught"
+
+
+@dataclass(frozen=True)
+class Taught:
+    """A taught heatmap, and what to bear in mind of it."""
+
+    heatmap: Heatmap
+    caution: str
 
 
 def require_fine_map(model: Model) -> None:
@@ -61,7 +70,7 @@ def _models_own(slide: Slide, scorer: Scorer, target: Path, progress: Progress) 
     return run.snapshot()
 
 
-def teach_into(folder: Path, slide: Slide, strokes: Regions, scorer: Scorer, progress: Progress = silent) -> Heatmap:
+def teach_into(folder: Path, slide: Slide, strokes: Regions, scorer: Scorer, progress: Progress = silent) -> Taught:
     """Write a slide's taught heatmap and its picture, and keep the untaught heatmap in a subfolder."""
     require_fine_map(scorer.model)
     target = folder / f"{slide.id}{SUFFIX}"
@@ -72,7 +81,8 @@ def teach_into(folder: Path, slide: Slide, strokes: Regions, scorer: Scorer, pro
             raise HeatmapError(picture, "already exists and is not a heatmap's picture", "Choose another --out folder.")
         untaught = _models_own(slide, scorer, target, progress)
         save_heatmap(untaught, untaught_path(target))
-        taught = Lesson(untaught, gather_patches(untaught, slide, scorer, progress)).taught(strokes)
+        lesson = Lesson(untaught, gather_patches(untaught, slide, scorer, progress))
+        taught = lesson.taught(strokes)
         if taught is untaught:
             raise RegionsError(strokes.source, f"has no stroke on the tissue of {slide.id}", "Paint on the tissue.")
         # With the old picture gone first, a kill between the two writes leaves none rather than a wrong one.
@@ -80,4 +90,4 @@ def teach_into(folder: Path, slide: Slide, strokes: Regions, scorer: Scorer, pro
             picture.unlink()
         save_heatmap(taught, target)
         save_picture(taught, *slide.overview(max(slide.width, slide.height) / PICTURE_PX), picture)
-    return taught
+    return Taught(taught, lesson.caution(strokes))

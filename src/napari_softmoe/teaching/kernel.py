@@ -5,42 +5,76 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve
+from scipy.spatial.distance import cdist
 
 from napari_softmoe.heatmaps.embeddings import UNIT
 
-Embeddings = NDArray[np.int8]
 Values = NDArray[np.float32]
 
-SHARPNESS = 4.0
-RIDGE = 0.3
-_CHUNK = 2048
+_NEARBY_SHARPNESS = 3.5
+_CHUNK = 512
 
 
-def likeness(these: Embeddings, those: Embeddings) -> Values:
-    """Return 1 for patches that look the same, falling to 0 for those that have nothing in common."""
-    kernel = these.astype(np.float32) @ (those.astype(np.float32).T * np.float32(SHARPNESS / UNIT**2))
-    np.exp(np.maximum(kernel, 0, out=kernel), out=kernel)
-    kernel -= 1
-    kernel /= np.float32(np.expm1(SHARPNESS))
-    return kernel
+@dataclass(frozen=True)
+class Places:
+    """Some patches: what each looks like, and its row and column on the fine map."""
+
+    embeddings: NDArray[np.int8]
+    positions: NDArray[np.intp]
+
+    def __len__(self) -> int:
+        return len(self.embeddings)
+
+    def part(self, chunk: slice) -> "Places":
+        return Places(self.embeddings[chunk], self.positions[chunk])
+
+
+def _sharpened(cosine: Values, sharpness: float) -> Values:
+    """Keep 0 and 1 as they are, and lower all between."""
+    curve = np.exp(cosine * np.float32(sharpness))
+    curve -= 1
+    curve /= np.float32(np.expm1(sharpness))
+    return curve
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """How much one patch says of another. It says nothing of a patch with which it has nothing in common."""
+
+    sharpness: float = 4.0
+    """The higher, the more alike two patches must look."""
+    nearby_patches: float = 0.0
+    """Within about this distance a looser likeness counts as well, since neighbours tend to be of one kind."""
+
+    def between(self, these: Places, those: Places) -> Values:
+        cosine = these.embeddings.astype(np.float32) @ (those.embeddings.astype(np.float32).T / np.float32(UNIT**2))
+        np.maximum(cosine, 0, out=cosine)
+        likeness = _sharpened(cosine, self.sharpness)
+        if self.nearby_patches:
+            distance = cdist(these.positions, those.positions).astype(np.float32)
+            nearness = np.exp(distance / np.float32(-self.nearby_patches))
+            likeness += nearness * _sharpened(cosine, _NEARBY_SHARPNESS)
+        return likeness
 
 
 @dataclass(frozen=True)
 class Correction:
     """A change to the logit of any patch."""
 
-    examples: Embeddings
+    kernel: Kernel
+    examples: Places
     weights: Values
 
-    def at(self, embeddings: Embeddings) -> Values:
-        change = np.zeros(len(embeddings), np.float32)
-        for start in range(0, len(embeddings), _CHUNK):
+    def at(self, places: Places) -> Values:
+        change = np.zeros(len(places), np.float32)
+        for start in range(0, len(places), _CHUNK):
             chunk = slice(start, start + _CHUNK)
-            change[chunk] = likeness(embeddings[chunk], self.examples) @ self.weights
+            change[chunk] = self.kernel.between(places.part(chunk), self.examples) @ self.weights
         return change
 
 
-def fit_correction(examples: Embeddings, wanted_change: Values) -> Correction:
-    """Find the correction that makes about the wanted change to each example."""
-    kernel = likeness(examples, examples).astype(np.float64) + RIDGE * np.eye(len(examples))
-    return Correction(examples, solve(kernel, wanted_change, assume_a="sym").astype(np.float32))
+def fit_correction(kernel: Kernel, examples: Places, wanted_change: Values, ridge: float | Values) -> Correction:
+    """Find the correction that makes about the wanted change to each example; less exactly, the larger its ridge."""
+    system = kernel.between(examples, examples).astype(np.float64)
+    system[np.diag_indices(len(examples))] += ridge
+    return Correction(kernel, examples, solve(system, wanted_change, assume_a="sym").astype(np.float32))

@@ -12,19 +12,19 @@ from napari_softmoe.geometry import Box, Grid
 from napari_softmoe.heatmaps.fine_map import SURE_LOGIT, cell_logits, smoothed
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.regions.regions import Regions, areas_of
-from napari_softmoe.teaching.kernel import Correction, fit_correction, likeness
-from napari_softmoe.teaching.patches import NO_ROW, Patches, check_teachable
+from napari_softmoe.teaching.kernel import Correction, Kernel, Places, fit_correction
+from napari_softmoe.teaching.patches import NO_ROW, Mask, Patches, check_teachable, thinned
+from napari_softmoe.teaching.reach import WITH_TUMOUR, Reach, reach_of_denial
 from napari_softmoe.verdict import log_odds
-
-Mask = NDArray[np.bool_]
 
 MARGIN = 3.0
 """How far past the cutoff, in logits, a stroke puts its patches."""
 MOST_EXAMPLES = 300
 """Of each class. Larger strokes are thinned, which bounds the time."""
-_REACH_PATCHES = 0.75
-_SMOOTHING_PATCHES = 0.8
-_SMOOTHING_RADIUS = 3
+_HELD_RIDGE = 1.0
+_RIM_PATCHES = 0.75
+_SMOOTHING_PATCHES = 1.2
+_SMOOTHING_RADIUS = 4
 _DAB_PATCHES = 5
 _CANDIDATES = 1500
 
@@ -49,13 +49,6 @@ def _under(geometry: shapely.Geometry, grid: Grid, shape: tuple[int, ...]) -> Ma
     return covered
 
 
-def _thinned(mask: Mask, most: int) -> NDArray[np.intp]:
-    """Return the flat indices of at most so many set pixels, evenly spread."""
-    indices = np.flatnonzero(mask)
-    chosen = np.linspace(0, len(indices) - 1, min(most, len(indices))).round().astype(int)
-    return np.asarray(indices[chosen])
-
-
 class Lesson:
     """Each answer starts from the model's own heatmap, so strokes can be changed or taken back in any order."""
 
@@ -66,6 +59,9 @@ class Lesson:
         self._grid = Grid(untaught.info.width, untaught.info.height, untaught.finest_px)
         self._logit = log_odds(untaught.finest).astype(np.float32).clip(-SURE_LOGIT, SURE_LOGIT)
         self._cutoff = float(log_odds(untaught.cutoff))
+        self._sureness = (
+            smoothed(self._logit, (_SMOOTHING_PATCHES, _SMOOTHING_PATCHES), _SMOOTHING_RADIUS) - self._cutoff
+        )
 
     def marks(self, strokes: Regions) -> Marks:
         """Lay strokes on the fine map. Those on glass say nothing, nor do two classes on one place.
@@ -73,10 +69,10 @@ class Lesson:
         A stroke also takes the pixels that it only touches, so that the outline does not cut through its rim.
         """
         shown = ~np.isnan(self._logit)
-        reach = _REACH_PATCHES * self._grid.cell_px
+        rim = _RIM_PATCHES * self._grid.cell_px
         areas = strokes.union("tumor"), strokes.union("other")
         tumour, other = (_under(area, self._grid, shown.shape) for area in areas)
-        by_tumour, by_other = (_under(area.buffer(reach), self._grid, shown.shape) for area in areas)
+        by_tumour, by_other = (_under(area.buffer(rim), self._grid, shown.shape) for area in areas)
         return Marks(
             tumour=shown & ((tumour & ~other) | (by_tumour & ~by_other)),
             other=shown & ((other & ~tumour) | (by_other & ~by_tumour)),
@@ -93,22 +89,40 @@ class Lesson:
         """A dab of tumour that hangs over the edge of the tissue must not teach that glass is tumour."""
         embedded = self._patches.row != NO_ROW
         marked = marks.tumour & self._patches.on_tissue, marks.other
-        return np.concatenate([_thinned(mask & embedded, MOST_EXAMPLES) for mask in marked])
+        return np.concatenate([thinned(mask & embedded, MOST_EXAMPLES) for mask in marked])
 
-    def _embeddings(self, pixels: NDArray[np.intp]) -> NDArray[np.int8]:
-        return self._patches.embeddings[self._patches.row.flat[pixels]]
+    def _reach(self, marks: Marks, examples: NDArray[np.intp]) -> Reach:
+        if marks.tumour.flat[examples].any():
+            return Reach(WITH_TUMOUR, held=np.empty(0, np.intp))
+        return reach_of_denial(self._sureness, marks.other, examples, self._patches)
+
+    def caution(self, strokes: Regions) -> str:
+        """Return what to bear in mind of the heatmap that these strokes give, if anything."""
+        marks = self.marks(strokes)
+        examples = self._examples(marks)
+        return self._reach(marks, examples).manner.caution if len(examples) else ""
 
     def _correction(self, marks: Marks) -> Correction | None:
         examples = self._examples(marks)
         if not len(examples):
             return None
-        wanted_change = (self._obeying(self._logit, marks) - self._logit).flat[examples]
-        return fit_correction(self._embeddings(examples), wanted_change)
+        reach = self._reach(marks, examples)
+        manner = reach.manner
+        side = np.where(marks.tumour.flat[examples], 1, -1)
+        shortfall = np.maximum(manner.aim - side * (self._logit.flat[examples] - self._cutoff), 0)
+
+        places = self._patches.at(np.concatenate([examples, reach.held]))
+        wanted_change = np.concatenate([side * shortfall, np.zeros(len(reach.held))], dtype=np.float32)
+        ridge = np.repeat(np.float32([manner.ridge, _HELD_RIDGE]), [len(examples), len(reach.held)])
+        return fit_correction(manner.kernel, places, wanted_change, ridge)
 
     def _change(self, correction: Correction, box: Box) -> NDArray[np.float32]:
         row = self._patches.row[box.slices()]
+        embedded = row != NO_ROW
+        positions = np.argwhere(embedded) + np.array([box.top, box.left])
+        places = Places(self._patches.embeddings[row[embedded]], positions)
         change = np.full(row.shape, np.nan, np.float32)
-        change[row != NO_ROW] = correction.at(self._patches.embeddings[row[row != NO_ROW]])
+        change[embedded] = correction.at(places)
         return np.nan_to_num(smoothed(change, (_SMOOTHING_PATCHES, _SMOOTHING_PATCHES), _SMOOTHING_RADIUS))
 
     def taught(self, strokes: Regions, view: Box | None = None) -> Heatmap:
@@ -143,12 +157,12 @@ class Lesson:
             return None
         near_cutoff = expit(log_odds(shown.finest) - self._cutoff)
         doubt = ndimage.uniform_filter(np.nan_to_num(near_cutoff * (1 - near_cutoff)), _DAB_PATCHES, mode="constant")
-        candidates = _thinned(free & (doubt >= np.quantile(doubt[free], 0.8)), _CANDIDATES)
-        embeddings = self._embeddings(candidates)
+        candidates = thinned(free & (doubt >= np.quantile(doubt[free], 0.8)), _CANDIDATES)
+        places = self._patches.at(candidates)
         worth = doubt.flat[candidates]
         examples = self._examples(marks)
         if len(examples):
-            worth = worth * (1 - likeness(embeddings, self._embeddings(examples)).max(1))
-        gain = worth * (likeness(embeddings, embeddings) @ worth)
+            worth = worth * (1 - Kernel().between(places, self._patches.at(examples)).max(1))
+        gain = worth * (Kernel().between(places, places) @ worth)
         x, y = self._grid.centres(np.unravel_index(candidates[gain.argmax()], free.shape))[0].tolist()
         return x, y

@@ -16,6 +16,9 @@ from napari_softmoe.progress import Progress, silent
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import find_tissue
+from napari_softmoe.teaching.kernel import Places
+
+Mask = NDArray[np.bool_]
 
 NO_ROW = -1
 _TISSUE_SHARE = 0.5
@@ -27,8 +30,20 @@ class Patches:
 
     row: NDArray[np.int32]
     embeddings: NDArray[np.int8]
-    on_tissue: NDArray[np.bool_]
+    on_tissue: Mask
     """Scored tiles hold glass too, at the edge of the tissue."""
+
+    def at(self, pixels: NDArray[np.intp]) -> Places:
+        """Return the patches at flat indices of the fine map."""
+        positions = np.column_stack(np.unravel_index(pixels, self.row.shape))
+        return Places(self.embeddings[self.row.flat[pixels]], positions)
+
+
+def thinned(mask: Mask, most: int) -> NDArray[np.intp]:
+    """Return the flat indices of at most so many set pixels, evenly spread."""
+    indices = np.flatnonzero(mask)
+    chosen = np.linspace(0, len(indices) - 1, min(most, len(indices))).round().astype(int)
+    return np.asarray(indices[chosen])
 
 
 def check_teachable(heatmap: Heatmap) -> None:
@@ -83,7 +98,7 @@ def gather_patches(heatmap: Heatmap, slide: Slide, scorer: Scorer, progress: Pro
     return replace(laid_out(heatmap, found), on_tissue=_on_tissue(heatmap, slide))
 
 
-def _on_tissue(heatmap: Heatmap, slide: Slide) -> NDArray[np.bool_]:
+def _on_tissue(heatmap: Heatmap, slide: Slide) -> Mask:
     tissue = find_tissue(slide, heatmap.info.mpp)
     grid = Grid(slide.width, slide.height, heatmap.finest_px)
     rows, columns = grid.shape

@@ -56,14 +56,6 @@ class Strokes(Drawing):
         regions = saved_strokes(slide, study).after_seeing_heatmap()
         super().__init__(regions, strokes_path(slide.fingerprint, study), (slide.width, slide.height))
 
-    @property
-    def caution(self) -> str:
-        """What to bear in mind of these strokes, if anything."""
-        kinds = {region.kind for region in self.regions.regions if not region.geometry.is_empty}
-        if kinds != {"other"}:
-            return ""
-        return "If this slide has tumour, dab some of that too: Not tumour alone can hide it."
-
     def paint(self, brush: Brush, area: shapely.Geometry) -> None:
         """Add an area in place of whatever was painted there, or erase it."""
         area = areas_of(area & shapely.box(0, 0, *self._extent))

@@ -1,6 +1,7 @@
 """The Teach panel: dab "tumour" or "not tumour", and the whole slide's heatmap follows."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,15 @@ _SMALL_VIEW = 0.5
 """A view of less than this share of the slide is corrected first, and the rest after it."""
 
 
+@dataclass(frozen=True)
+class _Answer:
+    """The layers of the model's own heatmap and of the taught one, and what to bear in mind of the latter."""
+
+    before: list[LayerData]
+    after: list[LayerData]
+    caution: str
+
+
 class TeachWidget(Panel):
     """A view of a `Classroom`, for the heatmap on stage."""
 
@@ -56,7 +66,7 @@ class TeachWidget(Panel):
         self.ink: Ink = "other"
         self.brush = Brush(self._dab)
         self._untaught: Heatmap | None = None
-        self._layers: dict[bool, list[LayerData]] = {}
+        self._answer: _Answer | None = None
         self.title = heading("")
         self.status = Text()
         self.notice = Notice(instead="Score the slide again in the Score widget.")
@@ -117,7 +127,7 @@ class TeachWidget(Panel):
         self._worker.forget()
         self.room = None
         self._untaught = None
-        self._layers = {}
+        self._answer = None
         self.brush.cancel()
         self.before_button.setChecked(False)
 
@@ -213,6 +223,7 @@ class TeachWidget(Panel):
     def _teach(self, room: Classroom) -> None:
         """Correct what is on screen, and then the whole slide."""
         strokes = room.strokes.regions
+        earlier = self._answer
         colours = self.stage.top("probability").metadata[KEY].colours
         whole = room.slide.pyramid[0].box
         view = canvas.visible_box(self.viewer, room.slide.mpp).clip(whole)
@@ -220,9 +231,9 @@ class TeachWidget(Panel):
         def teach_view(view: Box) -> LayerData:
             return probability_layer(room.lesson.taught(strokes, view), colours)
 
-        def teach_slide() -> dict[bool, list[LayerData]]:
-            before = self._layers.get(True) or heatmap_layers(room.untaught, colours)
-            return {True: before, False: heatmap_layers(room.lesson.taught(strokes), colours)}
+        def teach_slide() -> _Answer:
+            before = earlier.before if earlier else heatmap_layers(room.untaught, colours)
+            return _Answer(before, heatmap_layers(room.lesson.taught(strokes), colours), room.lesson.caution(strokes))
 
         def show_view(fill: LayerData) -> None:
             self._worker.request(teach_slide, self._show_taught)
@@ -235,21 +246,22 @@ class TeachWidget(Panel):
             self._worker.request(teach_slide, self._show_taught)
         self._show_state("Correcting the slide…")
 
-    def _show_taught(self, layers: dict[bool, list[LayerData]]) -> None:
-        self._layers = layers
+    def _show_taught(self, answer: _Answer) -> None:
+        self._answer = answer
         self._flip()
 
     def _flip(self) -> None:
         before = self.before_button.isChecked()
-        if not self._layers or self.busy:
+        answer = self._answer
+        if answer is None or self.busy:
             return
         with self.stage.arranging():
-            for _ in canvas.heatmap_steps(self.viewer, self._layers[before], create=False):
+            for _ in canvas.heatmap_steps(self.viewer, answer.before if before else answer.after, create=False):
                 pass
-        earlier, later = (described_tag(self._layers[which][0]).value.positive_mm2 for which in (True, False))
+        earlier, later = (described_tag(layers[0]).value.positive_mm2 for layers in (answer.before, answer.after))
         shown = "The model's own heatmap" if before else "The taught heatmap"
-        caution = self.room.strokes.caution if self.room else ""
-        self._show_state(f"{shown}. Outlined before: {earlier:.2f} mm². After: {later:.2f} mm². {caution}".strip())
+        areas = f"Outlined before: {earlier:.2f} mm². After: {later:.2f} mm²."
+        self._show_state(f"{shown}. {areas} {answer.caution}".strip())
 
     def _go_to_unsure(self) -> None:
         heatmap = self.stage.heatmap

@@ -1,0 +1,77 @@
+"""How far strokes carry. "Not tumour" alone must clear a benign slide, and yet leave a tumour lit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_softmoe.heatmaps.fine_map import Plane
+from napari_softmoe.teaching.kernel import Kernel, fit_correction
+from napari_softmoe.teaching.patches import NO_ROW, Mask, Patches, thinned
+
+
+@dataclass(frozen=True)
+class Manner:
+    """The settings of one correction."""
+
+    kernel: Kernel
+    ridge: float
+    aim: float
+    """How far past the cutoff, in logits, the correction aims to put the patches under strokes."""
+    caution: str = ""
+    """What the person who teaches should bear in mind."""
+
+
+WITH_TUMOUR = Manner(Kernel(sharpness=4, nearby_patches=20), ridge=2.0, aim=6.0)
+"""For strokes that show some tumour."""
+SWEEPING = Manner(
+    Kernel(sharpness=3),
+    ridge=0.3,
+    aim=3.0,
+    caution="If this slide has tumour, dab some of that too: Not tumour alone can hide it.",
+)
+"""For "not tumour" on what the model was surest of: the whole slide's false alarms should go."""
+CAREFUL = Manner(
+    Kernel(sharpness=9.5, nearby_patches=3.75),
+    ridge=0.5,
+    aim=3.0,
+    caution="Brighter places may be tumour, so only near or very alike tissue was dimmed. Dab the brightest next.",
+)
+"""For "not tumour" while surer places stay lit, which may well be tumour."""
+
+_DENIED_QUANTILE = 0.7
+_LEAST_SURE_LOGIT = 1.0
+_COVERED = 0.6
+_CAREFUL_SHARE = 0.045
+_SAMPLE = 1500
+_MOST_HELD = 150
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The manner of a correction, and the flat indices of the pixels that it should leave as they are."""
+
+    manner: Manner
+    held: NDArray[np.intp]
+
+
+def reach_of_denial(sureness: Plane, denied: Mask, examples: NDArray[np.intp], patches: Patches) -> Reach:
+    """Choose the reach of strokes that all say "not tumour".
+
+    A place *stands* if the model is surer of it than of what was denied, and it looks unlike that. The strokes say
+    nothing against such a place, so it is held; where many stand, the slide is treated as one with tumour.
+
+    ``sureness`` is the logit past the cutoff, and ``examples`` are flat indices of ``denied`` pixels.
+    """
+    lit = (sureness >= 0) & (patches.row != NO_ROW)
+    lit_and_denied = sureness[lit & denied]
+    denied_level = np.quantile(lit_and_denied, _DENIED_QUANTILE) if len(lit_and_denied) else 0.0
+    surer = lit & ~denied & (sureness > max(denied_level, _LEAST_SURE_LOGIT))
+
+    sample = thinned(surer, _SAMPLE)
+    coverage = fit_correction(Kernel(), patches.at(examples), np.ones(len(examples), np.float32), SWEEPING.ridge)
+    standing = sample[coverage.at(patches.at(sample)) < _COVERED]
+
+    standing_pixels = surer.sum() * len(standing) / max(len(sample), 1)
+    manner = CAREFUL if standing_pixels > _CAREFUL_SHARE * lit.sum() else SWEEPING
+    return Reach(manner, standing[:: len(standing) // _MOST_HELD + 1])
