@@ -35,7 +35,10 @@ CAREFUL = Manner(
     Kernel(sharpness=9.5, nearby_patches=3.75),
     ridge=0.5,
     aim=3.0,
-    caution="Brighter places may be tumour, so only near or very alike tissue was dimmed. Dab the brightest next.",
+    caution=(
+        "Brighter places may be tumour, so only near or very alike tissue was dimmed. "
+        "Next, dab the brightest as Tumour or as Not tumour."
+    ),
 )
 """For "not tumour" while surer places stay lit, which may well be tumour."""
 
