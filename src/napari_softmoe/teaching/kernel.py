@@ -31,7 +31,7 @@ class Places:
 
 def _sharpened(cosine: Values, sharpness: float) -> Values:
     """Keep 0 and 1 as they are, and lower all between."""
-    curve = np.exp(cosine * np.float32(sharpness))
+    curve: Values = np.exp(cosine * np.float32(sharpness))
     curve -= 1
     curve /= np.float32(np.expm1(sharpness))
     return curve

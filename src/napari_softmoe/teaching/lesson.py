@@ -113,7 +113,7 @@ class Lesson:
 
         places = self._patches.at(np.concatenate([examples, reach.held]))
         wanted_change = np.concatenate([side * shortfall, np.zeros(len(reach.held))], dtype=np.float32)
-        ridge = np.repeat(np.float32([manner.ridge, _HELD_RIDGE]), [len(examples), len(reach.held)])
+        ridge = np.repeat(np.array([manner.ridge, _HELD_RIDGE], np.float32), [len(examples), len(reach.held)])
         return fit_correction(manner.kernel, places, wanted_change, ridge)
 
     def _change(self, correction: Correction, box: Box) -> NDArray[np.float32]:
