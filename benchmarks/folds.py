@@ -82,11 +82,12 @@ class Bench:
         if not (folder / SPEC_FILE).exists():
             truths = {name: truth for name, truth in self.truths.items() if getattr(recipe.sources, truth.source)}
             validation = self.of(study, "validation")
-            # There is one checkpoint and nothing to choose, so one slide of each label stands in for the curve.
-            stand_ins = list({slide.entry.label: slide for slide in validation}.values())
-            material = Material(self.of(study, "train"), stand_ins, truths)
-            trainer = make_trainer(material, recipe, plan, make_accelerator(recipe, "cpu"), folder)
-            trainer.run(lambda step: None).replace(folder / WEIGHTS_FILE)
+            if not (folder / WEIGHTS_FILE).exists():
+                # There is one checkpoint and nothing to choose, so one slide of each label stands in for the curve.
+                stand_ins = list({slide.entry.label: slide for slide in validation}.values())
+                material = Material(self.of(study, "train"), stand_ins, truths)
+                trainer = make_trainer(material, recipe, plan, make_accelerator(recipe, "cpu"), folder)
+                trainer.run(lambda step: None).replace(folder / WEIGHTS_FILE)
             shape = {"name": folder.name, "architecture": plan.architecture, "trunk": plan.trunk}
             model = Model(folder, ModelSpec(**plan.preprocessing.model_dump(), **shape))
             scorer = study_scorer(model, recipe, plan, "cpu")

@@ -1,3 +1,5 @@
+from typing import get_args
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 
 from napari_softmoe.errors import StudyError
 from napari_softmoe.operating_point import Aim, fit_operating_point
-from napari_softmoe.verdict import OperatingPoint, judge
+from napari_softmoe.verdict import OperatingPoint, Rule, judge
 
 LOW, HIGH = np.float32([0.1, 0.2, 0.3]), np.float32([0.9, 0.8, 0.7])
 
@@ -37,7 +39,7 @@ def test_unseen_tissue_forbids_benign_but_not_malignant(unseen):
     assert judge(HIGH, 1, point("selected_mean"), **{unseen: 1}).label == "none"
 
 
-@given(st.lists(st.floats(0, 1, width=32), min_size=2, max_size=9), st.sampled_from(["top_k", "area", "selected_mean"]))
+@given(st.lists(st.floats(0, 1, width=32), min_size=2, max_size=9), st.sampled_from(get_args(Rule)))
 def test_an_early_verdict_is_the_final_one(values, rule):
     values = np.float32(values)
     early = {judge(values[:n], 1, point(rule), pending=len(values) - n).label for n in range(len(values))}
@@ -51,7 +53,7 @@ def test_no_verdict_beyond_twice_the_fitted_area():
     assert "calibrate" in verdict.reason
 
 
-@pytest.mark.parametrize("rule", ["top_k", "area", "selected_mean"])
+@pytest.mark.parametrize("rule", get_args(Rule))
 def test_the_fit_separates_what_can_be_separated(rule):
     slides = [LOW, LOW + 0.1, HIGH, HIGH - 0.1]
     fitted = fit(slides, [0, 0, 1, 1], 1, rule)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
 from napari_softmoe.errors import StudyError, UsageError
-from napari_softmoe.verdict import OperatingPoint, Rule, log_odds
+from napari_softmoe.verdict import TOP_RULES, OperatingPoint, Rule, log_odds
 
 Scenes = Sequence[NDArray[np.float32]]
 """The instance probabilities of each scene of one slide."""
@@ -65,8 +65,8 @@ def _fit_threshold(point: OperatingPoint, scores: NDArray[np.float64], malignant
 
 
 def _candidate_cutoffs(slides: Sequence[Scenes], malignant: NDArray[np.bool_], rule: Rule) -> list[float]:
-    if rule == "top_k":
-        # Slide labels say nothing about this rule's cutoff, which only draws the outline.
+    if rule in TOP_RULES:
+        # Slide labels say nothing about such a rule's cutoff, which only draws the outline.
         benign = [scene for slide, label in zip(slides, malignant, strict=True) if not label for scene in slide]
         return [float(np.quantile(np.concatenate(benign), _BENIGN_QUANTILE))]
     probabilities = np.concatenate([scene for slide in slides for scene in slide])

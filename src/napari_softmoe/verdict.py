@@ -10,7 +10,9 @@ from scipy.special import expit, logit
 
 from napari_softmoe.storage import Record
 
-Rule = Literal["top_k", "area", "selected_mean"]
+Rule = Literal["top_k", "top_peaks", "area", "selected_mean"]
+TOP_RULES = ("top_k", "top_peaks")
+"""These take the mean of the k highest instances. ``top_peaks`` lets an instance's highest patch speak for it."""
 AREA_MARGIN = 2
 """A slide gets a verdict up to this many times the largest tissue area that the operating point was fitted on."""
 UNCALIBRATED = "uncalibrated, since the threshold was not fitted on your lab's slides."
@@ -36,9 +38,9 @@ class OperatingPoint(Record):
     """What was doubtful about the fit."""
 
     def score(self, probabilities: ArrayLike, cell_mm2: float) -> float:
-        """Aggregate the probabilities of a slide's scored instances; there must be at least one."""
+        """Aggregate the probabilities, or under ``top_peaks`` the peaks, of at least one scored instance."""
         values = np.asarray(probabilities, dtype=np.float64).ravel()
-        if self.rule == "top_k":
+        if self.rule in TOP_RULES:
             return float(np.sort(values)[-self.k :].mean())
         selected = values[values >= self.cutoff]
         if self.rule == "area":
@@ -94,7 +96,7 @@ def judge(
         score = point.score(probabilities, cell_mm2)
     tissue_mm2 = (probabilities.size + pending + unreadable + left_out) * cell_mm2
     # Under these rules one more instance never lowers the score, so what is unseen cannot undo "malignant".
-    monotone = point.rule == "area" or (point.rule == "top_k" and probabilities.size >= point.k)
+    monotone = point.rule == "area" or (point.rule in TOP_RULES and probabilities.size >= point.k)
     settled = monotone and score is not None and score >= point.threshold
     if pending and not settled:
         reason = f"{pending} of the tissue's tiles are not scored yet."

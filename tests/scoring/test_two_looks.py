@@ -13,10 +13,18 @@ from scipy.special import expit, logit
 from napari_softmoe import open_heatmap, open_slide, save_heatmap, score_slide
 from napari_softmoe.heatmaps.fine_map import cell_logits, seamless
 from napari_softmoe.heatmaps.heatmap import Look, Status
+from napari_softmoe.operating_point import Aim
 from napari_softmoe.scoring.pipeline import Scores
 from napari_softmoe.scoring.run import Scorer, ScoringRun
 from napari_softmoe.scoring.runtime import choose_engine
-from napari_softmoe.training.fine_points import LEVELS, LookCounts, fit_cutoff, fit_gate, gather_evidence
+from napari_softmoe.training.fine_points import (
+    LEVELS,
+    LookCounts,
+    fit_cutoff,
+    fit_fine_points,
+    fit_gate,
+    gather_evidence,
+)
 
 LESION = (320, 160, 448, 288)
 
@@ -151,3 +159,46 @@ def test_the_gate_may_lose_a_little_tumour_and_no_more(missed, lowest, highest):
     evidence = gather_evidence(run.snapshot(), True, None)
     assert lowest < fit_gate([evidence], 0.8) <= highest
     assert fit_gate([replace(evidence, outlined=0 * evidence.outlined)], 0.8) is None
+
+
+def run_with_a_small_focus(rule):
+    """Three tiles have one sure patch each; the wide look saw a surer one in a fourth, which the close look did not."""
+    point = POINT.model_copy(update={"rule": rule, "k": 3, "threshold": 0.5, "gate": 0.1, "max_area_mm2": 1e6})
+    run = ScoringRun(made_run(4).info.model_copy(update={"operating_point": point}), np.ones((4, 4), bool))
+    wide, close = np.full((2, 16, 16), logit(0.2), np.float32)
+    wide[:8, 8:] = logit(0.05)
+    wide[13, 13] = logit(0.99)
+    close[[1, 5, 9], 1] = logit([0.7, 0.8, 0.9])
+    close[1, 13] = logit(0.999)  # behind the gate
+    for cell in np.ndindex(2, 2):
+        enter(run, "wide", cell, wide)
+    for cell in np.ndindex(4, 4):
+        enter(run, "close", cell, close)
+    return run
+
+
+def test_top_peaks_scores_a_focus_that_is_smaller_than_a_tile():
+    by_peaks, by_means = (run_with_a_small_focus(rule).snapshot() for rule in ("top_peaks", "top_k"))
+    assert (by_peaks.verdict.label, by_peaks.verdict.score) == ("malignant", pytest.approx(0.8, abs=1e-3))
+    assert (by_means.verdict.label, by_means.verdict.score) == ("benign", pytest.approx(0.2375, abs=1e-3))
+    assert by_peaks.peaks[0, 3] == pytest.approx(0.05, abs=1e-3)
+
+
+@pytest.mark.parametrize("rule", ["top_peaks", "top_k"])
+def test_thresholds_are_fitted_on_the_scores_that_the_verdicts_use(rule, scorer, slide, tmp_path):
+    benign = open_slide(write_tiff(tmp_path / "benign.tif", section(640, 512), compression="zlib"))
+    ungated = []
+    for one in (benign, slide):
+        run = scorer.begin(one, scorer.describe(one).model_copy(update={"operating_point": None}))
+        list(run.steps(one, scorer))
+        ungated.append(run.snapshot())
+    evidence = [[gather_evidence(one, malignant, None)] for one, malignant in zip(ungated, (False, True), strict=True)]
+    fitted = fit_fine_points(evidence, [False, True], ungated[0].info.cell_mm2, Aim(rule))
+
+    def score(heatmap, point, quick):
+        run = ScoringRun(heatmap.info.model_copy(update={"operating_point": point, "quick": quick}), heatmap.scored)
+        run.adopt(heatmap)
+        return run.snapshot().verdict.score
+
+    for point, quick in ((fitted.full, False), (fitted.quick, True)):
+        assert point.threshold == pytest.approx(np.mean([score(one, point, quick) for one in ungated]), abs=1e-5)

@@ -13,7 +13,8 @@ def calibrate(
     name: Annotated[str, typer.Option(help="What to call the calibrated model.")],
     model: ModelOption = "starter",
     rule: Annotated[
-        Literal["top_k", "area", "selected_mean"] | None, typer.Option(help="In place of the model's rule.")
+        Literal["top_k", "top_peaks", "area", "selected_mean"] | None,
+        typer.Option(help="In place of the model's rule."),
     ] = None,
     device: DeviceOption = "auto",
     exact: ExactOption = False,

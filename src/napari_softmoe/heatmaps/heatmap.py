@@ -11,9 +11,10 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
+from scipy.special import expit
 
 from napari_softmoe.errors import HeatmapError
-from napari_softmoe.geometry import Grid, area_mm2
+from napari_softmoe.geometry import Grid, area_mm2, highest_in_squares
 from napari_softmoe.heatmaps.outline import cell_polygons, contour_polygons
 from napari_softmoe.storage import RESEARCH_USE, Record
 from napari_softmoe.verdict import OperatingPoint, Verdict, judge
@@ -196,6 +197,21 @@ class Heatmap:
         return self.info.cell_px if self.fine is None else self.info.cell_px / self.info.patches
 
     @cached_property
+    def peaks(self) -> NDArray[np.float32]:
+        """The probability of each scored cell's highest patch. Without a fine map, that is the cell's own.
+
+        The patches are taken as the network gave them, so no later work on a neighbour changes a peak.
+        """
+        patches = self.info.patches
+        if self.patch_logits is None:
+            peaks = highest_in_squares(self.finest, patches)
+        else:
+            wide = highest_in_squares(self.patch_logits.wide, patches)
+            close = highest_in_squares(self.patch_logits.close, patches)
+            peaks = expit(np.where(self.look == Look.CLOSE, close, wide).astype(np.float32))
+        return np.where(self.scored, peaks, np.float32("nan"))
+
+    @cached_property
     def outline(self) -> shapely.MultiPolygon:
         """Where the heatmap says tumour, in level-0 pixels: from the fine map if there is one, else whole cells."""
         if self.fine is None:
@@ -235,10 +251,12 @@ class Heatmap:
         """The verdict at the recorded operating point, or the reason why there is none."""
         if self.info.ranked:
             return Verdict("none", reason="its values are ranks within the slide, and every slide has a highest one.")
+        point = self.info.operating_point
+        values = self.peaks if point and point.rule == "top_peaks" else self.probability
         verdict = judge(
-            self.probability[self.counted],
+            values[self.counted],
             self.info.cell_mm2,
-            self.info.operating_point,
+            point,
             slide_score=self.info.slide_score,
             pending=self.count(Status.PENDING),
             unreadable=self.count(Status.UNREADABLE),

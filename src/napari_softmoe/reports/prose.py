@@ -101,6 +101,7 @@ def _training(history: History) -> list[str]:
 def _rule(point: OperatingPoint) -> str:
     rules = {
         "top_k": f"the mean of its {point.k} highest tile probabilities",
+        "top_peaks": f"the mean of its {point.k} highest tile peaks, a peak being a tile's highest patch probability",
         "area": "its area, in mm², at or above the cutoff",
         "selected_mean": "the mean of its tile probabilities at or above the cutoff",
         "attention": "the network's own probability for the slide",

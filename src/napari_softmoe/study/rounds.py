@@ -236,8 +236,7 @@ def _cases(study: Study, options: RoundOptions, folder: Path, notes: list[str]) 
         for result in results:
             heatmap = result.require()
             quick[result.model] += heatmap.info.quick
-            # A round is never scored further, so it needs the fine map but not what that was put together from.
-            save_heatmap(replace(heatmap, patch_logits=None), folder / "heatmaps" / f"{heatmap.content_hash}{SUFFIX}")
+            save_heatmap(heatmap, folder / "heatmaps" / f"{heatmap.content_hash}{SUFFIX}")
             about = {"slide": entry.slide, "model": result.model, "organ": entry.organ, "label": str(entry.label)}
             cases.append(Case(alias="C", heatmap_hash=heatmap.content_hash, **about))
     if not cases:

@@ -52,6 +52,7 @@ class Evidence:
     close: LookCounts
     wide_peaks: NDArray[np.float32]
     """The highest patch of each cell in the wide look, which is what the gate sees."""
+    close_peaks: NDArray[np.float32]
     outlined: Counts
     """Possible tumour, by the level of its pixel in the close look and of its cell's wide peak."""
 
@@ -90,7 +91,8 @@ def gather_evidence(full: Heatmap, malignant: bool, truth: Truth | None) -> Evid
     np.add.at(outlined, (_level(full.finest[possible]), _level(enlarged(peaks, patches)[possible])), 1)
     wide = _look_counts(as_quick(full), classes, malignant)
     wide = replace(wide, cells=expit(cell_logits(logits.wide, patches))[full.scored])
-    return Evidence(wide, _look_counts(full, classes, malignant), peaks[full.scored], outlined)
+    close = _look_counts(full, classes, malignant)
+    return Evidence(wide, close, peaks[full.scored], full.peaks[full.scored], outlined)
 
 
 def fit_cutoff(counts: Sequence[LookCounts], without_drawings: float) -> float:
@@ -141,11 +143,15 @@ def fit_fine_points(
     wide_cutoff = fit_cutoff([one.wide for one in scenes], earlier.quick.cutoff if earlier else CUTOFF_WITHOUT_DRAWINGS)
     gate = fit_gate(scenes, close_cutoff)
 
+    def wide(scene: Evidence) -> NDArray[np.float32]:
+        return scene.wide_peaks if aim.rule == "top_peaks" else scene.wide.cells
+
     def gated(scene: Evidence) -> NDArray[np.float32]:
-        return np.where(scene.wide_peaks < (gate or 0), scene.wide.cells, scene.close.cells)
+        close = scene.close_peaks if aim.rule == "top_peaks" else scene.close.cells
+        return np.where(scene.wide_peaks < (gate or 0), wide(scene), close)
 
     full = fit_operating_point([list(map(gated, slide)) for slide in slides], malignant, cell_mm2, aim, close_cutoff)
-    quick = [[scene.wide.cells for scene in slide] for slide in slides]
+    quick = [list(map(wide, slide)) for slide in slides]
     return FinePoints(
         full.model_copy(update={"gate": gate}), fit_operating_point(quick, malignant, cell_mm2, aim, wide_cutoff)
     )

@@ -134,7 +134,9 @@ class PatchObjective:
             source = source_of(slide, self._truths)
             with self._feed.autocast():
                 logits = model.eval()({"close": self._feed.tokens(tiles)})["close"]
-            scores.append(point.score(logits.double().sigmoid().mean((1, 2)).cpu().numpy(), cell_mm2=1))
+            patches = logits.double().sigmoid()
+            values = patches.amax((1, 2)) if point.rule == "top_peaks" else patches.mean((1, 2))
+            scores.append(point.score(values.cpu().numpy(), cell_mm2=1))
             known = source != "malignant_slides"
             shares = np.stack([self._sampler.shares(slide, tile) for tile in tiles]) if known else None
             loss = self._group_loss(Group(1, [tiles], shares), logits, self._recipe.training.steps)
