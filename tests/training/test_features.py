@@ -90,6 +90,20 @@ def test_a_model_learns_and_scores_from_features_alone(recipe, exported, blind, 
         Scorer(blind.load_model("sure"), None)
 
 
+def test_another_study_is_told_to_give_its_own_features(exported, study, run):
+    other = shutil.copytree(study.folder, study.folder.with_name("other"))
+    train_on(exported, study, run, "attention-mil", "--steps=5")
+    run("score", study.folder, "--model=m")
+    model = study.model_folder("m")
+    said = run("report", study.folder, "--external", other, code=1).err
+    assert f"score {other} --model {model} --split all --features FOLDER" in said
+
+    run("score", other, "--model", model, "--split=gray_zone", "--features", exported)
+    elsewhere = open_study(other)
+    assert elsewhere.heatmaps("m").of(elsewhere.entry("s13")).remedy.endswith("--features FOLDER")
+    assert "--features" not in study.heatmaps("m").of(study.entries("train")[0]).remedy
+
+
 def test_the_numpy_head_is_the_trained_network(exported, study, run):
     train_on(exported, study, run, "attention-mil", "--steps=5")
     model = study.load_model("m")

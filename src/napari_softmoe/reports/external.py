@@ -10,7 +10,7 @@ from napari_softmoe.reports.diagnosis import how_scored, note_left_out, slide_ro
 from napari_softmoe.reports.results import Results, read_results
 from napari_softmoe.reports.statistics import evaluate
 from napari_softmoe.study.cohort import SHARES
-from napari_softmoe.study.standing import command
+from napari_softmoe.study.standing import run_with_outside_model
 from napari_softmoe.study.study import Study
 
 OWN_COHORT = "test slides"
@@ -42,7 +42,7 @@ def _score_remedy(own: Results, other: Study) -> str:
     study = own.door.study
     model = study.model_folder(scoring.source) if scoring.source in study.model_names() else scoring.source
     options = ["--quick"] * settings.quick + ["--exclude-flagged"] * settings.exclude_flagged
-    return f"Run: {command('score', other.folder, '--model', model, '--split', 'all', *options)}"
+    return run_with_outside_model(scoring.spec, "score", other.folder, "--model", model, "--split", "all", *options)
 
 
 def _is_the_model(own: Results, other: Study, name: str) -> bool:

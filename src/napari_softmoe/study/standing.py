@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from itertools import count, takewhile
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_softmoe.errors import SlideError, SoftMoEError, StudyError
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
 from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap
+from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.slides.address import scene_id
 from napari_softmoe.slides.slide import open_slide
 from napari_softmoe.storage import recover_folder
@@ -129,6 +131,13 @@ def command(*arguments: object) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
+def run_with_outside_model(spec: ModelSpec, *arguments: object) -> str:
+    """Say what to run with a model from another study, which cannot know where this one keeps its features."""
+    if spec.reads_features:
+        return f"With this study's features in FOLDER, run: {command(*arguments, '--features', 'FOLDER')}"
+    return f"Run: {command(*arguments)}"
+
+
 def slide_change(study: "Study", entry: Entry, heatmap: Heatmap, scene: int | None = None) -> str:
     """Say how a slide differs from the one that a heatmap was made from; nothing if it does not, or is out of reach."""
     info = heatmap.info
@@ -235,6 +244,8 @@ class ModelHeatmaps:
             arguments += ["--name", self.name]
         if entry.split not in ("test", "gray_zone"):
             arguments += ["--split", entry.split or "all"]
+        if Path(self.scoring.source).is_absolute():
+            return run_with_outside_model(self.scoring.spec, *arguments)
         return f"Run: {command(*arguments)}"
 
     def _stale(self, entry: Entry, cause: str) -> Checked:
