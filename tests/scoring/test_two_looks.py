@@ -147,6 +147,26 @@ def test_the_cutoff_parts_tumour_from_the_rest_but_lights_little_of_benign_slide
     assert fit_cutoff([LookCounts(reaching(), dark, dark, None)], 0.3) == 0.3
 
 
+def test_the_cutoff_moves_for_what_slides_agree_on_and_not_for_one_large_slide():
+    def benign(probability, pixels):
+        lit = reaching(*[probability] * pixels)
+        return LookCounts(reaching(), lit, lit, None)
+
+    def drawn(*tumour):
+        return LookCounts(reaching(*tumour), reaching(*[0.1] * 10), reaching(), None)
+
+    cohort = [drawn(0.5, *[0.9] * 9)] * 6
+    assert fit_cutoff([*cohort, benign(0.6, 10_000)]) == pytest.approx(0.4, abs=0.02)
+    assert 0.6 < fit_cutoff([*cohort, *[benign(0.6, 20)] * 6]) < 0.65
+    assert 0.15 < fit_cutoff([drawn(*[0.2] * 10)] * 6) <= 0.2
+
+
+def test_calibrating_keeps_a_cutoff_that_the_slides_do_not_speak_against():
+    drawn = LookCounts(reaching(*[0.9] * 10), reaching(*[0.1] * 10), reaching(), None)
+    undrawn = LookCounts(reaching(), reaching(), reaching(), None)
+    assert fit_cutoff([drawn, drawn, undrawn], 0.73) == pytest.approx(0.73, abs=0.02)
+
+
 @pytest.mark.parametrize(("missed", "lowest", "highest"), [(1, 0.15, 0.2), (8, 0.005, 0.01)])
 def test_the_gate_may_lose_a_little_tumour_and_no_more(missed, lowest, highest):
     run = made_run(20)

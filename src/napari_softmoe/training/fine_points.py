@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from napari_softmoe.geometry import enlarged, highest_in_squares
 from napari_softmoe.heatmaps.fine_map import cell_logits
@@ -26,8 +26,9 @@ MOST_BENIGN_LIT = 0.05
 MOST_TUMOUR_SKIPPED = 0.005
 """Half of the 1% that is promised, because other patients lose more than those that the gate was set on."""
 CUTOFF_WITHOUT_DRAWINGS = 0.3
+CUTOFF_WITH_DRAWINGS = 0.4
+"""Where a new model's cutoff starts. True probabilities give their best IoU at IoU / (1 + IoU), and IoU is near 0.7."""
 _HIGHEST_CUTOFF = 0.95
-_NEARLY_BEST_IOU = 0.005
 _GATE_UNDER_CUTOFF = 0.5
 
 
@@ -95,21 +96,34 @@ def gather_evidence(full: Heatmap, malignant: bool, truth: Truth | None) -> Evid
     return Evidence(wide, close, peaks[full.scored], full.peaks[full.scored], outlined)
 
 
-def fit_cutoff(counts: Sequence[LookCounts], without_drawings: float) -> float:
-    """Return the cutoff with the best IoU, in which all that is lit on benign slides counts as wrong.
+def _as_good_as_the_best(counts: Sequence[LookCounts]) -> NDArray[np.float64]:
+    """Return the cutoffs whose IoU is within one standard error of the best. Every scene weighs the same."""
+    known = [one for one in counts if one.tumour[0] or one.other[0]]
+    pixels = np.array([[one.tumour[0] + one.other[0]] for one in known])
+    tumour = np.array([one.tumour for one in known]) / pixels
+    other = np.array([one.other for one in known]) / pixels
+    iou = tumour.sum(0) / (tumour[:, 0].sum() + other.sum(0))
+    best = iou.argmax()
+    # Near its best, IoU changes as the sum of these does. That gives each scene a part of its own in a loss.
+    worth = tumour - iou[best] * other
+    loss = worth[:, [best]] - worth
+    standard_error = loss.std(0) / np.sqrt(len(known))
+    return np.asarray(LEVELS[loss.mean(0) <= standard_error])
 
+
+def fit_cutoff(counts: Sequence[LookCounts], present: float | None = None) -> float:
+    """Move the cutoff towards the best IoU, as far as the scenes agree. All that is lit on benign slides is wrong.
+
+    The best cutoff of a few dozen slides varies so much that it does worse on other patients than a fixed one.
     Without drawings nothing shows what a higher cutoff would cost, so it only rises until benign slides are dark.
     """
-    tumour = np.sum([one.tumour for one in counts], axis=0)
-    if tumour[0]:
-        other = np.sum([one.other for one in counts], axis=0)
-        iou = tumour / (tumour[0] + other)
-        nearly_best = np.flatnonzero(iou >= iou.max() - _NEARLY_BEST_IOU)
-        cutoff = LEVELS[nearly_best[len(nearly_best) // 2]]
+    if any(one.tumour[0] for one in counts):
+        good = _as_good_as_the_best(counts)
+        cutoff = good[np.abs(logit(good) - logit(present or CUTOFF_WITH_DRAWINGS)).argmin()]
     else:
         benign = np.sum([one.benign for one in counts], axis=0)
         too_bright = int((benign > MOST_BENIGN_LIT * benign[0]).sum())
-        cutoff = max(without_drawings, LEVELS[min(too_bright, len(LEVELS) - 1)])
+        cutoff = max(present or CUTOFF_WITHOUT_DRAWINGS, LEVELS[min(too_bright, len(LEVELS) - 1)])
     return float(min(cutoff, _HIGHEST_CUTOFF))
 
 
@@ -137,10 +151,8 @@ def fit_fine_points(
 ) -> FinePoints:
     """Fit both operating points on the scenes of each slide. Without drawings, an ``earlier`` cutoff never falls."""
     scenes = [scene for slide in slides for scene in slide]
-    close_cutoff = fit_cutoff(
-        [one.close for one in scenes], earlier.full.cutoff if earlier else CUTOFF_WITHOUT_DRAWINGS
-    )
-    wide_cutoff = fit_cutoff([one.wide for one in scenes], earlier.quick.cutoff if earlier else CUTOFF_WITHOUT_DRAWINGS)
+    close_cutoff = fit_cutoff([one.close for one in scenes], earlier.full.cutoff if earlier else None)
+    wide_cutoff = fit_cutoff([one.wide for one in scenes], earlier.quick.cutoff if earlier else None)
     gate = fit_gate(scenes, close_cutoff)
 
     def wide(scene: Evidence) -> NDArray[np.float32]:
