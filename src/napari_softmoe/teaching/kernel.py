@@ -11,7 +11,6 @@ from napari_softmoe.heatmaps.embeddings import UNIT
 
 Values = NDArray[np.float32]
 
-_NEARBY_SHARPNESS = 3.5
 _CHUNK = 512
 
 
@@ -45,6 +44,7 @@ class Kernel:
     """The higher, the more alike two patches must look."""
     nearby_patches: float = 0.0
     """Within about this distance a looser likeness counts as well, since neighbours tend to be of one kind."""
+    nearby_sharpness: float = 3.5
 
     def between(self, these: Places, those: Places) -> Values:
         cosine = these.embeddings.astype(np.float32) @ (those.embeddings.astype(np.float32).T / np.float32(UNIT**2))
@@ -53,7 +53,7 @@ class Kernel:
         if self.nearby_patches:
             distance = cdist(these.positions, those.positions).astype(np.float32)
             nearness = np.exp(distance / np.float32(-self.nearby_patches))
-            likeness += nearness * _sharpened(cosine, _NEARBY_SHARPNESS)
+            likeness += nearness * _sharpened(cosine, self.nearby_sharpness)
         return likeness
 
 

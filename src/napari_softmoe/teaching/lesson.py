@@ -102,11 +102,7 @@ class Lesson:
         examples = self._examples(marks)
         return self._reach(marks, examples).manner.caution if len(examples) else ""
 
-    def _correction(self, marks: Marks) -> Correction | None:
-        examples = self._examples(marks)
-        if not len(examples):
-            return None
-        reach = self._reach(marks, examples)
+    def _correction(self, marks: Marks, examples: NDArray[np.intp], reach: Reach) -> Correction:
         manner = reach.manner
         side = np.where(marks.tumour.flat[examples], 1, -1)
         shortfall = np.maximum(manner.aim - side * (self._logit.flat[examples] - self._cutoff), 0)
@@ -116,14 +112,17 @@ class Lesson:
         ridge = np.repeat(np.array([manner.ridge, _HELD_RIDGE], np.float32), [len(examples), len(reach.held)])
         return fit_correction(manner.kernel, places, wanted_change, ridge)
 
-    def _change(self, correction: Correction, box: Box) -> NDArray[np.float32]:
+    def _change(self, marks: Marks, examples: NDArray[np.intp], box: Box) -> NDArray[np.float32]:
+        reach = self._reach(marks, examples)
+        correction = self._correction(marks, examples, reach)
         row = self._patches.row[box.slices()]
         embedded = row != NO_ROW
         positions = np.argwhere(embedded) + np.array([box.top, box.left])
         places = Places(self._patches.embeddings[row[embedded]], positions)
         change = np.full(row.shape, np.nan, np.float32)
         change[embedded] = correction.at(places)
-        return np.nan_to_num(smoothed(change, (_SMOOTHING_PATCHES, _SMOOTHING_PATCHES), _SMOOTHING_RADIUS))
+        sigma = reach.manner.smoothing_patches
+        return np.nan_to_num(smoothed(change, (sigma, sigma), _SMOOTHING_RADIUS))
 
     def taught(self, strokes: Regions, view: Box | None = None) -> Heatmap:
         """Return the corrected heatmap; without strokes on tissue, the untaught one.
@@ -137,9 +136,9 @@ class Lesson:
         whole = Box(0, 0, self._logit.shape[1], self._logit.shape[0])
         box = self._grid.cells_in(view).grown(_SMOOTHING_RADIUS).clip(whole) if view else whole
         logit = self._logit.copy()
-        correction = self._correction(marks)
-        if correction and not box.empty:
-            logit[box.slices()] += self._change(correction, box)
+        examples = self._examples(marks)
+        if len(examples) and not box.empty:
+            logit[box.slices()] += self._change(marks, examples, box)
         logit = self._obeying(logit, marks)
         cells = np.where(untaught.scored, cell_logits(logit, untaught.info.patches), np.float32("nan"))
         info = untaught.info.model_copy(update={"origin": "taught"})

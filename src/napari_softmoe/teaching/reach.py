@@ -18,11 +18,14 @@ class Manner:
     ridge: float
     aim: float
     """How far past the cutoff, in logits, the correction aims to put the patches under strokes."""
+    smoothing_patches: float = 1.2
     caution: str = ""
     """What the person who teaches should bear in mind."""
 
 
-WITH_TUMOUR = Manner(Kernel(sharpness=4, nearby_patches=20), ridge=2.0, aim=6.0)
+WITH_TUMOUR = Manner(
+    Kernel(sharpness=4, nearby_patches=12, nearby_sharpness=1), ridge=4.0, aim=7.0, smoothing_patches=1.8
+)
 """For strokes that show some tumour."""
 SWEEPING = Manner(
     Kernel(sharpness=3),
