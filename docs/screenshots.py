@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import shapely
 from qtpy.QtTest import QTest
 
@@ -37,7 +38,7 @@ def signed_in(window):
 
 
 def teaching(skin):
-    """One dab on the largest false alarm."""
+    """One dab on the brightest false alarm."""
     slide = open_slide(skin)
     heatmap = score_slide(slide)
     viewer = windows.scoring_window(slide, heatmap)
@@ -47,8 +48,9 @@ def teaching(skin):
     canvas.fit_slide(viewer)
     wait()
     shoot(panel.looking.screen_widget, "teach-before")
-    largest = max(heatmap.outline.geoms, key=lambda part: part.area)
-    panel._dab(shapely.MultiPolygon([largest.centroid.buffer(50 / slide.mpp)]))
+    row, column = np.unravel_index(np.nanargmax(heatmap.fine), heatmap.fine.shape)
+    brightest = shapely.Point((column + 0.5) * heatmap.finest_px, (row + 0.5) * heatmap.finest_px)
+    panel._dab(shapely.MultiPolygon([brightest.buffer(50 / slide.mpp)]))
     wait(lambda: not panel.busy)
     shoot(panel.looking.screen_widget, "teach")
     viewer.close()

@@ -65,6 +65,7 @@ def test_hotspots_keep_apart_and_rank_uses_the_logit():
     assert [spot.cell for spot in find_hotspots(HEATMAP)] == [(1, 1), (0, 4)]
     tied = replace(heatmap_of([[1, 1, 1]]), logit=np.float32([[30, 50, 40]]))
     assert tied.rank.tolist() == [[0, 1, 0.5]]
+    assert [spot.cell for spot in find_hotspots(tied, gap_cells=0)] == [(0, 1), (0, 2), (0, 0)]
 
 
 def test_while_tiles_are_pending_a_low_one_is_no_hotspot():

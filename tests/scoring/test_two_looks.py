@@ -13,6 +13,7 @@ from scipy.special import expit, logit
 from napari_softmoe import open_heatmap, open_slide, save_heatmap, score_slide
 from napari_softmoe.heatmaps.fine_map import cell_logits, seamless
 from napari_softmoe.heatmaps.heatmap import Look, Status
+from napari_softmoe.heatmaps.lesions import find_hotspots
 from napari_softmoe.operating_point import Aim
 from napari_softmoe.scoring.pipeline import Scores
 from napari_softmoe.scoring.run import Scorer, ScoringRun
@@ -202,6 +203,24 @@ def test_top_peaks_scores_a_focus_that_is_smaller_than_a_tile():
     assert (by_peaks.verdict.label, by_peaks.verdict.score) == ("malignant", pytest.approx(0.8, abs=1e-3))
     assert (by_means.verdict.label, by_means.verdict.score) == ("benign", pytest.approx(0.2375, abs=1e-3))
     assert by_peaks.peaks[0, 3] == pytest.approx(0.05, abs=1e-3)
+
+
+@pytest.mark.parametrize("rule", ["top_peaks", "top_k"])
+def test_the_hotspots_are_the_tiles_that_made_the_score(rule):
+    heatmap = run_with_a_small_focus(rule).snapshot()
+    hotspots = find_hotspots(heatmap, 3, gap_cells=0)
+    assert np.mean([spot.probability for spot in hotspots]) == pytest.approx(heatmap.verdict.score)
+
+
+def test_a_small_sure_focus_is_a_hotter_spot_than_a_broad_doubt_and_shows_while_tiles_are_pending():
+    focus = run_with_a_small_focus("top_peaks").snapshot()
+    means = focus.probability.copy()
+    means[3, 3] = 0.3
+    status = focus.status.copy()
+    status[3, 2] = Status.PENDING
+    whole = replace(focus, probability=means, logit=logit(means))
+    assert find_hotspots(whole)[0].cell == (2, 0)
+    assert [spot.cell for spot in find_hotspots(replace(whole, status=status))] == [(2, 0)]
 
 
 @pytest.mark.parametrize("rule", ["top_peaks", "top_k"])

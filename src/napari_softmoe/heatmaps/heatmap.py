@@ -211,6 +211,12 @@ class Heatmap:
             peaks = expit(np.where(self.look == Look.CLOSE, close, wide).astype(np.float32))
         return np.where(self.scored, peaks, np.float32("nan"))
 
+    @property
+    def deciding(self) -> NDArray[np.float32]:
+        """The value by which each cell counts in the slide's score: its peak under ``top_peaks``, else its own."""
+        point = self.info.operating_point
+        return self.peaks if point and point.rule == "top_peaks" else self.probability
+
     @cached_property
     def outline(self) -> shapely.MultiPolygon:
         """Where the heatmap says tumour, in level-0 pixels: from the fine map if there is one, else whole cells."""
@@ -251,12 +257,10 @@ class Heatmap:
         """The verdict at the recorded operating point, or the reason why there is none."""
         if self.info.ranked:
             return Verdict("none", reason="its values are ranks within the slide, and every slide has a highest one.")
-        point = self.info.operating_point
-        values = self.peaks if point and point.rule == "top_peaks" else self.probability
         verdict = judge(
-            values[self.counted],
+            self.deciding[self.counted],
             self.info.cell_mm2,
-            point,
+            self.info.operating_point,
             slide_score=self.info.slide_score,
             pending=self.count(Status.PENDING),
             unreadable=self.count(Status.UNREADABLE),

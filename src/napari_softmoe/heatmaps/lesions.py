@@ -30,6 +30,7 @@ class Hotspot:
     cell: Cell
     xy: tuple[float, float]
     probability: float
+    """What the cell counts for in the slide's score."""
     flags: str
 
 
@@ -44,16 +45,19 @@ def find_lesions(heatmap: Heatmap) -> Lesions:
 
 
 def find_hotspots(heatmap: Heatmap, count: int = 10, gap_cells: int = 2) -> list[Hotspot]:
-    """Return the highest cells, highest first, each clear of those before it.
+    """Return the cells that count most in the slide's score, highest first, each clear of those before it.
 
     The first cells to be finished are those that the gate skips. So until all are, a low one is no hotspot.
     """
-    candidates = heatmap.scored if heatmap.finished else heatmap.positive
-    logit = np.where(candidates, heatmap.logit, -np.inf)
+    values = heatmap.deciding
+    lowest = 0 if heatmap.finished else heatmap.cutoff
+    free = heatmap.scored & (values >= np.float64(lowest))
     hotspots: list[Hotspot] = []
-    while len(hotspots) < count and logit.max() > -np.inf:
-        cell = divmod(int(logit.argmax()), logit.shape[1])
+    while len(hotspots) < count and free.any():
+        # The logit still ranks cells whose values have rounded to 1.
+        highest = np.flatnonzero(free & (values == values[free].max()))
+        cell = divmod(int(highest[heatmap.logit.flat[highest].argmax()]), free.shape[1])
         x, y = heatmap.grid.centres(cell)[0].tolist()
-        hotspots.append(Hotspot(cell, (x, y), float(heatmap.probability[cell]), Flag.words(heatmap.quality[cell])))
-        logit[tuple(slice(max(0, at - gap_cells), at + gap_cells + 1) for at in cell)] = -np.inf
+        hotspots.append(Hotspot(cell, (x, y), float(values[cell]), Flag.words(heatmap.quality[cell])))
+        free[tuple(slice(max(0, at - gap_cells), at + gap_cells + 1) for at in cell)] = False
     return hotspots
