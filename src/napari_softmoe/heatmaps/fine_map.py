@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import expit, log_expit, logsumexp
 
+from napari_softmoe.geometry import highest_in_squares
+
 Plane = NDArray[np.float32]
 
 HALO_CELLS = 2
@@ -22,6 +24,11 @@ def cell_logits(patch_logits: NDArray[np.floating], patches: int) -> Plane:
     tumour = logsumexp(log_expit(squares), axis=(-3, -1))
     other = logsumexp(log_expit(-squares), axis=(-3, -1))
     return np.asarray(tumour - other, np.float32)
+
+
+def cell_peaks(patch_logits: NDArray[np.floating], patches: int) -> Plane:
+    """Return, for each square of ``patches`` a side, the probability of its highest patch."""
+    return np.asarray(expit(highest_in_squares(patch_logits, patches).astype(np.float32)))
 
 
 def smoothed(values: Plane, sigma: tuple[float, float], radius: int) -> Plane:

@@ -11,10 +11,10 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
-from scipy.special import expit
 
 from napari_softmoe.errors import HeatmapError
 from napari_softmoe.geometry import Grid, area_mm2, highest_in_squares
+from napari_softmoe.heatmaps.fine_map import cell_peaks
 from napari_softmoe.heatmaps.outline import cell_polygons, contour_polygons
 from napari_softmoe.storage import RESEARCH_USE, Record
 from napari_softmoe.verdict import OperatingPoint, Verdict, judge
@@ -206,9 +206,9 @@ class Heatmap:
         if self.patch_logits is None:
             peaks = highest_in_squares(self.finest, patches)
         else:
-            wide = highest_in_squares(self.patch_logits.wide, patches)
-            close = highest_in_squares(self.patch_logits.close, patches)
-            peaks = expit(np.where(self.look == Look.CLOSE, close, wide).astype(np.float32))
+            wide = cell_peaks(self.patch_logits.wide, patches)
+            close = cell_peaks(self.patch_logits.close, patches)
+            peaks = np.where(self.look == Look.CLOSE, close, wide)
         return np.where(self.scored, peaks, np.float32("nan"))
 
     @property

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from napari_softmoe.geometry import Box, Cell, enlarged
-from napari_softmoe.heatmaps.fine_map import HALO_CELLS, cell_logits, seamless
+from napari_softmoe.heatmaps.fine_map import HALO_CELLS, cell_logits, cell_peaks, seamless
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, Look, PatchLogits, Status
 from napari_softmoe.model_spec import WIDE_CELLS, LookName, Pass
 from napari_softmoe.scoring.pipeline import Scores
@@ -100,8 +100,7 @@ class _LookLayer:
         rounded = patch_logits[: cells.height * patches, : cells.width * patches].astype(np.float16)
         self.patch_logits[cells.scaled(patches).slices()] = rounded
         self.logit[cells.slices()] = cell_logits(rounded, patches)
-        peaks = rounded.reshape(cells.height, patches, cells.width, patches).max((1, 3))
-        self.peak[cells.slices()] = expit(peaks.astype(np.float32))
+        self.peak[cells.slices()] = cell_peaks(rounded, patches)
 
 
 class PatchSheet:

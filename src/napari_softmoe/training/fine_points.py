@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from napari_softmoe.geometry import enlarged, highest_in_squares
-from napari_softmoe.heatmaps.fine_map import cell_logits
+from napari_softmoe.geometry import enlarged
+from napari_softmoe.heatmaps.fine_map import cell_logits, cell_peaks
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.operating_point import Aim, fit_operating_point
 from napari_softmoe.scoring.run import ScoringRun
@@ -86,7 +86,7 @@ def gather_evidence(full: Heatmap, malignant: bool, truth: Truth | None) -> Evid
     if logits is None:
         raise ValueError("the heatmap comes from a model with one look")
     classes = classes_on(full, truth, benign=not malignant)
-    peaks = expit(highest_in_squares(logits.wide, patches).astype(np.float32))
+    peaks = cell_peaks(logits.wide, patches)
     possible = classes == TUMOUR if truth else ~np.isnan(full.finest) & malignant
     outlined = np.zeros((len(LEVELS), len(LEVELS)), np.int64)
     np.add.at(outlined, (_level(full.finest[possible]), _level(enlarged(peaks, patches)[possible])), 1)
