@@ -16,7 +16,7 @@ from ocelot import DATA
 
 from napari_softmoe.regions.regions import Region, Regions, areas_of
 from napari_softmoe.storage import write_csv
-from napari_softmoe.study.annotating import Annotating
+from napari_softmoe.study.annotating import Annotating, Scene
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.intake import init_study
 from napari_softmoe.study.study import Study, is_study, open_study
@@ -41,7 +41,7 @@ def _add_regions(study: Study) -> None:
         for row in csv.DictReader(stream):
             tumour, other = shapely.from_wkt([row["tumour"], row["other"]])
             regions = Regions((Region(areas_of(tumour)), Region(areas_of(tumour | other), "reviewed")))
-            drawings.receive(study.entry(row["slide"]), regions, "done", heatmap_seen=False)
+            drawings.receive(Scene(study.entry(row["slide"])), regions, "done", heatmap_seen=False)
 
 
 def shared_study(work: Path) -> Study:

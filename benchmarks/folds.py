@@ -29,12 +29,12 @@ from napari_softmoe.slides.tissue import Tissue, find_tissue
 from napari_softmoe.storage import write_record
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
-from napari_softmoe.training.calibration import calibrated
 from napari_softmoe.training.recipe import Recipe, load_recipe
 from napari_softmoe.training.slides import TrainingSlide, find_slide
 from napari_softmoe.training.start import blueprint
 from napari_softmoe.training.train import Material, make_accelerator, make_trainer, study_scorer
 from napari_softmoe.training.truth import gather_truths
+from napari_softmoe.training.validation import fit_points, score_pixels
 
 FOLDS = 5
 
@@ -91,9 +91,9 @@ class Bench:
             shape = {"name": folder.name, "architecture": plan.architecture, "trunk": plan.trunk}
             model = Model(folder, ModelSpec(**plan.preprocessing.model_dump(), **shape))
             scorer = study_scorer(model, recipe, plan, "cpu")
-            write_record(
-                folder / SPEC_FILE, calibrated(scorer, validation, truths, Aim(**recipe.verdict.model_dump()), silent)
-            )
+            scored = score_pixels(scorer, validation, truths, silent)
+            fitted = fit_points(model.spec, scored, Aim(**recipe.verdict.model_dump()))
+            write_record(folder / SPEC_FILE, fitted.applied_to(model.spec))
         return study_scorer(load_model(folder), recipe, plan, "cpu")
 
     def _test(self, name: str, number: int) -> list[Entry]:

@@ -25,6 +25,7 @@ from napari_softmoe.heatmaps.heatmap import PatchLogits
 from napari_softmoe.regions.regions import Region, areas_of
 from napari_softmoe.teaching.lesson import Lesson
 from napari_softmoe.teaching.patches import laid_out
+from napari_softmoe.teaching.strokes import agreeing_everywhere
 from napari_softmoe.training.cached_scoring import CachedScorer
 from napari_softmoe.training.lessons import Tally
 from napari_softmoe.training.slides import TrainingSlide
@@ -142,7 +143,9 @@ def dabbing(case: Case, dabs: int, kinds: Sequence[str], wrong_every: int = 0) -
             strokes.append(Region(areas_of(centre.buffer(DAB_UM / 2 / untaught.info.mpp)), kind))
             marks = case.lesson.marks(Regions(tuple(strokes)))
             free &= ~(marks.tumour | marks.other)
-            shown = case.lesson.taught(Regions(tuple(strokes)))
+            # The simulated user agrees to each far change without looking.
+            agreed = agreeing_everywhere(Regions(tuple(strokes)), untaught.info.width, untaught.info.height)
+            shown = case.lesson.taught(agreed).heatmap
         yield Step(count(case, untaught, free), count(case, shown, free))
 
 

@@ -109,3 +109,12 @@ def study(trained_study, tmp_path):
 
     shutil.copytree(trained_study.folder, tmp_path / "study")
     return open_study(tmp_path / "study")
+
+
+@pytest.fixture
+def small_lab(tmp_path, monkeypatch):
+    """Two validation and four test slides, and the model ``first``, which has scored nothing yet."""
+    from made.labs import build_lab, without_pictures
+
+    without_pictures(monkeypatch)
+    return build_lab(tmp_path / "lab")

@@ -36,4 +36,4 @@ def test_use_a_cluster(trained_study, toy, tmp_path):
 def test_benchmark_overlap(study, run, tmp_path):
     add_grades_and_regions(study, ["synthetic"])
     run("export", "benchmark", study.folder, "--out", tmp_path / "lesions")
-    assert "on 6 slides" in example("benchmark_overlap", study.heatmap_folder("toy"), tmp_path / "lesions")
+    assert "on 3 slides" in example("benchmark_overlap", study.heatmap_folder("toy"), tmp_path / "lesions")

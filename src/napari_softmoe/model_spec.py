@@ -1,12 +1,14 @@
 """The schema of model.json. Reading it needs no torch."""
 
 import secrets
-from typing import Annotated, Literal, Self
+from pathlib import PurePath
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from napari_softmoe.storage import Record, digest
-from napari_softmoe.verdict import OperatingPoint
+from napari_softmoe.verdict import OperatingPoint, point_from_version_2
+from napari_softmoe.words import counted
 
 Rgb = tuple[float, float, float]
 IMAGENET_MEAN: Rgb = (0.485, 0.456, 0.406)
@@ -197,10 +199,24 @@ class TrunkReference(Record):
     """The hub's commit. It only says where to find these weights, so it is in no key."""
 
 
+def _from_version_2(spec: dict[str, Any]) -> dict[str, Any]:
+    return spec | {"operating_point": point_from_version_2(spec.get("operating_point"))}
+
+
+class SeenPatients(Record):
+    """Whom a model has seen, as `hashed_id` with its salt gives them."""
+
+    salt: str = ""
+    trained_on: tuple[str, ...] = ()
+    calibrated_on: tuple[str, ...] = ()
+
+
 class ModelSpec(Preprocessing):
     """Everything about a model but its weights."""
 
-    format_version: int = 2
+    upgrades: ClassVar = {2: _from_version_2}
+
+    format_version: int = 3
     name: str
     architecture: Architecture
     trunk: TrunkReference | None = None
@@ -242,6 +258,14 @@ class ModelSpec(Preprocessing):
         return {*self.trained_on, *self.calibrated_on}
 
     @property
+    def seen_patients(self) -> SeenPatients:
+        return SeenPatients(salt=self.salt, trained_on=self.trained_on, calibrated_on=self.calibrated_on)
+
+    @property
+    def cell_mm2(self) -> float:
+        return (self.cell_um / 1000) ** 2
+
+    @property
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(**self.model_dump(include=set(Preprocessing.model_fields)))
 
@@ -258,3 +282,43 @@ def new_salt() -> str:
 def hashed_id(text: str) -> str:
     """Stand in for a patient's id in a model that will be shared."""
     return digest("patient", text.strip().casefold())[:16]
+
+
+def _experts(tail: Tail) -> str:
+    if tail.mlp == "soft_moe":
+        return f"a Soft MoE of {tail.experts} experts with {counted(tail.slots, 'slot')} each"
+    if tail.mlp == "sparse_moe":
+        return f"a sparse MoE that sends each token to {tail.experts_per_token or 2} of {tail.experts} experts"
+    return "a dense MLP"
+
+
+def _network_words(spec: ModelSpec) -> str:
+    shape = spec.architecture.backbone
+    tail = spec.architecture.tail
+    if isinstance(shape, Features):
+        kind = "gated attention MIL" if shape.attention else "one hidden layer"
+        return f"{kind} on {shape.width} features a tile, from {shape.encoder or 'an unnamed encoder'}"
+    words = f"a {shape.name}" if isinstance(shape, ResNet) else f"a ViT of {counted(shape.depth, 'block')}"
+    if spec.trunk:
+        # A folder's path says where someone keeps their files.
+        source = PurePath(spec.trunk.source)
+        words += f" from {source.name if source.is_absolute() else spec.trunk.source}"
+    if spec.looks_twice:
+        head = f"a head with {_experts(tail)}" if tail.blocks else "a head without experts"
+        return f"{words}, frozen, under {head}, which scores each patch"
+    if isinstance(shape, Vit) and tail.blocks:
+        words += f", with {_experts(tail)} in the last {counted(tail.blocks, 'block')}"
+    trained = {
+        "head": "frozen under one linear layer",
+        "last_layer": "frozen but for its last layer",
+        "blocks": f"frozen but for its last {counted(tail.blocks, 'block')}",
+        "all": "trained end to end",
+    }
+    return f"{words}, {trained[tail.trained]}"
+
+
+def network_sentence(spec: ModelSpec) -> str:
+    """Say what a model is, from what was built. A recipe's own description may be that of the one that it extends."""
+    members = spec.architecture.members
+    opening = f"It is the average of {members} networks, each" if members > 1 else "The network is"
+    return f"{opening} {_network_words(spec)}."

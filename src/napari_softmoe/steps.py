@@ -13,8 +13,11 @@ from typing import Any
 import pandas as pd
 
 from napari_softmoe.models.folder import STARTER, Model
+from napari_softmoe.operating_point import Aim
 from napari_softmoe.study import intake, rounds
 from napari_softmoe.study.cohort import COLUMNS
+from napari_softmoe.study.patients import PatientsFrom
+from napari_softmoe.study.strays import find_strays
 from napari_softmoe.study.study import Study, open_study
 from napari_softmoe.study.tables import TableOptions
 from napari_softmoe.verdict import Rule
@@ -24,7 +27,9 @@ PathLike = str | os.PathLike[str]
 
 def _as_it_is_now(study: Study | PathLike) -> Study:
     """Read the study again: in a notebook, its cohort may have been edited since it was opened."""
-    return open_study(study.folder if isinstance(study, Study) else study)
+    opened = open_study(study.folder if isinstance(study, Study) else study)
+    _warn(find_strays(opened))
+    return opened
 
 
 def _given(model: Model | PathLike) -> str:
@@ -59,6 +64,7 @@ def init_study(
     labels: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
     mpp: float | None = None,
+    patients: PatientsFrom | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> pd.DataFrame:
@@ -72,11 +78,14 @@ def init_study(
         The header for a role, such as ``{"patient": "MRN"}``.
     mpp
         Micrometres per pixel, for slides that have none in the table or the file.
+    patients
+        For a table without a patient column: ``names`` if the slides' names begin with the patient, ``folders`` if
+        each folder is one, or ``unrelated``.
     """
     options = TableOptions(columns or {}, encoding=encoding, sheet=sheet)
     meanings = {str(text): meaning for text, meaning in (labels or {}).items()}
     made = intake.init_study(
-        Path(folder), Path(table), Path(slides), seed=seed, options=options, labels=meanings, mpp=mpp
+        Path(folder), Path(table), Path(slides), seed=seed, options=options, labels=meanings, mpp=mpp, patients=patients
     )
     _warn([*made.table.remarks, *made.problems, *made.notes])
     return cohort_table(folder)
@@ -120,12 +129,22 @@ def calibrate_model(
     features: PathLike | None = None,
     device: str = "auto",
     exact: bool = False,
-) -> Model:
-    """Copy a model into a study under ``name``, with an operating point fitted on the validation slides."""
+) -> Model | str:
+    """Copy a model into a study under ``name``, with an operating point fitted on the validation slides.
+
+    ``model`` may also be the name of imported heatmaps. They are then stored under ``name``, which is returned.
+    """
     from napari_softmoe.scoring.runtime import choose_engine
-    from napari_softmoe.training.calibration import calibrate
+    from napari_softmoe.training.calibration import calibrate, calibrate_import
 
     opened = _as_it_is_now(study)
+    if opened.is_import(model):
+        _warn(
+            calibrate_import(
+                opened, str(model), name.strip(), Aim(rule or "top_k", 3, sensitivity, specificity)
+            ).warnings
+        )
+        return name.strip()
     engine = choose_engine(device, exact=exact)
     made = calibrate(
         opened,

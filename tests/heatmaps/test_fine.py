@@ -79,8 +79,8 @@ def test_malignant_beside_an_empty_outline_is_explained():
     assert not heatmap_of([[0.95, 0.7, 0.7]], operating_point=point).verdict.reason
 
 
-def test_a_verdict_from_packaged_numbers_is_marked_and_another_stain_gets_none():
+def test_packaged_numbers_and_another_stain_give_no_verdict():
     point = POINT.model_copy(update={"uncalibrated": True})
-    assert "uncalibrated" in str(heatmap_of([[0.1]], operating_point=point).verdict)
+    assert heatmap_of([[0.1]], operating_point=point).verdict.label == "none"
     verdict = heatmap_of([[0.1]], stain_warning="this is an immunostain.").verdict
     assert (verdict.label, verdict.reason) == ("none", "this is an immunostain.")

@@ -7,7 +7,8 @@ import zarr
 from made.heatmaps import heatmap_of
 
 from napari_softmoe import SoftMoEError, open_heatmap, save_heatmap
-from napari_softmoe.heatmaps.lesions import cell_polygons, find_hotspots, find_lesions
+from napari_softmoe.heatmaps.lesions import find_hotspots, find_lesions
+from napari_softmoe.heatmaps.outline import cell_polygons
 
 HEATMAP = heatmap_of([[0.9, 0.1, np.nan, 0.1, 0.6], [0.1, 0.99, 0.1, 0.1, 0.1]], 100.5, mpp=0.5)
 

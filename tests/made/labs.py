@@ -6,6 +6,8 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from made.slides import section, write_tiff
 from napari_softmoe import open_study
 from napari_softmoe.cli.app import main
@@ -53,9 +55,28 @@ def write_model(folder, *, variant=0, **spec):
     return folder
 
 
+def uncalibrated_point():
+    return {"cutoff": 0.5, "threshold": 0.5, "max_area_mm2": 100, "uncalibrated": True}
+
+
+def write_tiles(path, scores, column="score"):
+    """Another tool's scores for the 3 x 2 tiles of a slide from `draw`, column by column."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    places = [(x, y) for x in (0, 64, 128) for y in (0, 64)]
+    return write_csv(path, [{"x": x, "y": y, column: score} for (x, y), score in zip(places, scores, strict=True)])
+
+
+def immunostain(path):
+    """Brown and blue tissue where `draw` has pink."""
+    pixels = section(192, 128, (32, 0, 192, 128))
+    noise = np.random.default_rng(0).integers(-15, 16, (128, 160, 1))
+    pixels[:, 32:] = np.where(np.arange(160)[:, None] % 32 < 20, (150, 105, 70), (170, 175, 205)) + noise
+    return write_tiff(path, pixels)
+
+
 def without_pictures(monkeypatch):
     """Leave each heatmap's picture empty. Drawing it costs more than scoring so small a slide."""
-    monkeypatch.setattr("napari_softmoe.scoring.outputs.save_picture", lambda *given: given[-1].touch())
+    monkeypatch.setattr("napari_softmoe.scoring.outputs.save_picture", lambda *given, **_: given[-1].touch())
 
 
 def command(*arguments):
@@ -101,6 +122,12 @@ class Lab:
 
     def standings(self, model="first"):
         return {one.entry.slide: str(one.standing) for one in self.study.heatmaps(model).each("test")}
+
+    def report(self):
+        return json.loads((self.folder / "reports" / "report.json").read_text(encoding="utf-8"))
+
+    def scores(self, model="first"):
+        return {row["slide"]: row for row in read_csv(self.folder / "heatmaps" / model / "scores.csv")}
 
 
 def build_lab(root):

@@ -73,9 +73,9 @@ def add_grades_and_regions(study, raters):
     round_, _ = draw_round(study, "r1", RoundOptions(["toy"], repeats=2))
     for rater in raters:
         queue = Annotating(study, rater)
-        for entry in queue.entries:
-            drawing = queue.load(entry)[1]
-            if box := lesion_of(int(entry.slide[1:])):
+        for scene in queue.scenes:
+            drawing = queue.load(scene)[1]
+            if box := lesion_of(int(scene.id[1:])):
                 drawing.stroke("tumor", shapely.box(*box).exterior.coords)
             drawing.finish("done" if box else "no_tumor")
         queue.close()

@@ -16,7 +16,7 @@ def write_trunk(folder, *, resnet=False):
     return folder
 
 
-def fine_recipe(trunk, **changes):
+def fine_recipe(trunk, /, **changes):
     """The starter's recipe at toy size: a tile of 32 px has 2 x 2 patches."""
     from napari_softmoe.training.recipe import load_recipe
 

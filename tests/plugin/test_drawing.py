@@ -186,3 +186,15 @@ def test_the_widget_draws_on_the_slide_in_view_and_only_while_it_is_in_front(vie
     user.mouse(viewer).box(100, 100, 400, 300)
     drawn = read_regions(widget.drawing.path)
     assert drawn.info.slide == "s12" and drawn.union().bounds == pytest.approx((100, 100, 400, 300), abs=3)
+
+
+@pytest.mark.parametrize("ending", ["another tool", "closing"])
+def test_an_open_polygon_is_saved_and_undo_takes_back_one_corner(ending, window, mouse, saved, user):
+    user.press("p")
+    mouse.click((100, 100), (300, 100), (300, 300), (20, 400))
+    user.press("ctrl+z")
+    if ending == "closing":
+        window.close()
+    else:
+        user.press("b")
+    assert saved().area_px == pytest.approx(20_000, rel=0.03)

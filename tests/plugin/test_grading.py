@@ -9,10 +9,11 @@ from qtpy.QtWidgets import QAbstractButton, QLabel, QMainWindow
 from napari_softmoe import read_regions
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.legend import legend_entries
 from napari_softmoe.storage import data_folder
 from napari_softmoe.study.grades import cases_shown, read_grades
 from napari_softmoe.study.rounds import RoundOptions, draw_round
-from napari_softmoe.study.tally import consensus_grades
+from napari_softmoe.study.tally import consensus_grades, standing_grades
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def graded(round_):
 
 
 def test_a_whole_round_with_a_skip_a_break_changes_and_a_consensus(window, round_, user, focused):
-    give(user, window, "1", "q", "2", "Right", "5", "7")
+    give(user, window, "1", "q", "2", "Right", "5", "6")
     window.close()
     window = focused(windows.grading_window, round_)
     user.sign_in(window.panel, "Synthetic")
@@ -60,13 +61,13 @@ def test_a_whole_round_with_a_skip_a_break_changes_and_a_consensus(window, round
     assert panel.title.text() == "Case 3 of 6" and panel.cases.rows.item(1).text() == "2.  Moderate, flagged"
     user.click_row(panel.cases.rows, 4)
     user.wait(lambda: panel.ready)
-    assert panel.grades["7"].isChecked()
+    assert panel.grades["6"].isChecked()
     give(user, window, "Right", "0", "Left")
     assert panel.title.text() == "Case 6 of 6"
     give(user, window, "6", "3", "1")
     assert "All cases are graded" in panel.caption.text()
     assert graded(round_) == [
-        *[(1, "high", ""), (2, "moderate", ""), (4, "limited", "artefact"), (5, "rightly_empty", "")],
+        *[(1, "high", ""), (2, "moderate", ""), (4, "limited", "artefact"), (5, "limited", "no_visible_lesion")],
         *[(6, "cannot_assess", ""), (6, "limited", "no_visible_lesion"), (3, "limited", ""), (3, "high", "")],
     ]
     assert all(record.blinded and '"fill": true' in record.display for record in records(round_))
@@ -77,6 +78,33 @@ def test_a_whole_round_with_a_skip_a_break_changes_and_a_consensus(window, round
     assert "Dr Synthetic: Moderate, flagged" in begin(user, window).panel.caption.text()
     give(user, window, "1")
     assert [record.grade for record in consensus_grades(round_).values()] == ["high"] and len(graded(round_)) == 8
+
+
+def test_limited_waits_for_its_reason_and_undo_takes_a_grade_back(window, round_, user):
+    panel = window.panel
+    give(user, window, "3")
+    assert panel.title.text() == "Case 1 of 6"
+    give(user, window, "5", "3", "3")
+    assert graded(round_) == [(1, "limited", ""), (1, "limited", "artefact"), (2, "limited", "")]
+    assert panel.title.text() == "Case 3 of 6"
+    give(user, window, "ctrl+z")
+    assert panel.title.text() == "Case 2 of 6"
+    assert [record.reason for _, record in standing_grades(round_) if record.grade] == ["artefact"]
+
+
+def test_nothing_but_the_heatmap_tells_two_models_apart(study, fine_toy, focused, user, run):
+    run("score", study.folder, "--model", fine_toy.folder)
+    mixed = draw_round(study, "mixed", RoundOptions(["toy", "fine"], cases=1, labels=["malignant"]))[0]
+    window = focused(windows.grading_window, mixed)
+    user.sign_in(window.panel)
+    begin(user, window)
+    seen = []
+    for _ in mixed.plan.cases:
+        give(user, window, "s")
+        layers = [(layer.name, layer.visible) for layer in window.viewer.layers[1:]]
+        seen.append((list(legend_entries(window.panel.looking.stage)), layers, window.panel.looking.power.text()))
+        give(user, window, "1")
+    assert seen[0] == seen[1]
 
 
 def test_a_comment_keeps_the_keyboard_through_a_zoom_and_a_drag(window, round_, user):
@@ -144,7 +172,7 @@ def loose_grades():
 
 def test_in_napari_overlays_and_grades_follow_the_eye_icons(viewer, two_slides, dock, user):
     def visible():
-        return [layer.name for layer in viewer.layers if layer.visible]
+        return [layer.name for layer in viewer.layers if layer.visible and not layer.name.endswith("outline")]
 
     user.sign_in(widget := dock("Grade"))
     assert visible() == ["s13", "s13 heatmap"]
@@ -162,7 +190,7 @@ def test_in_napari_overlays_and_grades_follow_the_eye_icons(viewer, two_slides, 
         assert layer.mode == "pan_zoom" and len(shapes.data) == 1
     viewer.layers["s13 heatmap"].visible = True
     assert visible() == ["s13", "s13 heatmap", "Shapes"] and not widget.saved.text()
-    viewer.layers["s13 heatmap"].visible = False
+    viewer.layers["s13 heatmap"].visible = viewer.layers["s13 outline"].visible = False
     user.press("1")
     assert "heatmap is hidden" in widget.notice.text()
     assert loose_grades() == [("s12", "moderate", False), ("s12", "limited", False)] * 2

@@ -33,10 +33,17 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
     assert lit(96, 128) and lit(416, 128)
     user.mouse(viewer).drag((70, 100), (120, 100), (70, 150), (120, 150))
     taught()
-    assert not lit(96, 128) and teach.stage.heatmap.finest[8, 26] < own.finest[8, 26]
+    assert not lit(96, 128) and lit(416, 128)
+    assert "would also remove" in teach.question.text.text()
+    user.click(teach.question.no)
+    assert lit(416, 128)
+    user.mouse(viewer).drag((330, 70), (360, 70))
+    taught()
+    user.press("ctrl+z")
+    taught()
     assert "s heatmap (quick look, taught)" in viewer.layers and score.results.verdict.text() == "No verdict"
     assert read_regions(teach.room.strokes.path).union("other").area > 0
-    assert "dab some of that too" in teach.status.text()
+
     user.press("b")
     assert teach.stage.heatmap is own
     user.press("ctrl+z")
@@ -46,7 +53,7 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
     user.mouse(viewer).click((240, 40))
     taught()
     corrected = teach.stage.heatmap
-    assert lit(240, 40) and "dab some" not in teach.status.text()
+    assert lit(240, 40)
 
     viewer.window.remove_dock_widget(teach)
     teach = dock("Teach")

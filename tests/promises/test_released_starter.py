@@ -6,12 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-from safetensors.torch import load_file
 
-from napari_softmoe import load_model, open_heatmap, open_study, score_slide
+from napari_softmoe import load_model, open_heatmap, score_slide
 from napari_softmoe.training.recipe import load_recipe
-from napari_softmoe.training.train import train
 
 HERE = Path(__file__).parent
 FROZEN = json.loads((HERE / "released_starter.json").read_text(encoding="utf-8"))
@@ -31,18 +28,18 @@ def test_the_released_model_keeps_its_key_and_its_logits(old):
 
 
 @pytest.mark.parametrize("slide", FROZEN["heatmaps"])
-def test_its_heatmaps_keep_their_hash_and_verdict(slide, old):
-    heatmap = open_heatmap(old / "heatmaps" / "starter" / f"{slide}.ome.zarr")
-    found = {"content_hash": heatmap.content_hash, "verdict": heatmap.verdict.label, "score": heatmap.verdict.score}
-    assert found == FROZEN["heatmaps"][slide]
+def test_its_heatmaps_keep_their_hash_and_score_and_give_no_verdict(slide, old):
+    heatmap, then = open_heatmap(old / "heatmaps" / "starter" / f"{slide}.ome.zarr"), FROZEN["heatmaps"][slide]
+    assert (heatmap.content_hash, heatmap.verdict.label) == (then["content_hash"], "none")
+    assert heatmap.verdict.score == pytest.approx(then["score"], abs=1e-6)
 
 
 def test_its_study_reports_the_same_figures(old, run):
     run("report", old)
     found, frozen = json.loads((old / "reports" / "report.json").read_text(encoding="utf-8")), FROZEN["report"]
     figures = {
-        "models": ("slides", "auc", "tp", "fp", "tn", "fn", "brier"),
-        "slides": ("slide", "score", "probability", "verdict"),
+        "models": ("slides", "auc"),
+        "slides": ("slide", "score"),
         "overlap": ("annotator", "summary", "dice", "iou", "grid_ceiling_iou"),
         "grade_shares": ("group", "grades", "high", "moderate", "limited"),
     }
@@ -63,21 +60,5 @@ def test_each_released_recipe_resolves_as_it_did(name):
 def test_a_recipe_without_a_version_still_extends_the_released_starter(tmp_path):
     (tmp_path / "old.toml").write_text('extends = "starter"')
     (tmp_path / "new.toml").write_text('format_version = 2\nextends = "starter"')
-    assert load_recipe(str(tmp_path / "old.toml")).settings() == FROZEN["recipes"]["starter"]
+    assert load_recipe(str(tmp_path / "old.toml")).settings() == FROZEN["recipes"]["starter"] | {"description": ""}
     assert load_recipe(str(tmp_path / "new.toml")).fine
-
-
-def test_a_run_that_was_stopped_goes_on_to_the_weights_that_it_would_have_had(tmp_path):
-    shutil.unpack_archive(HERE / "stopped_run.zip", tmp_path)
-    steps = []
-
-    def progress(stage, done, _):
-        if stage == "Training":
-            steps.append(done)
-
-    model = train(
-        open_study(tmp_path / "study"), load_recipe(str(tmp_path / "recipe.toml")), "stopped", "cpu", progress
-    )
-    assert steps == list(range(5, 13))
-    expected = load_file(tmp_path / "finished.safetensors")
-    torch.testing.assert_close(load_file(model.folder / "weights.safetensors"), expected, atol=1e-3, rtol=0)

@@ -1,9 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import shapely
 from made.slides import section, write_tiff
 
-from napari_softmoe import Regions, SoftMoEError, open_slide, read_regions
+from napari_softmoe import SoftMoEError, open_slide, read_regions
 from napari_softmoe.geometry import Box
 from napari_softmoe.regions.editing import Drawing, enclosed, unreviewed_warning
 from napari_softmoe.study.wand import grow
@@ -15,7 +17,10 @@ def square(start, end):
 
 @pytest.fixture
 def drawing(tmp_path):
-    return Drawing(Regions(), tmp_path / "a.geojson", (100, 100))
+    return Drawing(
+        SimpleNamespace(id="", fingerprint="", mpp=None, bounds_xy=(0, 0), width=100, height=100),
+        tmp_path / "a.geojson",
+    )
 
 
 def on_disk(drawing, kind="tumor"):

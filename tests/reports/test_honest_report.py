@@ -112,9 +112,10 @@ def test_options_that_changed_the_heatmaps_are_shown_and_never_mixed(study, run)
 
 
 def test_imported_heatmaps_are_marked(study, run):
-    shutil.copytree(
-        study.heatmap_folder("toy"), study.heatmap_folder("theirs"), ignore=shutil.ignore_patterns("*.json")
-    )
+    for entry in study.entries("test"):
+        heatmap = open_heatmap(study.heatmap_path("toy", entry.slide))
+        theirs = replace(heatmap, info=heatmap.info.model_copy(update={"model": "theirs", "model_key": "their key"}))
+        save_heatmap(theirs, study.heatmap_path("theirs", entry.slide))
     found = report(run, study)
     assert {row["model"]: row["checked_for_leaks"] for row in found["models"]} == {"theirs": False, "toy": True}
     assert found["answer"][0].startswith("Model theirs (not checked for leaks)")
@@ -125,7 +126,7 @@ def test_a_poor_validation_auc_and_a_falling_calibration_are_warned_of(study):
     restamp(study, TEST_SLIDES, operating_point=point)
     set_point(study, "operating_point", point)
     contents = gather(study)
-    assert "AUC is only 0.11" in contents.warnings[0] and "calibration falls" in contents.warnings[1]
+    assert "AUC is only 0.11" in contents.warnings[0] and "no better than chance" in contents.warnings[1]
     assert [row["probability"] for row in contents.tables["slides"]] == [None] * 7
 
 
@@ -211,7 +212,7 @@ def test_model_assisted_drawings_are_kept_apart(study):
     write_regions(read_regions(path).after_model_assistance(), path)
     tables = gather(study).tables
     pooled = [(row["annotator"], row["model_assisted"], row["slides"]) for row in tables["overlap"][1::2]]
-    assert pooled == [("one", False, 5), ("one", True, 1), ("two", False, 6)]
+    assert pooled == [("one", False, 2), ("one", True, 1), ("two", False, 3)]
     assert tables["annotator_agreement"][0]["slides"] == 5
 
 

@@ -52,11 +52,12 @@ def test_a_whole_study_gives_every_part(study, run):
         ("patient 8,lung,benign,validation", "x,lung,benign,test"),
     ],
 )
-def test_a_model_that_has_seen_a_test_slide_is_left_out(change, study, run):
+def test_a_test_slide_that_the_model_has_seen_is_left_out(change, study, run):
     study = edit_cohort(study, *change)
     run("score", study.folder, "--model", "toy")
     found = json.loads(report(run, study, code=1)[0])
-    assert "models" not in found and "trained or calibrated on test slide" in found["problems"][0]
+    assert [row["score"] is None for row in found["slides"] if row["split"] == "test"] == [True] + [False] * 6
+    assert "trained or calibrated on the test slide" in found["problems"][0]
 
 
 def test_a_benchmark_names_no_one_and_scores_heatmaps(study, run, tmp_path):
@@ -65,4 +66,4 @@ def test_a_benchmark_names_no_one_and_scores_heatmaps(study, run, tmp_path):
     files = [path for path in (tmp_path / "b").rglob("*") if path.is_file()]
     assert not any(re.search("private|patient 1", f"{p.relative_to(tmp_path)}{p.read_text()}") for p in files)
     found = run("overlap", study.heatmap_folder("toy"), tmp_path / "b", "--json").json["annotator-1"]
-    assert (found["slides"], found["pooled"]["recall"]) == (6, 1)
+    assert (found["slides"], found["pooled"]["recall"]) == (3, 1)

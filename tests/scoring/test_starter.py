@@ -65,16 +65,16 @@ def test_the_same_tissue_at_twice_the_resolution(reference, score, data, tmp_pat
     assert error(reference, score(write_tiff(tmp_path / "s.tif", np.asarray(finer), slide.mpp / 2))).mean() < 0.01
 
 
-def test_it_outlines_a_drawn_lesion_and_marks_its_verdict_uncalibrated(score, tmp_path):
+def test_it_outlines_a_drawn_lesion_and_gives_no_verdict(score, tmp_path):
     drawn = draw_slide(1280, 1024, seed=2, lesion_radius_px=330)
     save_slide(drawn, tmp_path / "s.tif")
     heatmap = score(tmp_path / "s.tif")
     assert (heatmap.outline & drawn.lesion).area > 0.8 * (heatmap.outline | drawn.lesion).area
-    assert heatmap.verdict.label == "malignant" and "uncalibrated" in heatmap.verdict.reason
+    assert heatmap.verdict.label == "none" and "the model outlined" in heatmap.verdict.reason
 
 
-def test_normal_skin_is_benign_and_mostly_dark(reference):
-    assert reference.verdict.label == "benign"
+def test_normal_skin_is_mostly_dark(reference):
+    assert reference.verdict.score < reference.info.operating_point.threshold
     assert reference.outline.area < 0.1 * reference.scored.sum() * reference.info.cell_px**2
 
 

@@ -18,14 +18,9 @@ from napari_softmoe.operating_point import Aim
 from napari_softmoe.scoring.pipeline import Scores
 from napari_softmoe.scoring.run import Scorer, ScoringRun
 from napari_softmoe.scoring.runtime import choose_engine
-from napari_softmoe.training.fine_points import (
-    LEVELS,
-    LookCounts,
-    fit_cutoff,
-    fit_fine_points,
-    fit_gate,
-    gather_evidence,
-)
+from napari_softmoe.study.cohort import Entry
+from napari_softmoe.training.fine_points import LEVELS, LookCounts, fit_cutoff, fit_gate, gather_evidence
+from napari_softmoe.training.validation import ValidationSlide, fit_points
 
 LESION = (320, 160, 448, 288)
 
@@ -202,14 +197,15 @@ def test_top_peaks_scores_a_focus_that_is_smaller_than_a_tile():
     by_peaks, by_means = (run_with_a_small_focus(rule).snapshot() for rule in ("top_peaks", "top_k"))
     assert (by_peaks.verdict.label, by_peaks.verdict.score) == ("malignant", pytest.approx(0.8, abs=1e-3))
     assert (by_means.verdict.label, by_means.verdict.score) == ("benign", pytest.approx(0.2375, abs=1e-3))
-    assert by_peaks.peaks[0, 3] == pytest.approx(0.05, abs=1e-3)
+    assert expit(by_peaks.deciding[0, 3]) == pytest.approx(0.05, abs=1e-3)
 
 
 @pytest.mark.parametrize("rule", ["top_peaks", "top_k"])
-def test_the_hotspots_are_the_tiles_that_made_the_score(rule):
+def test_the_hotspots_are_the_tiles_that_made_the_score_with_the_numbers_that_the_map_shows(rule):
     heatmap = run_with_a_small_focus(rule).snapshot()
     hotspots = find_hotspots(heatmap, 3, gap_cells=0)
-    assert np.mean([spot.probability for spot in hotspots]) == pytest.approx(heatmap.verdict.score)
+    assert expit([heatmap.deciding[spot.cell] for spot in hotspots]).mean() == pytest.approx(heatmap.verdict.score)
+    assert [heatmap.describe(*spot.xy) for spot in hotspots] == [f"{spot.probability:.3f}" for spot in hotspots]
 
 
 def test_a_small_sure_focus_is_a_hotter_spot_than_a_broad_doubt_and_shows_while_tiles_are_pending():
@@ -231,13 +227,16 @@ def test_thresholds_are_fitted_on_the_scores_that_the_verdicts_use(rule, scorer,
         run = scorer.begin(one, scorer.describe(one).model_copy(update={"operating_point": None}))
         list(run.steps(one, scorer))
         ungated.append(run.snapshot())
-    evidence = [[gather_evidence(one, malignant, None)] for one, malignant in zip(ungated, (False, True), strict=True)]
-    fitted = fit_fine_points(evidence, [False, True], ungated[0].info.cell_mm2, Aim(rule))
+    entries = [Entry(slide=label, label=label) for label in ("benign", "malignant")]
+    scored = [ValidationSlide.of(entry, "", [(one, None)]) for entry, one in zip(entries, ungated, strict=True)]
+    fitted = fit_points(
+        scorer.model.spec.model_copy(update={"operating_point": None, "quick_point": None}), scored, Aim(rule)
+    ).points
 
     def score(heatmap, point, quick):
         run = ScoringRun(heatmap.info.model_copy(update={"operating_point": point, "quick": quick}), heatmap.scored)
         run.adopt(heatmap)
-        return run.snapshot().verdict.score
+        return run.snapshot().verdict.logit
 
-    for point, quick in ((fitted.full, False), (fitted.quick, True)):
-        assert point.threshold == pytest.approx(np.mean([score(one, point, quick) for one in ungated]), abs=1e-5)
+    for point, quick in ((fitted["operating_point"], False), (fitted["quick_point"], True)):
+        assert point.level == pytest.approx(np.mean([score(one, point, quick) for one in ungated]), abs=1e-5)

@@ -14,7 +14,7 @@ from napari_softmoe.study.rounds import RoundOptions, draw_round
 KILLER = """
 import os, random, signal, sys, time
 from napari_softmoe import open_study
-from napari_softmoe.study.annotating import Annotating
+from napari_softmoe.study.annotating import Annotating, Scene
 from napari_softmoe.study.grading import Opinion, Sitting
 from napari_softmoe.study.rounds import open_round
 
@@ -24,7 +24,7 @@ heatmap = round_.heatmap(case := round_.plan.cases[0])
 
 def work(rater, life, started):
     sitting, queue = Sitting(round_, rater), Annotating(study, rater)
-    drawing = queue.load(study.entry("s13"))[1]
+    drawing = queue.load(Scene(study.entry("s13")))[1]
     sitting.show(case.alias, heatmap)
     os.write(started, b".")
     for step in range(500):
@@ -34,7 +34,7 @@ def work(rater, life, started):
         os.write(1, f"stroke {rater} {life} {step}\\n".encode())
 
 random.seed(0)
-Annotating(study, "warm").load(study.entry("s13"))
+Annotating(study, "warm").load(Scene(study.entry("s13")))
 for life in range(25):
     children = []
     for rater in "ab":

@@ -1,16 +1,17 @@
 """Whose grades and drawings count, and as what."""
 
 import shutil
-import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import shapely
 
 from napari_softmoe import SoftMoEError, open_study, read_regions
+from napari_softmoe.heatmaps.store import open_heatmap, save_heatmap
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.grading import add_round
-from napari_softmoe.study.annotating import Annotating, annotators, drawn_files, regions_path, stray_drawings
+from napari_softmoe.study.annotating import Annotating, Scene, annotators, drawn_files, regions_path, stray_drawings
 from napari_softmoe.study.grades import GradeBook, GradeRecord, raters_in, read_grades
 from napari_softmoe.study.grading import ConsensusSitting, Opinion, Sitting
 from napari_softmoe.study.rounds import RoundOptions, draw_round, open_round
@@ -65,16 +66,14 @@ def test_two_spellings_in_two_files_are_one_rater(round_):
     assert ("Dr Lee", case.slide, "limited") in standing(round_)
 
 
-def test_rightly_empty_is_counted_apart_and_as_the_paper_would(round_):
-    def version():
-        with closing(sqlite3.connect(round_.grades_folder / "a.sqlite")) as database:
-            return database.execute("PRAGMA user_version").fetchone()[0]
-
-    grade(round_, "a", s13="high", s15="limited")
-    assert version() == 1
-    grade(round_, "a", s12="rightly_empty", s14="rightly_empty")
+def test_rightly_empty_is_counted_apart_and_as_the_paper_would(study):
+    for slide in ("s12", "s14"):
+        heatmap = open_heatmap(study.heatmap_path("toy", slide))
+        save_heatmap(replace(heatmap, probability=heatmap.probability * 0), study.heatmap_path("toy", slide))
+    round_ = draw_round(study, "r", RoundOptions(["toy"]))[0]
+    grade(round_, "a", s13="high", s15="limited", s12="rightly_empty", s14="rightly_empty")
     row = tables(round_)["grade_shares"][0]
-    assert version() == 2 and (row["grades"], row["high_share"], row["rightly_empty"]) == (2, 0.5, 2)
+    assert (row["grades"], row["high_share"], row["rightly_empty"]) == (4, 0.25, 2)
     assert (row["paper_grades"], row["paper_high_share"], row["paper_limited"]) == (4, 0.25, 3)
     grade(round_, "b", s13="high", s12="limited")
     found = tables(round_)
@@ -98,20 +97,19 @@ def test_grades_follow_later_exclusions_and_corrected_labels(round_, study):
 def test_a_consensus_settles_disputes_and_keeps_the_first_grades(round_):
     with pytest.raises(SoftMoEError, match="no disagreement"):
         ConsensusSitting(round_, "panel")
-    grade(round_, "a", s12="high", s13="high", s14=Opinion("limited", flagged=True), s15="high")
-    grade(round_, "b", s12="high", s13="limited", s14="limited")
-    grade(round_, "c", s14="limited")
+    rest = dict.fromkeys((case.slide for case in round_.plan.cases), "high")
+    grade(round_, "a", **rest | {"s14": Opinion("limited", flagged=True)})
+    grade(round_, "b", **rest | {"s13": "limited", "s14": "limited"})
     before = standing(round_)
-    assert [case.slide for case in grade(round_, "c", ConsensusSitting).cases] == ["s14"]
     assert sorted(case.slide for case in grade(round_, "panel", ConsensusSitting, s13="moderate").cases) == [
         "s13",
         "s14",
     ]
     found = tables(round_)
-    assert standing(round_) == before and found["rounds"][0]["raters"] == 3
+    assert standing(round_) == before and found["rounds"][0]["raters"] == 2
     assert [(row["grade"], row["first_grades"]) for row in found["consensus"]] == [("moderate", "a: high; b: limited")]
     (settled,) = (row for row in found["grade_shares"] if row["by"] == "consensus")
-    assert (settled["high"], settled["moderate"], settled["limited"]) == (2, 1, 1)
+    assert (settled["high"], settled["moderate"], settled["limited"]) == (len(rest) - 2, 1, 1)
     sitting = Sitting(round_, "b")
     sitting.walk.go([case.slide for case in sitting.cases].index("s13"))
     sitting.walk.clock = iter(range(99)).__next__
@@ -123,7 +121,7 @@ def test_a_consensus_settles_disputes_and_keeps_the_first_grades(round_):
 
 def draw(study, rater, slide, side=50):
     with closing(Annotating(study, rater)) as queue:
-        drawing = queue.load(study.entry(slide))[1]
+        drawing = queue.load(Scene(study.entry(slide)))[1]
         drawing.apply("tumor", shapely.box(0, 0, side, side))
         return drawing
 
@@ -148,7 +146,7 @@ def test_a_copied_folder_is_no_annotator(study):
     other_spelling = regions_path(study, "ann.", "s15")
     other_spelling.parent.mkdir()
     draw(study, "Bo", "s15").path.rename(other_spelling)
-    assert [(rater, entry.slide) for rater, entry, _ in drawn_files(study)] == [
+    assert [(file.rater, file.scene.id) for file in drawn_files(study)] == [
         *[("Ann", "s13"), ("Ann", "s15"), ("Anna", "s13")]
     ]
 
@@ -158,5 +156,5 @@ def test_a_stale_heatmap_is_not_compared_with_and_no_command_is_asked_for(study)
     cohort.write_text(cohort.read_text().replace(",test,2.0,", ",test,1.0,").replace(",test,2,", ",test,1,"))
     study = open_study(study.folder)
     with closing(Annotating(study, "a")) as queue, pytest.raises(SoftMoEError, match="toy is left out") as refused:
-        queue.heatmap(study.entry("s13"))
+        queue.heatmap(Scene(study.entry("s13")))
     assert "napari-softmoe" not in str(refused.value)

@@ -40,7 +40,7 @@ def test_a_folder_of_masks_and_outlines_reaches_the_report(study, bring, run, tm
     assert (saved.union("tumor").bounds, saved.union("other").area) == (lesion_of(13), 256)
     run("report", study.folder)
     pooled = json.loads((study.folder / "reports/report.json").read_text(encoding="utf-8"))["overlap"][1]
-    assert (pooled["annotator"], pooled["slides"], pooled["lesions_found"]) == ("Ann", 4, 3)
+    assert (pooled["annotator"], pooled["slides"], pooled["lesions_found"]) == ("Ann", 3, 3)
 
 
 def test_each_bad_file_is_named_and_the_rest_come_in(study, bring, tmp_path):

@@ -12,8 +12,9 @@ import pytest
 
 from napari_softmoe import SoftMoEError
 from napari_softmoe.study.grades import read_grades
-from napari_softmoe.study.grading import Opinion, Sitting, standing_grades
+from napari_softmoe.study.grading import Opinion, Sitting
 from napari_softmoe.study.rounds import RoundOptions, draw_round, locate_round, open_round
+from napari_softmoe.study.tally import standing_grades
 
 
 @pytest.fixture

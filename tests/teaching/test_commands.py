@@ -38,9 +38,12 @@ def teach(fine_toy, tmp_path):
 
 
 def test_a_stroke_from_qupath_corrects_the_slide_and_score_does_not_undo_it(teach, run, fine_toy, tmp_path):
+    far = shapely.box(*SECOND)
+    assert "--remove-far" in run(*teach).out
+    assert (open_heatmap(tmp_path / "out" / "s.ome.zarr").outline & far).area > 0.8 * far.area
+    teach = (*teach, "--remove-far")
     run(*teach)
     taught, own = (open_heatmap(tmp_path / "out" / folder / "s.ome.zarr") for folder in ("", "untaught"))
-    far = shapely.box(*SECOND)
     assert (taught.outline & far).area < 0.1 * far.area and (own.outline & far).area > 0.8 * far.area
     assert (taught.info.origin, own.info.origin) == ("taught", "model")
     shutil.rmtree(cache_folder("embeddings"))
@@ -79,7 +82,7 @@ def test_a_study_model_learns_the_strokes_of_all_but_test_patients(study, fine_t
     Strokes(study.open_slide("s01"), study).paint("other", shapely.box(*lesion_of(1)))
     Strokes(study.open_slide("s11")).paint("other", shapely.box(*lesion_of(11)))
     said = run(*arguments)
-    assert "on 2 slides" in said.out and "2 patients, each left out in turn" in said.out
+    assert "on 2 slides" in said.out and "1 patient, each left out in turn" in said.out
     model, unseen = study.load_model("taught"), study.open_slide("s13")
     lesion = np.s_[lesion_of(13)[1] // 16 : lesion_of(13)[3] // 16, lesion_of(13)[0] // 16 : lesion_of(13)[2] // 16]
     before, after = (score_slide(unseen, one, exact=True).fine[lesion].mean() for one in (fine_toy, model))

@@ -11,6 +11,7 @@ import torch
 from made.studies import keep_only, lesion_of
 from made.trunks import fine_recipe
 from safetensors.torch import load_file
+from scipy.special import expit
 
 from napari_softmoe import SoftMoEError, load_model, open_heatmap, open_study, score_slide
 from napari_softmoe.cli.app import main
@@ -85,7 +86,7 @@ def test_a_model_learns_and_scores_from_features_alone(recipe, exported, blind, 
     most = lesion.area if recipe == "attention-mil" else 4 * lesion.area
     assert heatmap.outline.covers(lesion) and heatmap.outline.area <= most
     assert (heatmap.info.operating_point.rule == "attention") == (recipe == "attention-mil")
-    run("calibrate", blind.folder, "--model=m", "--name=sure", "--specificity=1")
+    run("calibrate", blind.folder, "--model=m", "--name=sure", "--specificity=0.5")
     with pytest.raises(SoftMoEError, match="cannot read pixels"):
         Scorer(blind.load_model("sure"), None)
 
@@ -112,7 +113,7 @@ def test_the_numpy_head_is_the_trained_network(exported, study, run):
     with h5py.File(exported / "s13.h5") as file:
         features = file["features"][:]
     assert FeatureHead(model).score(features).slide == pytest.approx(
-        network(torch.from_numpy(features)).sigmoid().item(), abs=1e-5
+        network(torch.from_numpy(features)).item(), abs=1e-5
     )
 
 
@@ -144,21 +145,19 @@ def test_folds_hold_out_each_patient_once_and_no_test_slide(trained_study):
 
 
 def test_folds_and_seeds_give_out_of_fold_rows_and_their_ensemble(exported, blind, run):
-    assert (
-        "AUC of 4 models"
-        in train_on(exported, blind, run, "feature-camel2", "--folds=2", "--seeds=2", "--steps=30").out
-    )
+    said = train_on(exported, blind, run, "feature-camel2", "--folds=2", "--seeds=2", "--steps=30").out
+    assert said.count("AUC") == 1
     model = blind.load_model("m")
-    with (model.folder / "folds.csv").open() as stream:
+    with (blind.folder / "folds" / "m.csv").open() as stream:
         rows = list(csv.DictReader(stream))
-    assert len(rows) == 24 and len({row["threshold"] for row in rows}) == 4
+    assert len(rows) == 24 and model.spec.operating_point.malignant_patients == 6
     for row in rows:
         member = load_model(model.folder / "members" / f"fold{row['fold']}-seed{row['seed']}").spec
-        assert not blind.entry(row["slide"]).identities("", member.salt) & member.seen
+        assert not blind.entry(row["slide"]).identities("", member.salt) & set(member.trained_on)
         assert blind.entry(row["slide"]).identities("", model.spec.salt) & model.spec.seen
     features = np.random.default_rng(0).normal(size=(9, model.spec.architecture.backbone.width)).astype(np.float32)
     each = [FeatureHead(load_model(folder)).score(features).tiles for folder in (model.folder / "members").iterdir()]
-    np.testing.assert_allclose(FeatureHead(model).score(features).tiles, np.mean(each, axis=0), atol=1e-6)
+    np.testing.assert_allclose(expit(FeatureHead(model).score(features).tiles), expit(each).mean(axis=0), atol=1e-6)
 
 
 def test_an_ensemble_on_pixels_shares_the_trunks_work_and_averages_its_members(study, toy_trunk, monkeypatch, tmp_path):
@@ -173,7 +172,7 @@ def test_an_ensemble_on_pixels_shares_the_trunks_work_and_averages_its_members(s
         lambda feed, tiles, pixels: passed.extend(map(feed.key, tiles)) or run_trunk(feed, tiles, pixels),
     )
     recipe = fine_recipe(toy_trunk, sources={"tiles_per_slide": 8}, training={"steps": 3, "candidate_bags": 1})
-    model = run_training(open_study(study.folder), recipe, "both", "cpu", seeds=2).model
+    model = run_training(open_study(study.folder), recipe, "both", "cpu", seeds=2)
     assert len(passed) < 1.1 * len(set(passed))
     slide = study.open_slide("s01")
     members = [score_slide(slide, folder, exact=True, quick=True) for folder in (model.folder / "members").iterdir()]

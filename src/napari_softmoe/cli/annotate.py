@@ -1,13 +1,12 @@
 """``annotate``."""
 
-from napari_softmoe.cli.console import RaterOption, SplitOption, StudyArgument, require_window
+from napari_softmoe.cli.console import RaterOption, SplitOption, StudyArgument, checked_study, require_window
 
 
 def annotate(study: StudyArgument, split: SplitOption = None, rater: RaterOption = None) -> None:
     """Open a window for drawing lesions, by default on the test slides."""
-    from napari_softmoe.study.study import open_study
 
-    opened = open_study(study)
+    opened = checked_study(study)
     splits = opened.chosen_splits(split or ["test"])
     require_window()
 

@@ -9,12 +9,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from napari_softmoe.errors import UsageError
 from napari_softmoe.progress import PROGRESS_LINES, PROGRESS_MARK, Progress
+
+if TYPE_CHECKING:
+    from napari_softmoe.study.study import Study
 
 StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
 SlideArgument = Annotated[Path, typer.Argument(metavar="SLIDE", help="A slide file, or a DICOM, MIRAX or Zarr folder.")]
@@ -50,6 +53,17 @@ _LINE_EVERY_S = 10.0
 def warn(message: object) -> None:
     """Print to standard error."""
     print(message, file=sys.stderr, flush=True)
+
+
+def checked_study(folder: Path) -> "Study":
+    """Open a study, and name whatever in it is not where it belongs."""
+    from napari_softmoe.study.strays import find_strays
+    from napari_softmoe.study.study import open_study
+
+    study = open_study(folder)
+    for stray in find_strays(study):
+        warn(f"Warning: {stray}")
+    return study
 
 
 def _plain(value: object) -> str:

@@ -52,12 +52,13 @@ def _threshold_of(models: list[str], given: dict[str, float]) -> dict[str, float
 
 def _figures(rows: "ModelRows", threshold: float) -> dict[str, Any]:
     from napari_softmoe.reports import statistics
+    from napari_softmoe.reports.groups import in_ranges
 
     outcomes = rows.at(threshold)
     figures = {**statistics.evaluate(outcomes), "threshold": threshold, "left_out": sum(rows.left_out.values())}
     figures["organs"] = {organ: statistics.evaluate(part) for organ, part in statistics.by_organ(outcomes).items()}
     if any(rows.groups.values()):
-        groups = statistics.grouped(outcomes, rows.groups)
+        groups = statistics.grouped(outcomes, in_ranges(rows.groups))
         figures["groups"] = {group: statistics.evaluate(part) for group, part in groups.items()}
     patients = statistics.per_patient(outcomes)
     if len(patients) < len(outcomes):

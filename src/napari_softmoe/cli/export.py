@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from napari_softmoe.cli.console import StudyArgument, progress_bars, warn
+from napari_softmoe.cli.console import StudyArgument, checked_study, progress_bars, warn
 
 app = typer.Typer(help="Write results, models or regions for use elsewhere.", no_args_is_help=True)
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="'starter', or a model's folder.")]
@@ -58,7 +58,8 @@ def wsinfer(model: ModelArgument, out: FolderOption) -> None:
 @app.command()
 def benchmark(study: StudyArgument, out: FolderOption) -> None:
     """Write a study's finished drawings as a folder that another lab can score against."""
+    from napari_softmoe.study.aliases import KEY_FILE
     from napari_softmoe.study.benchmark import export_benchmark
-    from napari_softmoe.study.study import open_study
 
-    print(f"Wrote {export_benchmark(open_study(study), out)} drawings to {out}.")
+    print(f"Wrote {export_benchmark(checked_study(study), out)} drawings to {out}.")
+    print(f"{study / KEY_FILE} says which slide each number stands for. Keep it to yourself.")

@@ -12,6 +12,7 @@ from napari_softmoe.cli.console import (
     MppOption,
     ReaderOption,
     SplitOption,
+    checked_study,
     progress_bars,
     warn,
 )
@@ -40,11 +41,11 @@ def features(
     from napari_softmoe.scoring.plans import plan_slides, plan_study
     from napari_softmoe.slides.slide import check_mpp
     from napari_softmoe.storage import RESEARCH_USE
-    from napari_softmoe.study.study import is_study, open_study
+    from napari_softmoe.study.study import is_study
 
     check_mpp(mpp)
     if len(paths) == 1 and is_study(paths[0]):
-        plan = plan_study(open_study(paths[0]), model, split or ["all"], out=out, mpp=mpp, reader=reader)
+        plan = plan_study(checked_study(paths[0]), model, split or ["all"], out=out, mpp=mpp, reader=reader)
     else:
         plan = plan_slides(paths, model, out, mpp=mpp, reader=reader)
     written = 0

@@ -12,6 +12,7 @@ from napari_softmoe.cli.console import (
     MppOption,
     ReaderOption,
     SheetOption,
+    checked_study,
     show,
     warn,
 )
@@ -35,9 +36,6 @@ def import_(
     name: Annotated[str | None, typer.Option(help="What to call the tool. In a study it stands for a model.")] = None,
     cutoff: Annotated[
         float | None, typer.Option(help="Outline from this value: 0.5 for probabilities. Ranks need one.")
-    ] = None,
-    threshold: Annotated[
-        float | None, typer.Option(help="Malignant from this mean of the 3 highest tiles; by default the cutoff.")
     ] = None,
     values: Annotated[
         Literal["probability", "logit", "rank"] | None, typer.Option(help="How to read the scores.")
@@ -68,7 +66,6 @@ def import_(
 
     options = ImportOptions(
         cutoff=cutoff,
-        threshold=threshold,
         values=values,
         score=score_column,
         x_column=x_column,
@@ -115,9 +112,8 @@ def _one(
 def _many(folder: Path, study_path: Path, name: str, options: "ImportOptions", *, as_json: bool) -> None:
     from napari_softmoe.importing.folders import import_study, match_files
     from napari_softmoe.storage import RESEARCH_USE
-    from napari_softmoe.study.study import open_study
 
-    study = open_study(study_path)
+    study = checked_study(study_path)
     matches = match_files(folder, study)
     imported = []
     failed = []

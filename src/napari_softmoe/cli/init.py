@@ -1,7 +1,7 @@
 """``init``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -30,6 +30,12 @@ def init(
     slide_column: ColumnOption = None,
     label_column: ColumnOption = None,
     patient_column: ColumnOption = None,
+    patients: Annotated[
+        Literal["names", "folders", "unrelated"] | None,
+        typer.Option(
+            help="Without a patient column: the names begin with the patient, each folder is one, or each slide is."
+        ),
+    ] = None,
     organ_column: ColumnOption = None,
     split_column: ColumnOption = None,
     mpp_column: ColumnOption = None,
@@ -60,6 +66,7 @@ def init(
         options=options,
         labels=pairs(labels),
         mpp=mpp,
+        patients=patients,
         replace=replace,
         dry_run=dry_run,
     )

@@ -145,22 +145,19 @@ def send(
     from napari_softmoe.qupath.studies import whole_slide
     from napari_softmoe.regions.files import read_regions
     from napari_softmoe.slides.slide import open_slide
-    from napari_softmoe.study.annotating import Annotating, placed_on
+    from napari_softmoe.study.annotating import Annotating, Scene, placed_on
     from napari_softmoe.study.study import open_study
 
     opened = open_study(study)
     view = locate(whole_slide(path), Shown.parse(shown) if shown else None)
     entry = opened.entry_of_file(view.address.path)
-    if view.address.scene != 1:
-        raise SlideError(
-            view.address, "cannot take a study's drawing", "A study keeps drawings of the main scene only."
-        )
+
     with _for_a_script(path, shown), open_slide(view.address) as slide:
         drawn = placed_on(view.from_qupath(read_regions(regions, pairs(classes), slide=slide.path)), slide)
         if model_assisted:
             drawn = drawn.after_model_assistance()
         with closing(Annotating(opened, rater, ())) as queue:
-            written = queue.receive(entry, drawn, status, heatmap_seen=heatmap_seen)
+            written = queue.receive(Scene(entry, view.address.scene), drawn, status, heatmap_seen=heatmap_seen)
     print(f"Saved the drawing on {entry.slide} as {written}. Skipped {drawn.skipped} points and lines.")
 
 

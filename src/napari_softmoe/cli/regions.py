@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_softmoe.cli.console import ClassesOption, JsonOption, pairs, progress_bars, show, warn
+from napari_softmoe.cli.console import ClassesOption, JsonOption, checked_study, pairs, progress_bars, show, warn
 from napari_softmoe.errors import RegionsError, UsageError
 
 if TYPE_CHECKING:
@@ -39,14 +39,16 @@ def _describe(found: "Regions") -> dict[str, object]:
     return {"count": len(found), **measured, "skipped": found.skipped, "classes": classes, "unmapped": found.unmapped}
 
 
-def _one_file(file: Path, out: Path | None, classes: dict[str, str], slide: Path | None, *, as_json: bool) -> None:
-    from napari_softmoe.regions.files import write_regions
+def _one_file(
+    file: Path, out: Path | None, classes: dict[str, str], slide: Path | None, *, replace: bool, as_json: bool
+) -> None:
+    from napari_softmoe.study.annotating import export_regions
 
     found = _read(file, classes, slide)
     if out:
         if out.resolve() == file.resolve():
             raise UsageError(out, "is the file that is being read", "Choose another name for --out.")
-        write_regions(found, out)
+        export_regions(found, out, replace=replace)
     show(_describe(found), as_json=as_json)
     for check in (found.require_mapped, found.require_pixels):
         try:
@@ -57,10 +59,9 @@ def _one_file(file: Path, out: Path | None, classes: dict[str, str], slide: Path
 
 def _into_study(source: Path, study: Path, delivery: "Delivery", *, as_json: bool) -> None:
     from napari_softmoe.study.region_folder import receive_folder
-    from napari_softmoe.study.study import open_study
 
     with progress_bars() as progress:
-        received = receive_folder(open_study(study), source, delivery, progress)
+        received = receive_folder(checked_study(study), source, delivery, progress)
     counts = Counter(received.statuses.values())
     facts = {"done": counts["done"], "no_tumor": counts["no_tumor"], "draft": counts["draft"]}
     show({"annotator": delivery.rater, **facts, "failed": len(received.problems)}, as_json=as_json)
@@ -88,7 +89,9 @@ def regions(
     rater: Annotated[str | None, typer.Option(help="With --study: whose drawings they become.")] = None,
     draft: Annotated[bool, typer.Option("--draft", help="With --study: they are unfinished.")] = False,
     heatmap_seen: Annotated[bool, typer.Option("--heatmap-seen", help="The annotator had seen a heatmap.")] = False,
-    replace: Annotated[bool, typer.Option("--replace", help="Replace that annotator's earlier drawings.")] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace the --out file, or the annotator's earlier drawings.")
+    ] = False,
 ) -> None:
     """Count and measure the regions of a file, or bring a folder of them into a study."""
     if study is None:
@@ -96,7 +99,7 @@ def regions(
             raise UsageError(
                 file, "can be brought only into a study", "Add --study and --rater, or give one file alone."
             )
-        _one_file(file, out, pairs(classes), slide, as_json=as_json)
+        _one_file(file, out, pairs(classes), slide, replace=replace, as_json=as_json)
         return
     if not rater or out or slide:
         raise UsageError("--study", "needs --rater, and takes neither --out nor --slide", "Say who drew the regions.")

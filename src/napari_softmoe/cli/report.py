@@ -23,7 +23,8 @@ def report(
     ] = False,
 ) -> None:
     """Write one HTML page, with JSON, CSV and SVG beside it, for whatever the study holds so far."""
-    from napari_softmoe.reports.report import KEY_FILE, ReportOptions, gather, write_report
+    from napari_softmoe.reports.report import ReportOptions, gather, write_report
+    from napari_softmoe.study.aliases import KEY_FILE
     from napari_softmoe.study.study import open_study
 
     opened = open_study(study)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from napari_softmoe.cli.console import SeedOption, StudyArgument, warn
+from napari_softmoe.cli.console import SeedOption, StudyArgument, checked_study, warn
 
 
 def round_(
@@ -24,9 +24,8 @@ def round_(
 ) -> None:
     """Draw a blinded grading round from the test slides."""
     from napari_softmoe.study.rounds import ColourScale, RoundOptions, draw_round
-    from napari_softmoe.study.study import open_study
 
-    opened = open_study(study)
+    opened = checked_study(study)
     options = RoundOptions(
         model, cases, seed, organ or (), label or (), repeats, rater or (), show_diagnosis, ColourScale(shows=colours)
     )

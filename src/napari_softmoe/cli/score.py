@@ -14,6 +14,7 @@ from napari_softmoe.cli.console import (
     MppOption,
     ReaderOption,
     SplitOption,
+    checked_study,
     progress_bars,
     warn,
 )
@@ -24,9 +25,10 @@ if TYPE_CHECKING:
 
 
 def _describe(row: "Row") -> str:
-    label = "no verdict" if row["verdict"] == "none" else row["verdict"]
-    numbers = "" if row["score"] is None else f", score {row['score']:.4f} (threshold {row['threshold']:.4f})"
-    return f"{row['slide']}: {label}{numbers}" + (f": {row['reason']}" if row["reason"] else "")
+    from napari_softmoe.study.scores import verdict_of
+
+    said = str(verdict_of(row))
+    return f"{row['slide']}: {said[0].lower()}{said[1:]}"
 
 
 def _print_rows(rows: Iterable["Row"]) -> tuple[int, int]:
@@ -81,12 +83,12 @@ def score(
     from napari_softmoe.slides.readers.choice import check_reader
     from napari_softmoe.slides.slide import check_mpp
     from napari_softmoe.storage import RESEARCH_USE
-    from napari_softmoe.study.study import is_study, open_study
+    from napari_softmoe.study.study import is_study
 
     check_mpp(mpp)
     check_reader(reader)
     if len(paths) == 1 and is_study(paths[0]):
-        plan = plan_study(open_study(paths[0]), model, split or (), name=name, out=out, mpp=mpp, reader=reader)
+        plan = plan_study(checked_study(paths[0]), model, split or (), name=name, out=out, mpp=mpp, reader=reader)
     elif out is None or split:
         raise UsageError(paths[0], "is not a study", "To score slides, give --out DIR and no --split.")
     else:

@@ -9,6 +9,7 @@ from napari_softmoe.cli.console import (
     ClassesOption,
     DeviceOption,
     MppOption,
+    checked_study,
     pairs,
     progress_bars,
     warn,
@@ -17,9 +18,7 @@ from napari_softmoe.errors import UsageError
 
 
 def _teach_study(folder: Path, name: str, model: str, device: str) -> None:
-    from napari_softmoe.study.study import open_study
-
-    study = open_study(folder)
+    study = checked_study(folder)
     chosen = study.load_model(model)
 
     from napari_softmoe.training.taught_model import teach_model
@@ -46,6 +45,9 @@ def teach(
     mpp: MppOption = None,
     scene: Annotated[int, typer.Option(min=1, help="For a slide with several scenes: which one.")] = 1,
     device: DeviceOption = "auto",
+    remove_far: Annotated[
+        bool, typer.Option("--remove-far", help="For a slide: let the strokes also remove outline far from them.")
+    ] = False,
 ) -> None:
     """Correct one slide's heatmap with strokes, or make a new model from all of a study's strokes and drawings.
 
@@ -73,9 +75,14 @@ def teach(
         strokes = read_strokes(regions, slide, pairs(classes)) if regions else saved_strokes(slide)
         if not strokes.regions:
             raise UsageError(path, "has no strokes", "Give --regions FILE, or paint some in napari's Teach panel.")
-        taught = teach_into(out, slide, strokes, Scorer(load_model(model), choose_engine(device)), progress)
+        taught = teach_into(
+            out, slide, strokes, Scorer(load_model(model), choose_engine(device)), progress, remove_far=remove_far
+        )
     heatmap = taught.heatmap
     print(f"{slide.id}: {heatmap.positive_mm2:.3g} mm² outlined by {heatmap.info.title}, in {out}.")
+    if taught.spared_words:
+        print(f"The strokes would also remove {taught.spared_words}. It is kept, and orange in the picture.")
+        print("If none of it is tumour, add --remove-far.")
     if taught.caution:
         print(taught.caution)
     print(f"The model's own heatmap is in {out / UNTAUGHT_FOLDER}. A taught one enters no figure. {RESEARCH_USE}")

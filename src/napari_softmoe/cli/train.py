@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_softmoe.cli.console import DeviceOption, StudyArgument, pairs, progress_bars, warn
+from napari_softmoe.cli.console import DeviceOption, StudyArgument, checked_study, pairs, progress_bars, warn
 from napari_softmoe.errors import UsageError
 
 _RECIPES_HELP = (
@@ -53,7 +53,7 @@ def train(
     It learns from slide labels alone, unless --learn-from or --masks adds drawn regions or mask images. With
     --folds or --seeds the model is the ensemble of all runs, and folds.csv in its folder has the out-of-fold results.
     """
-    from napari_softmoe.study.study import open_study
+    from napari_softmoe.operating_point import how_fitted
     from napari_softmoe.training.recipe import load_recipe
 
     changes: dict[str, Any] = {
@@ -64,16 +64,15 @@ def train(
         # All blocks of another trunk: the recipe's depth was chosen for its own.
         changes["trunk"] = {"source": trunk, "depth": None}
     chosen = load_recipe("feature-camel2" if features and recipe == "starter" else recipe, changes)
-    opened = open_study(study)
+    opened = checked_study(study)
 
     from napari_softmoe.training.runs import run_training
 
     with progress_bars() as progress:
-        trained = run_training(opened, chosen, name, device, progress, features=features, folds=folds, seeds=seeds)
-    model = trained.model
+        model = run_training(opened, chosen, name, device, progress, features=features, folds=folds, seeds=seeds)
     if model:
-        if trained.results:
-            print(trained.results)
+        if model.spec.operating_point:
+            print(how_fitted(model.spec.operating_point))
         for warning in model.spec.warnings:
             warn(f"Warning: {warning}")
         print(f"Wrote {model.folder}. Next: score the study with --model {model.name}, then report.")

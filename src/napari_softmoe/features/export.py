@@ -53,12 +53,16 @@ def _tiles_already_there(path: Path, info: HeatmapInfo, *, stamp: bool) -> int |
         return None
     if header.info is None:
         raise StorageError(path, "holds another program's features", "Choose another --out folder.")
-    same = header.info.scoring_key == info.scoring_key and header.in_micrometres == stamp
+    same = header.info.scoring_key == info.scoring_key and header.in_micrometres == stamp and header.seen is not None
     return header.count if same else None
 
 
 def _export(slide: Slide, info: HeatmapInfo, scorer: Scorer, path: Path, stamp: bool, progress: Progress) -> int:
-    cells = [(row, column) for row, column in np.argwhere(scorer.find_cells(slide, info).cells).tolist()]
+    tissue = scorer.find_cells(slide, info)
+    if tissue.lost.any():
+        raise SlideError(slide.address, "has tissue that is missing from the file", RESCAN)
+    info = info.model_copy(update={"stain_warning": tissue.stain_warning})
+    cells = [(row, column) for row, column in np.argwhere(tissue.cells).tolist()]
     if not cells:
         raise SlideError(slide.address, "has no tissue", "Look at it in napari, or leave it out.")
     found: dict[Cell, np.ndarray] = {}
@@ -70,7 +74,7 @@ def _export(slide: Slide, info: HeatmapInfo, scorer: Scorer, path: Path, stamp: 
             found.update(zip(scores.cells, scores.features, strict=True))
             progress(info.slide, len(found), len(cells))
     corners = info.grid.corners(cells)[:, :2]
-    write_features(path, info, scorer.model.spec.input_px, corners, np.stack([found[c] for c in cells]), stamp=stamp)
+    write_features(path, info, scorer.model, corners, np.stack([found[c] for c in cells]), stamp=stamp)
     return len(cells)
 
 

@@ -14,12 +14,16 @@ from numpy.typing import NDArray
 from napari_softmoe.errors import StorageError
 from napari_softmoe.geometry import MAX_CELLS
 from napari_softmoe.heatmaps.heatmap import HeatmapInfo
-from napari_softmoe.storage import RESEARCH_USE, parse_record, replacing_file
+from napari_softmoe.model_spec import SeenPatients
+from napari_softmoe.models.folder import Model
+from napari_softmoe.storage import RESEARCH_USE, digest, parse_record, replacing_file
 
 SUFFIX = ".h5"
 MAX_VALUES = 2**31
 _MPP_AT_1X = 10.0
 _OWN = "softmoe"
+_SEEN = "softmoe_seen"
+_HASHED_ROWS = 64
 _EXPORT_AGAIN = "Write it again with 'napari-softmoe features', Trident, CLAM or STAMP."
 
 
@@ -33,6 +37,8 @@ class FeatureHeader:
     encoder: str
     info: HeatmapInfo | None
     """Of our own files: the slide, and the model whose features they are."""
+    seen: SeenPatients | None
+    """Of our own files: whom that model had seen."""
     in_micrometres: bool
     tile_side: float | None
     """In the unit of the coordinates: level-0 pixels, or STAMP's micrometres."""
@@ -40,20 +46,34 @@ class FeatureHeader:
     mpp: float | None
 
 
+def seen_by_features(model: Model) -> SeenPatients:
+    """A model that looks twice gives the features of its frozen trunk, which has learnt from none of its patients.
+
+    They still chose that trunk among others, so they are no test patients.
+    """
+    seen = model.spec.seen_patients
+    if not model.spec.looks_twice:
+        return seen
+    chosen_on = () if model.is_packaged else (*seen.trained_on, *seen.calibrated_on)
+    return SeenPatients(salt=seen.salt, calibrated_on=chosen_on)
+
+
 def write_features(
     path: Path,
     info: HeatmapInfo,
-    input_px: int,
+    model: Model,
     corners_px: NDArray[np.float64],
     features: NDArray[Any],
     *,
     stamp: bool,
 ) -> None:
     """Write the tiles whose top-left corners are ``corners_px``. STAMP wants those in micrometres."""
+    input_px = model.spec.input_px
     tile_um = info.cell_px * info.mpp
     encoder = f"napari-softmoe-{info.model_key[:12]}"
     with replacing_file(path) as scratch, h5py.File(scratch, "w") as file:
         file.attrs.update({_OWN: info.model_dump_json(), "notice": RESEARCH_USE})
+        file.attrs[_SEEN] = seen_by_features(model).model_dump_json()
         file["features"] = features.astype(np.float32)
         file["features"].attrs.update({"encoder": encoder, "name": info.slide})
         file["feats"] = file["features"]  # STAMP's name, for the same bytes
@@ -118,6 +138,7 @@ def read_header(path: Path) -> FeatureHeader:
             width=features.shape[1],
             encoder=str(features.attrs.get("encoder", file.attrs.get("extractor", ""))),
             info=info,
+            seen=parse_record(SeenPatients, json.loads(file.attrs[_SEEN]), path) if _SEEN in file.attrs else None,
             in_micrometres="tile_size_um" in file.attrs or file.attrs.get("unit") == "um",
             tile_side=_tile_side(file),
             slide_size=size,
@@ -141,3 +162,10 @@ def read_features(path: Path) -> NDArray[np.float32]:
     if not np.isfinite(values).all():
         raise StorageError(path, "has features that are not numbers", _EXPORT_AGAIN)
     return values
+
+
+def features_digest(path: Path) -> str:
+    """Hash a sample of a file's features, by which its copies are known whatever else they say."""
+    with _opened(path) as (_, features):
+        sample = np.asarray(features[:: max(1, len(features) // _HASHED_ROWS)], np.float32)
+        return digest(features.shape, sample.tobytes().hex())

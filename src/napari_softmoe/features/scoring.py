@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy.special import expit
 
 from napari_softmoe.errors import HeatmapError, ModelError, SlideError, StorageError, UsageError
 from napari_softmoe.features.files import SUFFIX, read_features
@@ -24,7 +25,6 @@ from napari_softmoe.storage import locked
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.scores import Row, failure_row, merge_scores, score_row
 from napari_softmoe.study.study import Study
-from napari_softmoe.verdict import log_odds
 
 
 class FeatureScorer:
@@ -45,8 +45,9 @@ class FeatureScorer:
         scores = self._head.score(read_features(scene.path))
         grid = scene.info.grid
         cells = (scene.corners_px()[:, ::-1] / grid.cell_px + 0.5).astype(int).clip(0, np.array(grid.shape) - 1)
-        probability = np.full(grid.shape, np.nan, np.float32)
-        np.fmax.at(probability, tuple(cells.T), scores.tiles)
+        logit = np.full(grid.shape, np.nan, np.float32)
+        np.fmax.at(logit, tuple(cells.T), scores.tiles)
+        tissue = scene.unchecked_tissue()
         info = scene.info.model_copy(
             update={
                 "model": self.model.name,
@@ -55,11 +56,13 @@ class FeatureScorer:
                 "runtime": "numpy cpu float32",
                 "scoring_key": "",
                 "fine_px": None,
-                "slide_score": scores.slide,
+                "slide_logit": scores.slide,
+                "stain_warning": (tissue or scene.info).stain_warning,
             }
         )
-        status = np.where(np.isnan(probability), Status.GLASS, Status.SCORED).astype(np.uint8)
-        return Heatmap(info, probability, log_odds(probability).astype(np.float32), status, np.zeros_like(status))
+        status = np.where(np.isnan(logit), Status.GLASS, Status.SCORED).astype(np.uint8)
+        heatmap = Heatmap(info, expit(logit), logit, status, np.zeros_like(status))
+        return heatmap.with_unreadable(tissue.lost) if tissue else heatmap
 
 
 def _backdrop(heatmap: Heatmap, slide_path: Path | None) -> tuple[Pixels, float]:

@@ -1,4 +1,4 @@
-"""A study's slides as feature files. No slide's pixels are read, and its file need not be in reach."""
+"""A study's slides as feature files. A slide's own file need not be in reach."""
 
 import glob
 import re
@@ -14,6 +14,7 @@ from napari_softmoe.features.files import SUFFIX, FeatureHeader, read_corners, r
 from napari_softmoe.heatmaps.heatmap import HeatmapInfo
 from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.slide import open_slide
+from napari_softmoe.slides.tissue import TissueCells, recalled_tissue
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
 
@@ -26,6 +27,7 @@ class FeatureScene:
 
     header: FeatureHeader
     info: HeatmapInfo
+    address: SlideAddress | None = None
 
     @property
     def path(self) -> Path:
@@ -37,6 +39,13 @@ class FeatureScene:
 
     def corners_px(self) -> np.ndarray:
         return read_corners(self.path) / (self.info.mpp if self.header.in_micrometres else 1)
+
+    def unchecked_tissue(self) -> TissueCells | None:
+        """Look at the slide's stain and gaps, unless the file's writer did so or the slide is out of reach."""
+        if self.header.seen is None and self.address:
+            with suppress(SlideError), open_slide(self.address) as slide:
+                return recalled_tissue(slide, self.info.mpp, self.info.grid)
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,13 +102,13 @@ def open_scene(path: Path, address: SlideAddress | None = None, mpp: float | Non
         raise StorageError(path, "has no tiles", "Leave that slide out.")
     info = header.info
     if info is None:
-        return FeatureScene(header, _foreign_info(header, address, address.mpp if address else mpp))
+        return FeatureScene(header, _foreign_info(header, address, address.mpp if address else mpp), address)
     if address and address.path.exists():
         same_mpp = address.mpp is None or np.isclose(address.mpp, info.mpp)
         if address.content_key() != info.content_key or not same_mpp:
             cause = f"was not made from {address} as it is now"
             raise StorageError(path, cause, "Run 'napari-softmoe features' again.")
-    return FeatureScene(header, info)
+    return FeatureScene(header, info, address)
 
 
 def feature_slide(study: Study, entry: Entry, folder: Path) -> FeatureSlide:

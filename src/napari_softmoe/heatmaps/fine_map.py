@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
-from scipy.special import expit, log_expit, logsumexp
+from scipy.special import expit
 
 from napari_softmoe.geometry import highest_in_squares
+from napari_softmoe.verdict import mean_in_logits
 
 Plane = NDArray[np.float32]
 
@@ -21,14 +22,12 @@ def cell_logits(patch_logits: NDArray[np.floating], patches: int) -> Plane:
     """Return, for each square of ``patches`` a side, the logit of its mean probability: its share of tumour."""
     *leading, rows, columns = patch_logits.shape
     squares = patch_logits.astype(np.float32).reshape(*leading, rows // patches, patches, columns // patches, patches)
-    tumour = logsumexp(log_expit(squares), axis=(-3, -1))
-    other = logsumexp(log_expit(-squares), axis=(-3, -1))
-    return np.asarray(tumour - other, np.float32)
+    return np.asarray(mean_in_logits(squares, axis=(-3, -1)), np.float32)
 
 
 def cell_peaks(patch_logits: NDArray[np.floating], patches: int) -> Plane:
-    """Return, for each square of ``patches`` a side, the probability of its highest patch."""
-    return np.asarray(expit(highest_in_squares(patch_logits, patches).astype(np.float32)))
+    """Return, for each square of ``patches`` a side, the logit of its highest patch."""
+    return highest_in_squares(patch_logits, patches).astype(np.float32)
 
 
 def smoothed(values: Plane, sigma: tuple[float, float], radius: int) -> Plane:

@@ -5,25 +5,29 @@ import importlib
 from dataclasses import dataclass, replace
 from enum import IntEnum, IntFlag
 from functools import cached_property
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
+from scipy import ndimage
 
 from napari_softmoe.errors import HeatmapError
-from napari_softmoe.geometry import Grid, area_mm2, highest_in_squares
+from napari_softmoe.geometry import Grid, area_mm2, enlarged, highest_in_squares
 from napari_softmoe.heatmaps.fine_map import cell_peaks
 from napari_softmoe.heatmaps.outline import cell_polygons, contour_polygons
 from napari_softmoe.storage import RESEARCH_USE, Record
-from napari_softmoe.verdict import OperatingPoint, Verdict, judge
+from napari_softmoe.verdict import OperatingPoint, Verdict, judge, log_odds, point_from_version_2
+from napari_softmoe.words import significant
 
 DEFAULT_CUTOFF = 0.5
 _NEARLY_SURE = 0.99
 """Above this, three digits no longer tell a value from a cutoff such as the paper's 0.9985."""
 Origin = Literal["model", "taught", "imported"]
-_NO_OUTLINE = "nothing is outlined, because the slide's score passes its threshold while no place reaches the cutoff."
+_NO_OUTLINE = "by its score the slide is malignant, although no place reaches the cutoff, so nothing is outlined."
+_NOT_COVERED = "the imported scores cover under half of the tissue, and the rest may hold tumour."
+UNFITTED = OperatingPoint(cutoff=DEFAULT_CUTOFF, threshold=DEFAULT_CUTOFF, max_area_mm2=1, uncalibrated=True)
 
 
 class Status(IntEnum):
@@ -60,12 +64,20 @@ class Flag(IntFlag):
         return ", ".join(str(flag.name).lower() for flag in cls(int(bits)))
 
 
+def _from_version_2(info: dict[str, Any]) -> dict[str, Any]:
+    upgraded = info | {"operating_point": point_from_version_2(info.get("operating_point"))}
+    score = upgraded.pop("slide_score", None)
+    return upgraded | {"slide_logit": float(log_odds(score)) if isinstance(score, int | float) else score}
+
+
 class HeatmapInfo(Record):
     """What a heatmap records of its slide, its model and its run."""
 
     model_config = ConfigDict(protected_namespaces=())
 
-    format_version: int = 2
+    upgrades: ClassVar = {2: _from_version_2}
+
+    format_version: int = 3
     notice: str = RESEARCH_USE
     slide: str
     width: PositiveInt
@@ -91,8 +103,10 @@ class HeatmapInfo(Record):
     origin: Origin = "model"
     ranked: bool = False
     """Whether the values are ranks within the slide, as imported attention is, and not probabilities."""
-    slide_score: float | None = None
-    """The score that attention MIL gave the slide as a whole."""
+    covers_tissue: bool = True
+    """False if another tool scored under half of the tissue. The slide is then never called benign."""
+    slide_logit: float | None = None
+    """What attention MIL said of the slide as a whole."""
     stain_warning: str = ""
     """Why the slide does not look like H&E. With one, there is no verdict."""
 
@@ -105,6 +119,10 @@ class HeatmapInfo(Record):
         if self.ranked:
             remarks.append("ranks")
         return f"{self.model} ({', '.join(remarks)})" if remarks else self.model
+
+    @property
+    def gives_verdicts(self) -> bool:
+        return not (self.operating_point or UNFITTED).no_verdict
 
     @property
     def patches(self) -> int:
@@ -123,6 +141,14 @@ class HeatmapInfo(Record):
     @property
     def cell_mm2(self) -> float:
         return area_mm2(self.cell_px**2, self.mpp)
+
+
+def ranks_of(values: NDArray[Any]) -> NDArray[np.float32]:
+    """Return the share of the other values that each is higher than. NaN stays NaN."""
+    known = ~np.isnan(values)
+    ranks = np.full(values.shape, np.nan, np.float32)
+    ranks[known] = np.searchsorted(np.sort(values[known]), values[known]) / max(1, int(known.sum()) - 1)
+    return ranks
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,26 +222,51 @@ class Heatmap:
         """The side of one element of `finest`, in level-0 pixels."""
         return self.info.cell_px if self.fine is None else self.info.cell_px / self.info.patches
 
-    @cached_property
-    def peaks(self) -> NDArray[np.float32]:
-        """The probability of each scored cell's highest patch. Without a fine map, that is the cell's own.
+    @property
+    def lit(self) -> NDArray[np.bool_]:
+        """The squares of `finest` that reach the cutoff."""
+        return self.finest >= np.float64(self.cutoff)
 
-        The patches are taken as the network gave them, so no later work on a neighbour changes a peak.
-        """
+    @property
+    def _raw_patches(self) -> NDArray[np.floating]:
+        """The logit that the network gave each square of `finest`, before levelling and smoothing."""
         patches = self.info.patches
         if self.patch_logits is None:
-            peaks = highest_in_squares(self.finest, patches)
-        else:
-            wide = cell_peaks(self.patch_logits.wide, patches)
-            close = cell_peaks(self.patch_logits.close, patches)
-            peaks = np.where(self.look == Look.CLOSE, close, wide)
-        return np.where(self.scored, peaks, np.float32("nan"))
+            return enlarged(self.logit, patches)
+        close = enlarged(np.asarray(self.look == Look.CLOSE), patches)
+        return np.where(close, self.patch_logits.close, self.patch_logits.wide)
+
+    def place_order(self) -> NDArray[np.complex64]:
+        """Return what sorts the squares of `finest` on the slide: their values and, among equals, their logits.
+
+        NumPy sorts complex numbers by their real part first.
+        """
+        rows, columns = Grid(self.info.width, self.info.height, self.finest_px).shape
+        order = np.full(self.finest.shape, np.nan, np.complex64)
+        order.real[:rows, :columns] = self.finest[:rows, :columns]
+        order.imag = np.nan_to_num(self._raw_patches)
+        return order
+
+    @cached_property
+    def peak_order(self) -> NDArray[np.complex64]:
+        """The highest `place_order` in each scored cell."""
+        return np.where(self.scored, highest_in_squares(self.place_order(), self.info.patches), np.complex64("nan"))
+
+    @property
+    def peaks(self) -> NDArray[np.float32]:
+        """The highest value that the map shows in each scored cell. It is the one number that stands for a tile."""
+        return self.peak_order.real
 
     @property
     def deciding(self) -> NDArray[np.float32]:
-        """The value by which each cell counts in the slide's score: its peak under ``top_peaks``, else its own."""
+        """The logit by which each cell counts in the slide's score: under ``top_peaks`` that of its highest patch.
+
+        The patches are taken as the network gave them, so no later work on a neighbour changes a score.
+        """
         point = self.info.operating_point
-        return self.peaks if point and point.rule == "top_peaks" else self.probability
+        if point is None or point.rule != "top_peaks" or self.fine is None:
+            return self.logit
+        return cell_peaks(log_odds(self.fine) if self.patch_logits is None else self._raw_patches, self.info.patches)
 
     @cached_property
     def outline(self) -> shapely.MultiPolygon:
@@ -229,6 +280,16 @@ class Heatmap:
         if self.fine is None:
             return int(self.positive.sum()) * self.info.cell_mm2
         return area_mm2(self.outline.area, self.info.mpp)
+
+    @cached_property
+    def outlined(self) -> str:
+        """Say what the outline holds, as in "3 areas, 0.06 mm² in all"; nothing if it is empty."""
+        area_mm2 = self.positive_mm2
+        if not area_mm2:
+            return ""
+        count = ndimage.label(self.lit, np.ones((3, 3)))[1]
+        size = f"{significant(area_mm2, 2)} mm²"
+        return f"1 area of {size}" if count == 1 else f"{count} areas, {size} in all"
 
     @property
     def finished(self) -> bool:
@@ -246,33 +307,53 @@ class Heatmap:
 
     @cached_property
     def rank(self) -> NDArray[np.float32]:
-        """The share of the other scored cells that each cell outranks. It makes every slide hot somewhere."""
-        logits = self.logit[self.scored]
-        rank = np.full_like(self.probability, np.nan)
-        rank[self.scored] = np.searchsorted(np.sort(logits), logits) / max(1, logits.size - 1)
-        return rank
+        """The share of the other scored cells that each outranks by its peak. It makes every slide hot somewhere."""
+        return ranks_of(self.peak_order)
 
     @cached_property
     def verdict(self) -> Verdict:
         """The verdict at the recorded operating point, or the reason why there is none."""
-        if self.info.ranked:
+        info = self.info
+        if info.ranked:
             return Verdict("none", reason="its values are ranks within the slide, and every slide has a highest one.")
+        point = info.operating_point or UNFITTED
         verdict = judge(
             self.deciding[self.counted],
-            self.info.cell_mm2,
-            self.info.operating_point,
-            slide_score=self.info.slide_score,
+            info.cell_mm2,
+            point,
+            slide_logit=info.slide_logit,
             pending=self.count(Status.PENDING),
             unreadable=self.count(Status.UNREADABLE),
             left_out=int((self.scored & ~self.counted).sum()),
         )
-        if self.info.stain_warning:
-            return replace(verdict, label="none", reason=self.info.stain_warning)
-        if self.info.origin == "taught":
-            return replace(verdict, label="none", reason="the heatmap was corrected by hand.")
-        if verdict.label == "malignant" and not (self.finest >= np.float64(self.cutoff)).any():
-            return verdict.qualified(_NO_OUTLINE)
+        if info.stain_warning:
+            return verdict.withheld(info.stain_warning)
+        if info.origin == "taught":
+            return verdict.withheld("the heatmap was corrected by hand.")
+        if verdict.label == "malignant":
+            return verdict if self.lit.any() else replace(verdict, reason=_NO_OUTLINE)
+        if verdict.reason:
+            return verdict
+        if verdict.label == "none":
+            return verdict.withheld(f"the model outlined {self.outlined or 'nothing'}. {point.no_verdict}")
+        if not info.covers_tissue:
+            return verdict.withheld(_NOT_COVERED)
+        if self.outlined:
+            return replace(verdict, reason=f"by its score the slide is benign, but the model outlined {self.outlined}.")
         return verdict
+
+    def with_unreadable(self, cells: NDArray[np.bool_]) -> "Heatmap":
+        """Return the heatmap with these cells marked as tissue of which nothing is known."""
+        if not cells.any():
+            return self
+        nothing = np.float32("nan")
+        return replace(
+            self,
+            probability=np.where(cells, nothing, self.probability),
+            logit=np.where(cells, nothing, self.logit),
+            status=np.where(cells, np.uint8(Status.UNREADABLE), self.status),
+            fine=None if self.fine is None else np.where(enlarged(cells, self.info.patches), nothing, self.fine),
+        )
 
     @cached_property
     def content_hash(self) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_softmoe.geometry import Cell, area_mm2
+from napari_softmoe.geometry import Box, Cell, Grid, area_mm2
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap
 from napari_softmoe.heatmaps.outline import cell_polygons as cell_polygons
 
@@ -25,18 +25,18 @@ class Lesions:
 
 @dataclass(frozen=True)
 class Hotspot:
-    """A cell that scores higher than those around it."""
+    """The highest place of a cell that is higher than those around it."""
 
     cell: Cell
     xy: tuple[float, float]
     probability: float
-    """What the cell counts for in the slide's score."""
+    """What the map shows at ``xy``."""
     flags: str
 
 
 def find_lesions(heatmap: Heatmap) -> Lesions:
     """Label the lesions, on the fine map if there is one. Squares that meet at a corner belong together."""
-    positive = heatmap.finest >= np.float64(heatmap.cutoff)
+    positive = heatmap.lit
     labels, count = ndimage.label(positive, np.ones((3, 3)))
     peak = np.zeros(count, np.float32)
     np.maximum.at(peak, labels[positive] - 1, heatmap.finest[positive])
@@ -45,19 +45,20 @@ def find_lesions(heatmap: Heatmap) -> Lesions:
 
 
 def find_hotspots(heatmap: Heatmap, count: int = 10, gap_cells: int = 2) -> list[Hotspot]:
-    """Return the cells that count most in the slide's score, highest first, each clear of those before it.
+    """Return the highest places of the map, highest first, each clear of those before it.
 
     The first cells to be finished are those that the gate skips. So until all are, a low one is no hotspot.
     """
-    values = heatmap.deciding
-    lowest = 0 if heatmap.finished else heatmap.cutoff
-    free = heatmap.scored & (values >= np.float64(lowest))
+    order = heatmap.place_order()
+    patches = heatmap.info.patches
+    squares = Grid(heatmap.info.width, heatmap.info.height, heatmap.finest_px)
+    free = heatmap.peaks >= np.float64(0 if heatmap.finished else heatmap.cutoff)
     hotspots: list[Hotspot] = []
     while len(hotspots) < count and free.any():
-        # The logit still ranks cells whose values have rounded to 1.
-        highest = np.flatnonzero(free & (values == values[free].max()))
-        cell = divmod(int(highest[heatmap.logit.flat[highest].argmax()]), free.shape[1])
-        x, y = heatmap.grid.centres(cell)[0].tolist()
-        hotspots.append(Hotspot(cell, (x, y), float(values[cell]), Flag.words(heatmap.quality[cell])))
+        cell = divmod(int(np.flatnonzero(free)[heatmap.peak_order[free].argmax()]), free.shape[1])
+        box = Box(cell[1], cell[0], cell[1] + 1, cell[0] + 1).scaled(patches)
+        within = np.argwhere(order[box.slices()] == heatmap.peak_order[cell])[0]
+        x, y = squares.centres(within + np.array([box.top, box.left]))[0].tolist()
+        hotspots.append(Hotspot(cell, (x, y), float(heatmap.peaks[cell]), Flag.words(heatmap.quality[cell])))
         free[tuple(slice(max(0, at - gap_cells), at + gap_cells + 1) for at in cell)] = False
     return hotspots

@@ -24,6 +24,7 @@ RAMP_RGBA = (
 """From transparent through green to yellow: H&E has neither colour, so the tissue stays readable."""
 OPACITY = 0.6
 OUTLINE_RGB = (0, 70, 40)
+MARKED_RGB = (255, 110, 0)
 STATUS_RGBA = {Status.PENDING: (0.5, 0.62, 0.75, 1.0), Status.UNREADABLE: (0.9, 0.1, 0.1, 1.0)}
 PICTURE_PX = 1200
 _MIN_WIDTH_PX = 640
@@ -47,8 +48,14 @@ def _sampled(values: NDArray[Any], side: float, size: tuple[int, int]) -> NDArra
     return np.asarray(values[np.ix_(rows, columns)])
 
 
-def overlay(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, size_px: int) -> Image.Image:
-    """Paint the heatmap and its outline on an overview of its slide, scaled to a longer side of ``size_px``."""
+def overlay(
+    heatmap: Heatmap,
+    overview: NDArray[np.uint8],
+    downsample: float,
+    size_px: int,
+    marked: shapely.Geometry | None = None,
+) -> Image.Image:
+    """Paint the heatmap, its outline and any ``marked`` area on an overview, scaled to a longer side of ``size_px``."""
     info = heatmap.info
     zoom = size_px / max(info.width, info.height)
     size = max(1, round(info.width * zoom)), max(1, round(info.height * zoom))
@@ -61,15 +68,22 @@ def overlay(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, si
     paint = Image.fromarray(rgba)
     base.paste(paint, mask=paint)
     draw = ImageDraw.Draw(base)
-    for ring in shapely.get_rings(shapely.get_parts(heatmap.outline)):
-        draw.line((shapely.get_coordinates(ring) * zoom).ravel().tolist(), OUTLINE_RGB, max(1, size_px // 600))
+    for area, colour in ((heatmap.outline, OUTLINE_RGB), (marked, MARKED_RGB)):
+        for ring in shapely.get_rings(shapely.get_parts(area)):
+            draw.line((shapely.get_coordinates(ring) * zoom).ravel().tolist(), colour, max(1, size_px // 600))
     return base
 
 
-def draw_picture(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, size_px: int) -> Image.Image:
+def draw_picture(
+    heatmap: Heatmap,
+    overview: NDArray[np.uint8],
+    downsample: float,
+    size_px: int,
+    marked: shapely.Geometry | None = None,
+) -> Image.Image:
     """Draw slide and heatmap, with colour scale, scale bar, model and verdict."""
     info = heatmap.info
-    picture = overlay(heatmap, overview, downsample, size_px)
+    picture = overlay(heatmap, overview, downsample, size_px, marked)
     width = max(picture.width, _MIN_WIDTH_PX)
     # Pillow's own font has no superscripts.
     verdict = str(heatmap.verdict).replace("mm²", "square mm")
@@ -92,10 +106,17 @@ def draw_picture(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: floa
     return page
 
 
-def save_picture(heatmap: Heatmap, overview: NDArray[np.uint8], downsample: float, path: Path) -> None:
+def save_picture(
+    heatmap: Heatmap,
+    overview: NDArray[np.uint8],
+    downsample: float,
+    path: Path,
+    *,
+    marked: shapely.Geometry | None = None,
+) -> None:
     """Write the picture as a PNG."""
     with replacing_file(path) as scratch:
-        draw_picture(heatmap, overview, downsample, PICTURE_PX).save(scratch, compress_level=1)
+        draw_picture(heatmap, overview, downsample, PICTURE_PX, marked).save(scratch, compress_level=1)
 
 
 def as_png(heatmap: Heatmap) -> bytes:

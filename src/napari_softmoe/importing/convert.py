@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit
 
 from napari_softmoe.errors import HeatmapError, UsageError
 from napari_softmoe.geometry import MAX_CELLS, Grid
-from napari_softmoe.heatmaps.heatmap import DEFAULT_CUTOFF, Heatmap, HeatmapInfo, Status
+from napari_softmoe.heatmaps.heatmap import UNFITTED, Heatmap, HeatmapInfo, Status, ranks_of
 from napari_softmoe.importing import geojson, hdf5, images, tables
 from napari_softmoe.importing.laying import Laid, lay_image, lay_tiles
-from napari_softmoe.importing.tiles import ImportOptions, Tiles, Values, boxes_of, plain
+from napari_softmoe.importing.tiles import ImportOptions, Numbers, Tiles, Values, boxes_of, plain
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import find_tissue
 from napari_softmoe.verdict import OperatingPoint
+from napari_softmoe.words import counted
 
 KINDS = (tables.SUFFIXES, geojson.SUFFIXES, hdf5.SUFFIXES, images.SUFFIXES)
 """The suffixes of each kind of file. Where a tool writes several kinds, the first is taken."""
@@ -58,14 +58,8 @@ def _kind_of_values(path: Path, scores: NDArray[Any], name: str, options: Import
     return kind
 
 
-def _from_0_to_1(scores: NDArray[Any], kind: Values) -> NDArray[Any]:
-    if kind == "logit":
-        return np.asarray(expit(scores))
-    if kind == "probability":
-        return np.asarray(scores.clip(0, 1))
-    known = np.sort(scores[~np.isnan(scores)])
-    ranks = np.searchsorted(known, scores) / max(1, len(known) - 1)
-    return np.where(np.isnan(scores), np.nan, ranks).astype(scores.dtype)
+def _as_laid(scores: NDArray[Any], kind: Values) -> NDArray[Any]:
+    return ranks_of(scores).astype(scores.dtype) if kind == "rank" else scores
 
 
 def _read_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> Tiles:
@@ -80,7 +74,8 @@ def _read_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[
     raise HeatmapError(path, "is of no kind that can be imported", f"Use one of {known}.")
 
 
-def _lay_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> tuple[Laid, Values]:
+def _lay_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> tuple[Laid, Values, Numbers]:
+    """Also return the middle of each tile that the file lists without a score."""
     tiles = _read_tiles(path, slide, options, remarks)
     kind = _kind_of_values(path, tiles.scores, tiles.score_name, options)
     boxes = boxes_of(path, tiles, options, remarks)
@@ -92,34 +87,43 @@ def _lay_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[s
     if off.mean() > _OFF_THE_SLIDE:
         cause = f"has {off.sum()} of {len(boxes)} tiles outside the {slide.width} x {slide.height} px of {slide.id}"
         raise HeatmapError(path, cause, "Give the slide that it was made from, or the unit of x and y with --scale.")
-    left_out = off | np.isnan(tiles.scores)
-    if left_out.any():
-        remarks.append(
-            f"{left_out.sum()} of its {len(boxes)} tiles have no score or lie off the slide, and are left out."
-        )
+    if off.any():
+        remarks.append(f"{off.sum()} of its {len(boxes)} tiles lie off the slide, and are left out.")
+    blank = np.isnan(tiles.scores) & ~off
+    kept = ~(off | blank)
     grid = Grid(slide.width, slide.height, float(np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1))))
     if math.prod(grid.shape) > MAX_CELLS:
         cause = f"has tiles of {grid.cell_px:g} px, of which the slide would hold over {MAX_CELLS:,}, the limit"
         raise HeatmapError(path, cause, "Check --scale and --tile-px.")
-    return lay_tiles(boxes[~left_out], _from_0_to_1(tiles.scores, kind)[~left_out], grid), kind
+    laid = lay_tiles(boxes[kept], _as_laid(tiles.scores, kind)[kept], grid)
+    return laid, kind, (boxes[blank, :2] + boxes[blank, 2:]) / 2
 
 
-def _lay_image(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> tuple[Laid, Values]:
+def _lay_image(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> tuple[Laid, Values, Numbers]:
     scores = images.read_score_image(path, remarks)
     kind = _kind_of_values(path, scores, "", options)
     pixel_px = images.pixel_px_of(path, scores.shape, slide, options.tile_px)
-    return lay_image(_from_0_to_1(scores, kind), pixel_px, slide.width, slide.height, slide.require_mpp()), kind
+    laid = lay_image(_as_laid(scores, kind), pixel_px, slide.width, slide.height, slide.require_mpp())
+    return laid, kind, np.empty((0, 2))
 
 
 def _operating_point(options: ImportOptions) -> OperatingPoint:
-    cutoff = DEFAULT_CUTOFF if options.cutoff is None else options.cutoff
-    return OperatingPoint(
-        cutoff=cutoff,
-        threshold=cutoff if options.threshold is None else options.threshold,
-        # Nothing was fitted, so no size of slide is ruled out. A metre squared holds any.
-        max_area_mm2=1e6,
-        uncalibrated=True,
-    )
+    """Only the cutoff counts until the heatmaps are calibrated in a study."""
+    return UNFITTED if options.cutoff is None else UNFITTED.model_copy(update={"cutoff": options.cutoff})
+
+
+def _blank_tissue(middles: Numbers, grid: Grid, tissue: NDArray[np.bool_], remarks: list[str]) -> NDArray[np.bool_]:
+    """Return the cells of tissue that hold a tile without a score. On glass, such a tile says nothing."""
+    blank = np.zeros(grid.shape, bool)
+    cells = (middles[:, ::-1] // grid.cell_px).astype(int).clip(0, np.array(grid.shape) - 1)
+    blank[tuple(cells.T)] = True
+    blank &= tissue
+    if blank.any():
+        remarks.append(
+            f"It has no score for {counted(int(blank.sum()), 'tile')} of tissue, which is marked as unreadable. "
+            "If the other tool left them out on purpose, delete their rows."
+        )
+    return blank
 
 
 def _doubts_on_place(scored: NDArray[np.bool_], tissue: NDArray[np.bool_], *, whole_slide: bool) -> list[str]:
@@ -140,11 +144,12 @@ def import_heatmap(path: Path, slide: Slide, name: str, options: ImportOptions) 
     mpp = slide.require_mpp()
     remarks: list[str] = []
     is_image = path.name.lower().endswith(images.SUFFIXES)
-    laid, kind = (_lay_image if is_image else _lay_tiles)(path, slide, options, remarks)
-    probability = laid.cells
+    laid, kind, blank_middles = (_lay_image if is_image else _lay_tiles)(path, slide, options, remarks)
+    in_logits = kind == "logit"
+    probability = laid.cell_probabilities(in_logits)
     scored = ~np.isnan(probability)
-    tissue = find_tissue(slide, mpp)
-    remarks += _doubts_on_place(scored, tissue.cells(laid.grid), whole_slide=is_image)
+    tissue = find_tissue(slide, mpp).on(laid.grid)
+    remarks += _doubts_on_place(scored, tissue.cells, whole_slide=is_image)
     has_fine = laid.patches > 1
     info = HeatmapInfo(
         slide=slide.id,
@@ -160,14 +165,16 @@ def import_heatmap(path: Path, slide: Slide, name: str, options: ImportOptions) 
         operating_point=_operating_point(options),
         origin="imported",
         ranked=kind == "rank",
-        stain_warning=tissue.warning or "",
+        covers_tissue=bool(2 * (scored & tissue.cells).sum() >= tissue.cells.sum()),
+        stain_warning=tissue.stain_warning,
     )
     heatmap = Heatmap(
         info,
         probability,
-        logit=logit(probability.clip(_ROUNDING**2, 1 - _ROUNDING / 10)).astype(np.float32),
+        logit=laid.cell_logits(in_logits),
         status=np.where(scored, Status.SCORED, Status.GLASS).astype(np.uint8),
         quality=np.zeros(scored.shape, np.uint8),
-        fine=laid.values if has_fine else None,
+        fine=laid.probabilities(in_logits) if has_fine else None,
     )
-    return Imported(heatmap, tuple(remarks))
+    unreadable = tissue.lost | _blank_tissue(blank_middles, laid.grid, tissue.cells, remarks)
+    return Imported(heatmap.with_unreadable(unreadable), tuple(remarks))

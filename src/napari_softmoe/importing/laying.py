@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from napari_softmoe.geometry import MAX_CELLS, Grid
 from napari_softmoe.importing.tiles import Numbers
@@ -12,8 +13,9 @@ from napari_softmoe.importing.tiles import Numbers
 MAX_PATCHES = 32
 _IN_PLACE_PX = 0.51
 _CELL_UM = 200.0
+_LEAST_PROBABILITY = 1e-12
 
-Map = NDArray[np.float32]
+Map = NDArray[np.floating]
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,19 @@ class Laid:
     patches: int
     values: Map
 
-    @property
-    def cells(self) -> Map:
-        """The mean of what is known in each cell."""
-        return _block_means(self.values, self.patches)
+    def cell_logits(self, values_are_logits: bool) -> NDArray[np.float32]:
+        """Return the logit of each cell's mean probability. Both sides are averaged, so that neither rounds to 1."""
+        tumour = expit(self.values, dtype=np.float64) if values_are_logits else self.values.clip(0, 1)
+        other = expit(-self.values, dtype=np.float64) if values_are_logits else 1 - tumour
+        least = np.finfo(np.float64).tiny if values_are_logits else _LEAST_PROBABILITY
+        means = [np.maximum(_block_means(side, self.patches), least) for side in (tumour, other)]
+        return np.asarray(np.log(means[0]) - np.log(means[1]), np.float32)
+
+    def cell_probabilities(self, values_are_logits: bool) -> NDArray[np.float32]:
+        return np.asarray(_block_means(self.probabilities(values_are_logits), self.patches))
+
+    def probabilities(self, values_are_logits: bool) -> NDArray[np.float32]:
+        return np.asarray(expit(self.values) if values_are_logits else self.values.clip(0, 1), np.float32)
 
 
 def _block_means(values: Map, side: int) -> Map:
@@ -36,7 +47,7 @@ def _block_means(values: Map, side: int) -> Map:
     blocks = blocks.reshape(blocks.shape[0] // side, side, -1, side)
     known = ~np.isnan(blocks)
     with np.errstate(invalid="ignore"):
-        return np.asarray(blocks.sum((1, 3), float, where=known) / known.sum((1, 3)), np.float32)
+        return np.asarray(blocks.sum((1, 3), float, where=known) / known.sum((1, 3)), values.dtype)
 
 
 def _patches_for(boxes: Numbers, grid: Grid) -> int:
@@ -72,7 +83,7 @@ def lay_tiles(boxes: Numbers, scores: Numbers, grid: Grid) -> Laid:
     count = _spread(within, np.ones_like(scores), (rows, columns))
     total[count == 0] = np.nan
     total /= np.maximum(count, 1, out=count)
-    return Laid(grid, patches, total.clip(0, 1, out=total).astype(np.float32))
+    return Laid(grid, patches, total)
 
 
 def lay_image(scores: Map, pixel_px: float, width: int, height: int, mpp: float) -> Laid:
@@ -82,7 +93,7 @@ def lay_image(scores: Map, pixel_px: float, width: int, height: int, mpp: float)
     pixel_px *= shrink
     patches = max(1, round(_CELL_UM / mpp / pixel_px))
     grid = Grid(width, height, patches * pixel_px)
-    values = np.full([count * patches for count in grid.shape], np.nan, np.float32)
+    values = np.full([count * patches for count in grid.shape], np.nan, scores.dtype)
     rows, columns = np.minimum(values.shape, scores.shape)
     values[:rows, :columns] = scores[:rows, :columns]
     return Laid(grid, patches, values)

@@ -26,7 +26,7 @@ class ImportOptions:
     """What another tool's file leaves unsaid. The ``import`` command's help explains each."""
 
     cutoff: float | None = None
-    threshold: float | None = None
+
     values: Values | None = None
     score: str | None = None
     x_column: str | None = None
@@ -39,9 +39,8 @@ class ImportOptions:
     sheet: str | None = None
 
     def __post_init__(self) -> None:
-        for name, share in (("--cutoff", self.cutoff), ("--threshold", self.threshold)):
-            if share is not None and not 0 <= share <= 1:
-                raise UsageError(f"{name} {share:g}", "is not between 0 and 1", "Give a probability, or a rank.")
+        if self.cutoff is not None and not 0 <= self.cutoff <= 1:
+            raise UsageError(f"--cutoff {self.cutoff:g}", "is not between 0 and 1", "Give a probability, or a rank.")
         for name, size in (("--tile-px", self.tile_px), ("--scale", self.scale)):
             if size is not None and not 0 < size < np.inf:
                 raise UsageError(f"{name} {size:g}", "is not a size", "Give a number above 0.")

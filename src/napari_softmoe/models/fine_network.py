@@ -45,7 +45,13 @@ class FineNetwork(nn.Module):
     @property
     def trunk_settings(self) -> dict[str, Any]:
         """All that decides the trunk's output, but its weights."""
-        return {"blocks": self._tapped, "patches": self._patches, "input": self.preprocessing.model_dump()}
+        shape = self.architecture.backbone.model_dump()
+        return {
+            "shape": shape,
+            "blocks": self._tapped,
+            "patches": self._patches,
+            "input": self.preprocessing.model_dump(),
+        }
 
     def tail_of(self, look: LookName) -> PatchTail:
         return self.close if look == "close" else self.wide

@@ -29,6 +29,10 @@ class Model:
     def name(self) -> str:
         return self.spec.name
 
+    @property
+    def is_packaged(self) -> bool:
+        return self.folder.resolve().parent == Path(__file__).resolve().parent
+
     @cached_property
     def key(self) -> str:
         """A hash of all that decides an instance's score. The name and the operating point do not."""

@@ -26,10 +26,11 @@ def write_shapes(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     from napari_softmoe.plugin.view.canvas import watch
     from napari_softmoe.plugin.view.layers import find_value
     from napari_softmoe.plugin.view.region_layers import layer_regions
-    from napari_softmoe.regions.files import write_regions
+    from napari_softmoe.study.annotating import export_regions
 
     kept = ("name", "metadata", "features", "shape_type", "ndim", "scale", "translate", "rotate", "shear", "affine")
     layer = Shapes(data, **{name: attributes[name] for name in kept})
     viewer = napari.current_viewer()
-    write_regions(layer_regions(layer, find_value(watch(viewer), "slide") if viewer else None), Path(path))
+    regions = layer_regions(layer, find_value(watch(viewer), "slide") if viewer else None)
+    export_regions(regions, Path(path), replace=True)  # napari's dialog has asked
     return [path]

@@ -16,7 +16,7 @@ from napari_softmoe.scoring.batch import Batch, Job
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import choose_engine
 from napari_softmoe.storage import require_new_folder, write_csv
-from napari_softmoe.study.annotating import Annotating, regions_path
+from napari_softmoe.study.annotating import Annotating, Scene, regions_path
 from napari_softmoe.study.grading import Opinion, Sitting
 from napari_softmoe.study.intake import init_study
 from napari_softmoe.study.rounds import RoundOptions, draw_round, round_names
@@ -66,10 +66,10 @@ def _draw(folder: Path, progress: Progress) -> Study:
     study = open_study(folder)
     for rater in _RATERS:
         queue = Annotating(study, rater.name)
-        for entry in queue.entries:
+        for entry in study.entries():
             area = areas_of(shapely.buffer(lesions[entry.slide], rater.wider_px))
             regions = Regions((Region(area),) if entry.malignant else ())
-            queue.receive(entry, regions, "done" if entry.malignant else "no_tumor", heatmap_seen=False)
+            queue.receive(Scene(entry), regions, "done" if entry.malignant else "no_tumor", heatmap_seen=False)
         queue.close()
     return study
 

@@ -17,7 +17,8 @@ from napari_softmoe.heatmaps.lesions import Lesions, find_hotspots, find_lesions
 from napari_softmoe.regions.files import write_geojson
 from napari_softmoe.regions.geojson import MODEL_OUTPUT, feature, qupath_geometry
 from napari_softmoe.storage import RESEARCH_USE, reading
-from napari_softmoe.study.study import is_study
+from napari_softmoe.study.annotating import refuse_drawings_folder
+from napari_softmoe.verdict import log_odds
 
 PROBABILITY = "P(malignant)"
 MAX_LESIONS = 100
@@ -35,13 +36,14 @@ def _tiles(heatmap: Heatmap) -> list[dict[str, Any]]:
     scored = heatmap.scored
     mark = {MODEL_OUTPUT: "tile"}
     corners = (heatmap.grid.corners(np.argwhere(scored)) - np.tile(heatmap.info.bounds_xy, 2)).round(2).tolist()
-    values = (array[scored].tolist() for array in (heatmap.probability, heatmap.logit, heatmap.quality))
+    logits = heatmap.logit if heatmap.fine is None else log_odds(heatmap.peaks)
+    values = (array[scored].tolist() for array in (heatmap.peaks, logits, heatmap.probability, heatmap.quality))
     names = {int(flag): f"Flag: {Flag.words(flag)}" for flag in Flag}
     tiles = []
-    for (left, top, right, bottom), probability, logit, quality in zip(corners, *values, strict=True):
+    for (left, top, right, bottom), peak, logit, mean, quality in zip(corners, *values, strict=True):
         ring = [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]
         flags = {name: int(bool(quality & bit)) for bit, name in names.items()}
-        measurements = {PROBABILITY: probability, "Logit": round(logit, 4), **flags}
+        measurements = {PROBABILITY: peak, "Logit": round(logit, 4), f"Mean {PROBABILITY}": mean, **flags}
         tiles.append(
             feature({"type": "Polygon", "coordinates": [ring]}, "tile", measurements=measurements, metadata=mark)
         )
@@ -112,9 +114,7 @@ def _is_export(path: Path) -> bool:
 
 def check_export_target(path: Path) -> None:
     """Refuse to write a model's output over, or among, what people have drawn."""
-    if any(folder.name == "regions" and is_study(folder.parent) for folder in path.resolve().parents):
-        cause = "is among a study's drawings, which the report takes as the truth"
-        raise StorageError(path.parent, cause, "Export to a folder outside regions.")
+    refuse_drawings_folder(path)
     if path.is_file() and not _is_export(path):
         cause = "already exists, and is not an earlier export: it may hold someone's drawing"
         raise StorageError(path, cause, "Choose another name, or delete that file.")

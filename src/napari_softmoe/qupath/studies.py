@@ -13,10 +13,10 @@ from napari_softmoe.qupath.shown import Shown, locate
 from napari_softmoe.slides.address import scene_id
 from napari_softmoe.slides.files import is_slide_folder
 from napari_softmoe.study.cohort import Entry
-from napari_softmoe.study.grading import standing_grades
 from napari_softmoe.study.rounds import ROUND_FILE, Round, locate_round, open_rounds
 from napari_softmoe.study.standing import Standing
 from napari_softmoe.study.study import Study, is_study, open_study
+from napari_softmoe.study.tally import standing_grades
 
 _EXPORTED = (Standing.CURRENT, Standing.IMPORTED, Standing.TAUGHT)
 """A taught or imported heatmap says so in its export. The other standings would not show in QuPath."""

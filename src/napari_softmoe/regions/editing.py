@@ -1,8 +1,10 @@
 """One slide's drawing, with undo and redo. A change counts only once it is on disk."""
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 import shapely
@@ -10,13 +12,17 @@ from numpy.typing import ArrayLike
 
 from napari_softmoe.errors import RegionsError
 from napari_softmoe.geometry import area_mm2
-from napari_softmoe.regions.files import write_regions
+from napari_softmoe.regions.files import read_regions, write_regions
 from napari_softmoe.regions.regions import MAX_TANGLE, DrawingStatus, Kind, Region, Regions, areas_of
+from napari_softmoe.storage import file_digest, locked
+from napari_softmoe.words import significant
 
 Ink = Literal["tumor", "cut_out", "ignore", "reviewed", "erase"]
 """What an area does to a drawing: add to a class, come out of the tumour, or come out of everything."""
 _SLIVER = 1e-3
 """The share of the tumour that may stick out of a reviewed area unremarked, as along an edge drawn twice."""
+_WAIT_S = 10
+_CHANGED = "has been changed in another window"
 
 
 def enclosed(line: ArrayLike) -> shapely.MultiPolygon:
@@ -58,8 +64,7 @@ def _united(regions: Regions, kind: Kind) -> shapely.Geometry:
 def _area_words(area_px: float, mpp: float | None) -> str:
     if not mpp:
         return f"{area_px:,.0f} pixels"
-    digits = np.format_float_positional(area_mm2(area_px, mpp), 3, fractional=False, trim="-")
-    return f"{digits}\N{NO-BREAK SPACE}mm²"
+    return f"{significant(area_mm2(area_px, mpp))}\N{NO-BREAK SPACE}mm²"
 
 
 def unreviewed_warning(regions: Regions) -> str:
@@ -86,7 +91,7 @@ class Piece:
     polygon: shapely.Polygon
 
 
-def _joined(regions: list[Region], new: Region) -> list[Region]:
+def _joined(regions: Iterable[Region], new: Region) -> list[Region]:
     """Add a region, as one with those of its class that it overlaps."""
     apart = []
     overlapped = []
@@ -100,7 +105,7 @@ def _joined(regions: list[Region], new: Region) -> list[Region]:
     return [*apart, replace(new, geometry=union)]
 
 
-def _cut(regions: list[Region], area: shapely.Geometry, kind: Kind | None) -> list[Region]:
+def _cut(regions: Iterable[Region], area: shapely.Geometry, kind: Kind | None) -> list[Region]:
     """Take an area out of the regions of one class, or of all."""
     return [
         replace(region, geometry=areas_of(region.geometry - area))
@@ -117,31 +122,72 @@ def _marked_like(regions: Regions, other: Regions) -> Regions:
     return regions.after_seeing_heatmap() if other.info.heatmap_seen else regions
 
 
+def _revision(path: Path) -> str | None:
+    """File times can be two seconds apart at the least, so the content says whether a file has changed."""
+    return file_digest(path) if path.exists() else None
+
+
+class DrawnSlide(Protocol):
+    """What a drawing needs to know of its slide."""
+
+    width: int
+    height: int
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def mpp(self) -> float | None: ...
+
+    @property
+    def bounds_xy(self) -> tuple[int, int]: ...
+
+
 def changed_at(path: Path) -> int | None:
     """Return when a file was last written, or None if it never was."""
     return path.stat().st_mtime_ns if path.exists() else None
 
 
 class Drawing:
-    """The regions in one file. Any change makes a finished drawing a draft again."""
+    """The regions in one file. Any change makes a finished drawing a draft again.
 
-    def __init__(self, regions: Regions, path: Path, extent: tuple[int, int]) -> None:
-        self.regions = regions
+    A change is made to what the file holds at that moment, so it never undoes another window's or person's work.
+    """
+
+    def __init__(self, slide: DrawnSlide, path: Path) -> None:
         self.path = path
-        self._saved_at = changed_at(path)
         self.past: list[Regions] = []
         self.future: list[Regions] = []
-        self._extent = extent
+        self._extent = slide.width, slide.height
+        self.regions = Regions().on_slide(slide.id, slide.fingerprint, slide.mpp, slide.bounds_xy)
+        self._revision: str | None = None
+        self.catch_up()
 
     @property
     def status(self) -> DrawingStatus | None:
         """None until something has been saved."""
-        return self.regions.info.status if self._saved_at else None
+        return self.regions.info.status if self._revision else None
 
-    @property
-    def changed_elsewhere(self) -> bool:
-        """Whether the file has been written since, by another window or panel."""
-        return self._saved_at != changed_at(self.path)
+    def catch_up(self) -> bool:
+        """Read the file if someone else has written it, and tell whether so. Undoing would then lose their work."""
+        revision = _revision(self.path)
+        if revision in (None, self._revision):
+            return False
+        info = self.regions.info
+        stored = read_regions(self.path).on_slide(info.slide, info.fingerprint, info.mpp, info.bounds_xy)
+        self.regions = _marked_like(stored, self.regions)
+        self._revision = revision
+        self.past.clear()
+        self.future.clear()
+        return True
+
+    @contextmanager
+    def _writing(self) -> Iterator[bool]:
+        with locked(self.path, wait_s=_WAIT_S):
+            yield self.catch_up()
 
     def tumour_area(self) -> str:
         """Say how much tumour is drawn."""
@@ -150,7 +196,7 @@ class Drawing:
     def _become(self, regions: Regions) -> None:
         regions = _marked_like(regions, self.regions)  # which cannot be undone
         write_regions(regions, self.path)
-        self._saved_at = changed_at(self.path)
+        self._revision = _revision(self.path)
         self.regions = regions
 
     def _change(self, regions: Regions) -> None:
@@ -159,10 +205,11 @@ class Drawing:
         self.past.append(before)
         self.future.clear()
 
-    def _set(self, regions: list[Region]) -> None:
-        kept = tuple(region for region in regions if not region.geometry.is_empty)
-        if kept != self.regions.regions:
-            self._change(with_status(replace(self.regions, regions=kept), "draft"))
+    def _edit(self, change: Callable[[Regions], Iterable[Region]]) -> None:
+        with self._writing():
+            kept = tuple(region for region in change(self.regions) if not region.geometry.is_empty)
+            if kept != self.regions.regions:
+                self._change(with_status(replace(self.regions, regions=kept), "draft"))
 
     def apply(self, ink: Ink, area: shapely.Geometry, *, erasing: bool = False) -> None:
         """Take an area from any tool. With ``erasing``, it comes out of the ink's own class and no other."""
@@ -170,15 +217,14 @@ class Drawing:
         if area.is_empty:
             return
         shapely.prepare(area)
-        regions = list(self.regions.regions)
         if ink == "erase":
-            self._set(_cut(regions, area, None))
+            self._edit(lambda drawn: _cut(drawn.regions, area, None))
         elif ink == "cut_out":
-            self._set(_cut(regions, area, "tumor"))
+            self._edit(lambda drawn: _cut(drawn.regions, area, "tumor"))
         elif erasing:
-            self._set(_cut(regions, area, ink))
+            self._edit(lambda drawn: _cut(drawn.regions, area, ink))
         else:
-            self._set(_joined(regions, Region(area, ink)))
+            self._edit(lambda drawn: _joined(drawn.regions, Region(area, ink)))
 
     def stroke(self, ink: Ink, outline: ArrayLike) -> None:
         """Apply all that a line encloses."""
@@ -195,37 +241,47 @@ class Drawing:
         return min(pieces, key=lambda piece: piece.polygon.area, default=None)
 
     def _without(self, piece: Piece) -> list[Region]:
+        if not any(one is piece.region for one in self.regions.regions):
+            raise RegionsError(self.path, _CHANGED, "Select the region again.")
         rest = shapely.MultiPolygon([part for part in piece.region.geometry.geoms if part != piece.polygon])
         return [replace(one, geometry=rest) if one is piece.region else one for one in self.regions.regions]
 
     def delete(self, piece: Piece) -> None:
-        self._set(self._without(piece))
+        self._edit(lambda _: self._without(piece))
 
     def reclassify(self, piece: Piece, kind: Kind) -> None:
         if kind != piece.region.kind:
-            self._set(_joined(self._without(piece), Region(areas_of(piece.polygon), kind)))
+            self._edit(lambda _: _joined(self._without(piece), Region(areas_of(piece.polygon), kind)))
 
     def add(self, imported: Regions) -> None:
         """Add regions that were drawn elsewhere on this slide."""
         imported.require_mapped()
         info = self.regions.info
         placed = imported.on_slide(info.slide, info.fingerprint, info.mpp, info.bounds_xy, self._extent)
-        joined = replace(self.regions, regions=(*self.regions.regions, *placed.regions))
-        if placed.regions:
-            self._change(with_status(_marked_like(joined, placed), "draft"))
+        with self._writing():
+            joined = replace(self.regions, regions=(*self.regions.regions, *placed.regions))
+            if placed.regions:
+                self._change(with_status(_marked_like(joined, placed), "draft"))
 
     def finish(self, status: DrawingStatus) -> None:
-        self._change(with_status(self.regions, status))
+        with self._writing() as changed:
+            if changed:
+                raise RegionsError(self.path, _CHANGED, "Look at it as it is now, and then mark it again.")
+            self._change(with_status(self.regions, status))
 
     def saw_heatmap(self) -> None:
-        self._become(self.regions.after_seeing_heatmap())
+        with self._writing():
+            self._become(self.regions.after_seeing_heatmap())
 
     def _travel(self, source: list[Regions], other: list[Regions]) -> None:
-        if source:
-            before = self.regions
-            self._become(source[-1])
-            source.pop()
-            other.append(before)
+        with self._writing() as changed:
+            if changed:
+                raise RegionsError(self.path, _CHANGED, "Undoing would lose that work, so use the eraser.")
+            if source:
+                before = self.regions
+                self._become(source[-1])
+                source.pop()
+                other.append(before)
 
     def undo(self) -> None:
         self._travel(self.past, self.future)

@@ -1,14 +1,15 @@
 """A folder of one model's heatmaps against the drawings of a benchmark."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from napari_softmoe.errors import HeatmapError
+from napari_softmoe.errors import HeatmapError, SoftMoEError
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
-from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap
+from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap, read_info
 from napari_softmoe.regions.files import read_regions
 from napari_softmoe.reports.contents import Contents
-from napari_softmoe.reports.overlap import Overlap, measure_overlap, summarise
+from napari_softmoe.reports.overlap import Overlap, false_area, measure_overlap, summarise
 from napari_softmoe.study.benchmark import benchmark_files
 from napari_softmoe.study.scores import read_scores
 
@@ -35,16 +36,29 @@ def _fit_heatmap(path: Path, row: dict[str, str] | None) -> Heatmap:
     return heatmap
 
 
+def _by_fingerprint(folder: Path) -> dict[str, Path]:
+    found = {}
+    for path in sorted(folder.glob(f"[!.]*{SUFFIX}"), reverse=True):
+        with suppress(SoftMoEError):  # its drawing then finds no heatmap, and says so
+            found[read_info(path).fingerprint] = path
+    return found
+
+
 def measure_benchmark(heatmaps: Path, benchmark: Path) -> tuple[dict[str, Any], list[str]]:
     """Return mean and pooled figures against each annotator of a benchmark, and the faults of slides left out."""
     contents = Contents()
     rows = read_scores(heatmaps)
+    paths = _by_fingerprint(heatmaps)
     overlaps: dict[str, list[Overlap]] = {}
     models: dict[tuple[str, str, float], str] = {}
     for annotator, slide, path in benchmark_files(benchmark):
         with contents.going_on():
-            heatmap = _fit_heatmap(heatmaps / f"{slide}{SUFFIX}", rows.get(slide.casefold()))
-            overlap = measure_overlap(heatmap, read_regions(path))
+            regions = read_regions(path)
+            own = paths.get(regions.info.fingerprint, heatmaps / f"{slide}{SUFFIX}")
+            if not own.exists():
+                raise HeatmapError(heatmaps, f"has no heatmap of {slide}", "Score that slide's own file into it.")
+            heatmap = _fit_heatmap(own, rows.get(own.name.removesuffix(SUFFIX).casefold()))
+            overlap = measure_overlap(heatmap, regions)
             overlaps.setdefault(annotator, []).append(overlap)
             models.setdefault((heatmap.info.title, heatmap.info.model_key, heatmap.cutoff), slide)
         if len(models) > 1:
@@ -52,5 +66,7 @@ def measure_benchmark(heatmaps: Path, benchmark: Path) -> tuple[dict[str, Any], 
             cause = f"holds heatmaps of different models, weights or cutoffs, which cannot be pooled: {found}"
             raise HeatmapError(heatmaps, cause, "Score the slides with one model, into a folder of its own.")
     about = [{"model": title, "cutoff": cutoff} for title, _, cutoff in models]
-    figures = {name: {"slides": len(own), **summarise(own), **about[0]} for name, own in overlaps.items()}
+    figures = {
+        name: {**summarise(own), "without_tumour": false_area(own), **about[0]} for name, own in overlaps.items()
+    }
     return figures, contents.problems

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from napari_softmoe.errors import UsageError
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
+from napari_softmoe.reports.groups import in_ranges
 from napari_softmoe.study.cohort import SHARES, Entry
+from napari_softmoe.study.ids import patient_key
 from napari_softmoe.study.study import Study
 
 MAX_GROUPS = 50
@@ -33,11 +35,12 @@ def add_cohort(contents: Contents, study: Study, *, with_reasons: bool = True) -
         reasons = Counter(entry.excluded.partition(":")[0][:24] for entry in excluded)
         aside += [f"({count} {reason})" for reason, count in reasons.most_common(3)]
     aside.append(f"{len(study.entries('gray_zone'))} borderline, kept apart")
+    unit = "patient" if any(patient_key(entry.patient) for entry in study.entries()) else "slide"
     chart = figures.flow_chart(
         f"{len(study.cohort)} slides in the table",
         "\n".join(aside),
         [boxes[split] for split in SHARES],
-        f"{len(study.entries(*SHARES))} slides, split by patient",
+        f"{len(study.entries(*SHARES))} slides, split by {unit}",
     )
     contents.add_figure("flow", chart)
 
@@ -56,7 +59,7 @@ def column_values(study: Study, columns: Sequence[str]) -> dict[str, dict[str, s
         if header is None:
             remedy = f"Choose from {', '.join(headers.values() or _OWN_COLUMNS)}, or add the column to cohort.csv."
             raise UsageError(f"--by {column}", "is no column that slides can be grouped by", remedy)
-        found[header] = {slide: row.get(header, "") for slide, row in rows.items()}
+        found[header] = in_ranges({slide: row.get(header, "") for slide, row in rows.items()})
         count = len({text.casefold() for text in found[header].values()})
         if count > MAX_GROUPS:
             cause = f"has {count} different values among the test slides, and the limit is {MAX_GROUPS}"

@@ -6,7 +6,7 @@ from itertools import combinations
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.gallery import add_errors
-from napari_softmoe.reports.results import Results, SlideResult, read_results
+from napari_softmoe.reports.results import NO_VERDICT, Results, SlideResult, read_results
 from napari_softmoe.reports.statistics import Row, by_organ, compare, evaluate, grouped, per_patient
 from napari_softmoe.study.standing import Standing, left_out
 from napari_softmoe.study.study import Study
@@ -28,9 +28,14 @@ def how_scored(results: Results) -> Row:
     """Return the operating point, and every option that changed the heatmaps."""
     point = results.point
     settings = results.settings
+    blank = point.verdict_at(None) if point else NO_VERDICT
     resolutions = [slide.info.mpp for slide in results.slides if slide.info]
     return {
-        **(point.model_dump(include={"rule", "cutoff", "threshold"}) if point else {}),
+        "rule": point.rule if point else None,
+        "cutoff": point.cutoff if point else None,
+        "threshold": blank.threshold,
+        "threshold_logit": blank.threshold_logit,
+        "gives_verdicts": bool(point and not point.no_verdict),
         "quick": bool(settings and settings.quick),
         "exclude_flagged": bool(settings and settings.exclude_flagged),
         "mpp_lowest": min(resolutions, default=None),
@@ -44,7 +49,7 @@ def _doubts(results: Results, row: Row) -> list[str]:
     doubts = []
     if results.imported:
         doubts.append("its heatmaps were imported, and are not checked for leaks.")
-    if row["no_verdict"]:
+    if row["no_verdict"] and row["gives_verdicts"]:
         doubts.append(f"{row['no_verdict']} of {row['slides']} test slides have no verdict.")
     if row["quick"]:
         doubts.append("it took only the wide look (--quick), which has an operating point of its own.")
@@ -66,12 +71,13 @@ def slide_row(results: Results, slide: SlideResult) -> Row:
     return {
         "model": results.name,
         **slide.entry.model_dump(include={"slide", "organ", "label", "split"}),
-        "score": outcome.score,
+        "score": slide.verdict.score,
         "probability": outcome.probability,
         "verdict": {None: "none", True: "malignant", False: "benign"}[outcome.called_malignant],
         "reason": slide.reason,
         "patient": outcome.patient,
         "mpp": slide.info.mpp if slide.info else None,
+        "score_logit": slide.verdict.logit,
     }
 
 
@@ -83,8 +89,10 @@ def _add_slides(contents: Contents, results: Results, columns: Columns) -> None:
         contents.tables.setdefault("slides", []).append(row | {k: v for k, v in further.items() if k not in row})
         if slide.outcome.score is not None:
             scores[str(slide.entry.label)].append(slide.outcome.score)
-    threshold = results.point.threshold if results.point else None
-    contents.add_figure("scores", figures.strips(scores, results.name, "Slide score", threshold), results.name)
+    point = results.point
+    threshold = point.level if point and not point.no_verdict else None
+    axis = "Slide score, in mm²" if point and point.rule == "area" else "Slide score, in logits"
+    contents.add_figure("scores", figures.strips(scores, results.name, axis, threshold), results.name)
 
 
 def _add_groups(contents: Contents, results: Results, columns: Columns) -> None:

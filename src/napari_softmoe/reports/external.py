@@ -10,7 +10,7 @@ from napari_softmoe.reports.diagnosis import how_scored, note_left_out, slide_ro
 from napari_softmoe.reports.results import Results, read_results
 from napari_softmoe.reports.statistics import evaluate
 from napari_softmoe.study.cohort import SHARES
-from napari_softmoe.study.standing import run_with_outside_model
+from napari_softmoe.study.standing import Standing, run_with_outside_model
 from napari_softmoe.study.study import Study
 
 OWN_COHORT = "test slides"
@@ -58,9 +58,14 @@ def _results_on(own: Results, other: Study) -> Results:
     for name in other.scored_models():
         if not _is_the_model(own, other, name):
             continue
-        results = read_results(_all_as_test(other), name, "test")
-        if results.settings == own.settings or (own.imported and results.point == own.point):
-            slides = [replace(slide, checked=replace(slide.checked, remedy=remedy)) for slide in results.slides]
+        results = read_results(_all_as_test(other), name, "test", point=own.point if own.imported else None)
+        if results.settings == own.settings or (own.imported and results.point == own.point) or not results.used:
+            slides = [
+                slide
+                if slide.checked.standing == Standing.LEAKING
+                else replace(slide, checked=replace(slide.checked, remedy=remedy))
+                for slide in results.slides
+            ]
             return replace(results, name=own.name, slides=slides)
     cause = f"has no heatmaps of model {own.name} with the same operating point and options, so it is left out"
     raise StudyError(other.folder, cause, remedy)

@@ -123,7 +123,7 @@ def learning_curve(points: Sequence[Mapping[str, float | None]], model: str) -> 
     figure = Figure(figsize=(2 * _SIDE_INCHES, 2.8))
     loss, ranking = figure.subplots(1, 2)
     loss.set(title=_short(model, 44), xlabel="Step", ylabel="Loss")
-    ranking.set(xlabel="Step", ylabel="Validation AUC", ylim=(-0.02, 1.02))
+    ranking.set(xlabel="Step", ylabel="AUC on sampled validation tiles", ylim=(-0.02, 1.02))
     ranking.axhline(0.5, linestyle=":", color="#999999", linewidth=1)
 
     def plot(axes: Any, column: str, colour: str) -> Any:

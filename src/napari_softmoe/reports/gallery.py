@@ -77,7 +77,7 @@ def add_errors(contents: Contents, study: Study, results: Results) -> None:
                 checked = results.door.of(entry)
                 heatmap = checked.require()
                 row = {"model": results.name, "error": kind, "slide": entry.slide, "organ": entry.organ}
-                contents.add("errors", **row, score=result.outcome.score, flagged_cells=_flag_counts(heatmap))
+                contents.add("errors", **row, score=result.verdict.score, flagged_cells=_flag_counts(heatmap))
                 if place < GALLERY_SLIDES:
                     with study.slide_under(entry, heatmap) as slide:
                         contents.gallery.append(contents.tables["errors"][-1] | pictures(slide, heatmap))

@@ -13,11 +13,14 @@ from napari_softmoe.study.tally import Graded, consensus_grades, first_showings,
 __all__ = ["Graded", "add_round"]
 
 
-def _shares(answers: Sequence[tuple[str, str]], prefix: str = "") -> Row:
-    """Count each of the three classes among pairs of a patient and a class."""
+_RIGHT = ("high", "rightly_empty")
+
+
+def _shares(answers: Sequence[tuple[str, str]], classes: Sequence[str], prefix: str = "") -> Row:
+    """Count each class among pairs of a patient and a class."""
     patients = [patient for patient, _ in answers]
     row: Row = {f"{prefix}grades": len(answers)}
-    for grade in SCALE:
+    for grade in classes:
         given = [answer == grade for _, answer in answers]
         row[f"{prefix}{grade}"] = sum(given)
         row[f"{prefix}{grade}_share"] = sum(given) / len(given) if given else None
@@ -34,12 +37,12 @@ def _add_shares(contents: Contents, round_: Round, by: str, group: str, graded: 
         round=round_.plan.name,
         by=by,
         group=group,
-        **_shares([(patient, answer) for patient, answer in answers if answer in SCALE]),
+        **_shares(answers, ANSWERS)
+        | _shares([(patient, "right" if answer in _RIGHT else answer) for patient, answer in answers], ["right"]),
         **{reason: sum(record.reason == reason for record in records) for reason in REASONS},
         cannot_assess=len(records) - len(answers),
         unblinded=sum(not record.blinded for record in records),
-        rightly_empty=sum(record.grade == "rightly_empty" for record in records),
-        **_shares([(patient, paper_class(answer)) for patient, answer in answers], prefix="paper_"),
+        **_shares([(patient, paper_class(answer)) for patient, answer in answers], SCALE, prefix="paper_"),
     )
 
 
@@ -123,6 +126,20 @@ def _add_consensus(contents: Contents, round_: Round, standing: Graded, first: G
         _add_shares(contents, round_, "consensus", model, own)
 
 
+def _without_wrongly_empty(contents: Contents, round_: Round, standing: Graded) -> Graded:
+    """Leave out each "rightly empty" that is stored for a heatmap with an outline."""
+    kept = []
+    for case, record in standing:
+        if record.grade == "rightly_empty" and round_.heatmap(case).outlined:
+            contents.remarks.append(
+                f"Case {case.alias}, round {round_.plan.name}: {record.rater} called it rightly empty, but it has an "
+                "outline. That grade is left out until the case is graded again."
+            )
+        else:
+            kept.append((case, record))
+    return kept
+
+
 def add_round(contents: Contents, round_: Round) -> Graded:
     """Add a round's tables. Return the grades that count in them."""
     plan = round_.plan
@@ -133,6 +150,7 @@ def add_round(contents: Contents, round_: Round) -> Graded:
         for case, record in standing_grades(round_)
         if not faults[heatmap_alias(case)]
     ]
+    standing = list(_without_wrongly_empty(contents, round_, standing))
     first = first_showings(round_, standing)
     contents.add(
         "rounds",

@@ -5,18 +5,22 @@ from pathlib import Path
 from typing import Any
 
 from napari_softmoe.errors import SoftMoEError
+from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.models.folder import CARD_FILE
+from napari_softmoe.operating_point import POOR_AUC
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
-from napari_softmoe.reports.folds import FOLDS_FILE, HeldOut, add_folds, read_folds
+from napari_softmoe.reports.folds import add_folds
 from napari_softmoe.reports.results import Results, read_results
 from napari_softmoe.reports.statistics import evaluate
 from napari_softmoe.storage import read_document, reading
+from napari_softmoe.study.cohort import Entry
+from napari_softmoe.study.folds import FOLDS_FILE, FoldRow, read_folds
 from napari_softmoe.study.standing import Standing
+from napari_softmoe.study.study import Study
 from napari_softmoe.study.tables import NO_NUMBER, TableOptions, read_table
 from napari_softmoe.verdict import OperatingPoint
 
-POOR_AUC = 0.7
 _CURVE_COLUMNS = ("step", "train_loss", "validation_loss", "validation_auc")
 
 
@@ -27,7 +31,7 @@ class History:
     recipe: dict[str, Any] = field(default_factory=dict)
     curve: list[dict[str, float | None]] = field(default_factory=list)
     card: str = ""
-    held_out: list[HeldOut] = field(default_factory=list)
+    held_out: list[FoldRow] = field(default_factory=list)
 
 
 def _model_folder(results: Results) -> Path | None:
@@ -71,23 +75,28 @@ def _fit_doubts(point: OperatingPoint, validation_auc: float | None) -> list[str
     doubts = list(point.warnings)
     if not doubts and validation_auc is not None and validation_auc < POOR_AUC:
         doubts.append(
-            f"Its validation AUC is only {validation_auc:.2f}, where chance gives 0.5, so its threshold means little. "
+            f"Its validation AUC is only {validation_auc:.2f}, where chance gives 0.5. "
             "Check the labels, or train on more slides."
         )
-    if point.slope < 0:
+    if point.no_verdict:
         doubts.append(
-            "Its calibration falls: on the validation slides, higher scores were more often benign. "
-            "So it gives no probability here. Check the labels, and calibrate it again."
-        )
-    if point.uncalibrated:
-        doubts.append(
-            "Its verdicts are uncalibrated: the threshold was not fitted on this lab's slides. Run calibrate."
+            f"{point.no_verdict} Until then there is no sensitivity or specificity. Run calibrate."
+            if point.uncalibrated
+            else point.no_verdict
         )
     return doubts
 
 
+def _was_trained_on(study: Study, entry: Entry, spec: ModelSpec) -> bool:
+    return not entry.identities(study.places.known_fingerprint(entry), spec.salt).isdisjoint(spec.trained_on)
+
+
 def _validation_figures(results: Results) -> dict[str, Any]:
     """Evaluate the validation slides, if every one of them has a usable heatmap like those of the test slides."""
+    scoring = results.door.scoring
+    entries = results.door.study.entries("validation")
+    if scoring and any(_was_trained_on(results.door.study, entry, scoring.spec) for entry in entries):
+        return {}
     try:
         validation = read_results(results.door.study, results.name, "validation")
     except SoftMoEError:
@@ -105,13 +114,16 @@ def add_history(contents: Contents, results: Results, history: History) -> None:
         contents.add("learning_curves", model=model, **row)
     if history.curve:
         contents.add_figure("learning_curve", figures.learning_curve(history.curve, model), model)
-    if history.held_out:
-        add_folds(contents, model, history.held_out)
+    scoring = results.door.scoring
+    if history.held_out and scoring and scoring.spec.operating_point:
+        add_folds(contents, model, history.held_out, scoring.spec.operating_point)
     best = max((row["validation_auc"] for row in history.curve if row["validation_auc"] is not None), default=None)
-    fitted = point.validation_auc if point else None
+    # The packaged model's figure is of its own training data, and not of this study.
+    fitted = point.validation_auc if point and not point.uncalibrated else None
     now = _validation_figures(results)
     if now or best is not None or fitted is not None:
-        contents.add("validation", model=model, best_training_auc=best, calibration_auc=fitted, **now)
+        row = {"best_training_auc": best, "calibration_auc": fitted, **now}
+        contents.add("validation", model=model, validation_auc=now.get("auc") if fitted is None else fitted, **row)
     if point:
-        known = next((auc for auc in (fitted, now.get("auc"), best) if auc is not None), None)
+        known = next((auc for auc in (fitted, now.get("auc")) if auc is not None), None)
         contents.warnings += [f"Model {model}: {doubt}" for doubt in _fit_doubts(point, known)]

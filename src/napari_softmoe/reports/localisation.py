@@ -11,35 +11,36 @@ from napari_softmoe.regions.regions import Regions
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.agreement import SCALE
 from napari_softmoe.reports.contents import Contents
-from napari_softmoe.reports.grading import Graded
-from napari_softmoe.reports.overlap import Overlap, annotators_overlap, measure_overlap, summarise
+from napari_softmoe.reports.overlap import Overlap, annotators_overlap, false_area, measure_overlap, summarise
 from napari_softmoe.reports.results import Results
-from napari_softmoe.study.annotating import drawn_files, stray_drawings
-from napari_softmoe.study.cohort import Entry
+from napari_softmoe.slides.address import list_scenes
+from napari_softmoe.study.annotating import Scene, drawn_files
 from napari_softmoe.study.rounds import Round
 from napari_softmoe.study.study import Study
+from napari_softmoe.study.tally import Graded
 
 _COUNTED = ("done", "no_tumor", "draft", "heatmap_seen", "model_assisted")
-Drawn = dict[str, dict[str, Regions]]
-"""Finished drawings, by slide and then by annotator."""
+Drawn = dict[str, dict[str, dict[int, Regions]]]
+"""Finished drawings, by slide, then by annotator, then by the scene's number."""
 
 
-def _placed(contents: Contents, study: Study, entry: Entry, regions: Regions) -> Regions:
+def _placed(contents: Contents, study: Study, scene: Scene, regions: Regions) -> Regions:
     """Refuse a drawing of a slide that has been replaced since, or one that misses its slide."""
     regions.require_mapped()
     try:
-        slide = study.open_slide(entry)
+        slide = study.open_slide(scene.entry, scene=scene.number)
     except SlideError:
         return regions  # each heatmap still checks that it is of the same slide
     with slide:
         size = slide.width, slide.height
-        placed = regions.on_slide(entry.slide, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
+        placed = regions.on_slide(scene.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
     contents.remarks += placed.warnings(size)
     return placed
 
 
 def _add_agreement(contents: Contents, drawn: Drawn, first: str, second: str) -> None:
-    pairs = [(by[first], by[second]) for by in drawn.values() if first in by and second in by]
+    both = [(by[first], by[second]) for by in drawn.values() if first in by and second in by]
+    pairs = [(one[scene], other[scene]) for one, other in both for scene in one.keys() & other.keys()]
     shared = [annotators_overlap(*pair) for pair in pairs if not any(one.info.model_assisted for one in pair)]
     if not shared:
         return
@@ -49,21 +50,35 @@ def _add_agreement(contents: Contents, drawn: Drawn, first: str, second: str) ->
     contents.add("annotator_agreement", first=first, second=second, **counted, **means)
 
 
+def _leave_out_unfinished(contents: Contents, study: Study, drawn: Drawn) -> None:
+    """A slide has no tumour only if none of its scenes has, so all must have been looked at."""
+    for slide, by_rater in drawn.items():
+        count = len(list_scenes(study.slide_path(study.entry(slide))))
+        for rater, scenes in list(by_rater.items()):
+            if len(scenes) < count and all(regions.info.status == "no_tumor" for regions in scenes.values()):
+                del by_rater[rater]
+                contents.remarks.append(
+                    f"Slide {slide}: {rater} found no tumour in {len(scenes)} of its {count} scenes, and has not "
+                    "finished the others. It counts in no overlap until then."
+                )
+
+
 def add_drawings(contents: Contents, study: Study) -> Drawn:
     """Count each annotator's work, and compare annotators. Drafts count in no figure."""
-    contents.problems += stray_drawings(study)
+
     drawn: Drawn = {}
     counts: dict[str, dict[str, int]] = {}
-    for rater, entry, path in drawn_files(study):
+    for file in drawn_files(study):
         with contents.going_on():
-            regions = read_regions(path)
+            regions = read_regions(file.path)
             if regions.info.status != "draft":
-                regions = _placed(contents, study, entry, regions)
-                drawn.setdefault(entry.slide, {})[rater] = regions
-            own = counts.setdefault(rater, dict.fromkeys(_COUNTED, 0))
+                regions = _placed(contents, study, file.scene, regions)
+                drawn.setdefault(file.scene.entry.slide, {}).setdefault(file.rater, {})[file.scene.number] = regions
+            own = counts.setdefault(file.rater, dict.fromkeys(_COUNTED, 0))
             own[regions.info.status] += 1
             own["heatmap_seen"] += regions.info.heatmap_seen
             own["model_assisted"] += regions.info.model_assisted
+    _leave_out_unfinished(contents, study, drawn)
     for rater, own in counts.items():
         contents.add("annotators", annotator=rater, **own)
     for first, second in combinations(counts, 2):
@@ -77,18 +92,30 @@ def _add_model_overlap(contents: Contents, results: Results, drawn: Drawn) -> No
     entries = [slide.entry for slide in results.used if slide.entry.split == "test" and slide.entry.slide in drawn]
     for entry in entries:
         checked = results.door.of(entry)
-        for rater, regions in drawn[entry.slide].items():
+        for rater, scenes in drawn[entry.slide].items():
             with contents.going_on():
                 checked.require()
-                overlap = measure_overlap(checked.scenes[0], regions)  # drawings lie on the first scene
-                overlaps.setdefault((rater, regions.info.model_assisted), []).append(overlap)
+                each = (
+                    measure_overlap(checked.scenes[number - 1], regions)
+                    for number, regions in scenes.items()
+                    if number <= len(checked.scenes)
+                )
+                overlap = sum(each, Overlap())
+                marks = {
+                    name: any(getattr(one.info, name) for one in scenes.values())
+                    for name in ("heatmap_seen", "model_assisted")
+                }
+                overlaps.setdefault((rater, marks["model_assisted"]), []).append(overlap)
                 about = {"model": results.name, "annotator": rater, "slide": entry.slide, "organ": entry.organ}
-                marks = regions.info.model_dump(include={"heatmap_seen", "model_assisted"})
                 contents.add("overlap_slides", **about, **marks, **overlap.figures())
     for (rater, assisted), own in sorted(overlaps.items()):
-        for summary, values in summarise(own).items():
-            about = {"model": results.name, "annotator": rater, "summary": summary}
-            contents.add("overlap", **about, slides=len(own), **values, model_assisted=assisted)
+        about = {"model": results.name, "annotator": rater}
+        summaries = summarise(own)
+        for summary in ("mean", "pooled") if summaries["slides"] else ():
+            values = {"summary": summary, "slides": summaries["slides"], **summaries[summary]}
+            contents.add("overlap", **about, **values, model_assisted=assisted)
+        if summaries["slides"] < len(own):
+            contents.add("false_area", **about, **false_area(own), model_assisted=assisted)
 
 
 def add_overlap(contents: Contents, models: Sequence[Results], drawn: Drawn) -> None:
@@ -104,10 +131,11 @@ def _graded_ious(round_: Round, graded: Graded, drawn: Drawn) -> dict[str, float
         heatmap = round_.heatmap(case)
         if heatmap.info.origin == "taught":
             continue
-        unassisted = [regions for regions in drawn[case.slide].values() if not regions.info.model_assisted]
+        on_slide = [regions for scenes in drawn[case.slide].values() for regions in scenes.values()]
+        unassisted = [regions for regions in on_slide if not regions.info.model_assisted]
         on_its_scene = [r for r in unassisted if r.info.fingerprint in ("", heatmap.info.fingerprint)]
-        each = (measure_overlap(heatmap, regions).figures()["iou"] for regions in on_its_scene)
-        defined = [iou for iou in each if iou is not None]
+        overlaps = [measure_overlap(heatmap, regions) for regions in on_its_scene]
+        defined = [overlap.figures()["iou"] or 0 for overlap in overlaps if overlap.lesions]
         if defined:
             ious[case.heatmap_hash] = float(np.mean(defined))
     return ious

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from napari_softmoe.geometry import Grid, area_mm2
 from napari_softmoe.heatmaps.heatmap import Heatmap
@@ -15,6 +19,8 @@ from napari_softmoe.regions.regions import Regions, areas_of
 from napari_softmoe.reports.areas import Shapes, covered_shares, in_blocks, polygons_of, shared
 
 _SLIVER_PX = 1e-6
+_ONE_LESION_UM = 75.0
+"""Drawn tumours that are closer than this are one lesion, as in CAMELYON16."""
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -35,6 +41,7 @@ class Overlap:
     false_alarms: int = 0
     best_shared_mm2: float = 0
     best_union_mm2: float = 0
+    scored_mm2: float = 0
 
     def __add__(self, other: "Overlap") -> "Overlap":
         return Overlap(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
@@ -50,16 +57,34 @@ class Overlap:
             "recall": ratio(hit, hit + missed),
             "precision": ratio(hit, hit + extra),
             "grid_ceiling_iou": ratio(self.best_shared_mm2, self.best_union_mm2),
-            **{name: value for name, value in vars(self).items() if not name.startswith("best")},
+            **{name: value for name, value in vars(self).items() if not name.startswith(("best", "scored"))},
         }
 
 
-def summarise(overlaps: Sequence[Overlap]) -> dict[str, dict[str, float | None]]:
-    """Return each figure's mean over the slides where it is defined, and its pooled value."""
-    each = [overlap.figures() for overlap in overlaps]
-    pooled = sum(overlaps, Overlap()).figures()
-    defined = {name: [value for one in each if (value := one[name]) is not None] for name in pooled}
-    return {"mean": {name: ratio(sum(values), len(values)) for name, values in defined.items()}, "pooled": pooled}
+def summarise(overlaps: Sequence[Overlap]) -> dict[str, Any]:
+    """Return how many slides have drawn tumour, and each figure's mean and pooled value on those.
+
+    The drawings alone decide which slides count, so every model is averaged over the same ones.
+    """
+    with_tumour = [overlap for overlap in overlaps if overlap.lesions]
+    each = [overlap.figures() for overlap in with_tumour]
+    pooled = sum(with_tumour, Overlap()).figures()
+    # An outline that is empty where there is tumour has earned nothing.
+    mean = {name: ratio(sum(one[name] or 0 for one in each), len(each)) for name in pooled}
+    return {"slides": len(with_tumour), "mean": mean, "pooled": pooled}
+
+
+def false_area(overlaps: Sequence[Overlap]) -> dict[str, float | None]:
+    """Return what was outlined on the slides without drawn tumour."""
+    without = [overlap for overlap in overlaps if not overlap.lesions]
+    total = sum(without, Overlap())
+    return {
+        "slides": len(without),
+        "slides_outlined": sum(overlap.false_positive_mm2 > 0 for overlap in without),
+        "false_positive_mm2": total.false_positive_mm2,
+        "outlined_share": ratio(total.false_positive_mm2, total.scored_mm2),
+        "false_alarms": total.false_alarms,
+    }
 
 
 def placed_under(heatmap: Heatmap, regions: Regions) -> Regions:
@@ -74,8 +99,7 @@ class _Layers:
     """What is compared, each cut into the same blocks, and all inside the area that the drawing speaks for."""
 
     grid: Grid
-    lesions: Shapes
-    """The drawn tumours, whole."""
+
     all_tumour: Shapes
     counted: Shapes
     """What was scored."""
@@ -92,13 +116,7 @@ class _Layers:
         counted = shared(reviewed, in_blocks(cell_polygons(heatmap.scored, heatmap.grid), grid))
         all_tumour = shared(in_blocks(drawn, grid), reviewed)
         predicted = shared(in_blocks(heatmap.outline, grid), counted)
-        return _Layers(grid, polygons_of(drawn), all_tumour, counted, shared(all_tumour, counted), predicted)
-
-    def lesions_under(self, blocks: Shapes) -> int:
-        """Count the drawn tumours of which these are parts."""
-        parts = polygons_of(blocks)
-        points = shapely.point_on_surface(parts[shapely.area(parts) > _SLIVER_PX])
-        return len(np.unique(shapely.STRtree(points).query(self.lesions, "intersects")[0]))
+        return _Layers(grid, all_tumour, counted, shared(all_tumour, counted), predicted)
 
 
 def outcome_areas(heatmap: Heatmap, regions: Regions) -> list[shapely.MultiPolygon]:
@@ -132,16 +150,49 @@ def _less(whole_px: float, part_px: float) -> float:
     return whole_px - part_px if whole_px - part_px > 1e-9 * whole_px else 0.0
 
 
+def _lesions(tumour: Shapes, mpp: float) -> tuple[Shapes, NDArray[np.int32]]:
+    """Return the pieces of drawn tumour, and the number of the lesion that each belongs to."""
+    pieces = polygons_of(tumour)
+    pieces = pieces[shapely.area(pieces) > _SLIVER_PX]
+    near = shapely.STRtree(pieces).query(pieces, "dwithin", _ONE_LESION_UM / mpp)
+    links = coo_array((np.ones(near.shape[1], bool), tuple(near)), shape=(len(pieces),) * 2)
+    return pieces, connected_components(links, directed=False)[1]
+
+
+def _detections(heatmap: Heatmap, counted: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Return the row and column of the highest square of each outlined area; of equals, the one furthest inside."""
+    labels = find_lesions(heatmap).labels
+    squares = np.argwhere((labels > 0) & counted)
+    index = tuple(squares.T)
+    depth = ndimage.distance_transform_cdt(np.pad(labels > 0, 1))[1:-1, 1:-1]
+    order = np.nan_to_num(heatmap.place_order()[index])
+    best_last = np.lexsort((depth[index], order.imag, order.real, labels[index]))
+    return squares[best_last[np.flatnonzero(np.diff(labels[index][best_last], append=0))]]
+
+
+def _found_and_false(heatmap: Heatmap, layers: _Layers, counted: NDArray[np.bool_]) -> tuple[int, int, int]:
+    """Count the lesions, those that were found, and the false alarms.
+
+    Each outlined area points at one place. Otherwise an outline around everything would find every lesion.
+    """
+    pieces, lesion_of = _lesions(layers.all_tumour, heatmap.info.mpp)
+    squares = shapely.box(*layers.grid.corners(_detections(heatmap, counted)).T)
+    square, piece = shapely.STRtree(pieces).query(squares, "intersects")
+    shared_px = shapely.area(shapely.intersection(squares[square], pieces[piece]))
+    most_last = np.argsort(shared_px)[np.sort(shared_px) > _SLIVER_PX]
+    hits = dict(zip(square[most_last].tolist(), lesion_of[piece[most_last]].tolist(), strict=True))
+    return len(set(lesion_of.tolist())), len(set(hits.values())), len(squares) - len(hits)
+
+
 def measure_overlap(heatmap: Heatmap, regions: Regions) -> Overlap:
     """Compare the outline, which lies at the model's own cutoff, with the drawn tumour."""
     layers = _Layers.of(heatmap, regions)
     hits = shared(layers.predicted, layers.tumour)
     hit_px = _area_px(hits)
     tumour_px = _area_px(layers.tumour)
-    labels = find_lesions(heatmap).labels
     tumour = covered_shares(layers.tumour, layers.grid.cell_px, heatmap.finest.shape)
     counted = covered_shares(layers.counted, layers.grid.cell_px, heatmap.finest.shape)
-    alarms = np.setdiff1d(labels[(labels > 0) & (counted > 0)], labels[tumour > 0])
+    lesions, found, alarms = _found_and_false(heatmap, layers, counted > 0)
     best_shared, best_union = _grid_ceiling(tumour, counted)
     mm2 = area_mm2(1, heatmap.info.mpp)
     cell_mm2 = mm2 * layers.grid.cell_px**2
@@ -150,9 +201,10 @@ def measure_overlap(heatmap: Heatmap, regions: Regions) -> Overlap:
         false_positive_mm2=_less(_area_px(layers.predicted), hit_px) * mm2,
         false_negative_mm2=_less(tumour_px, hit_px) * mm2,
         tumor_outside_scored_mm2=_less(_area_px(layers.all_tumour), tumour_px) * mm2,
-        lesions=layers.lesions_under(layers.all_tumour),
-        lesions_found=layers.lesions_under(hits),
-        false_alarms=len(alarms),
+        lesions=lesions,
+        lesions_found=found,
+        false_alarms=alarms,
+        scored_mm2=_area_px(layers.counted) * mm2,
         best_shared_mm2=best_shared * cell_mm2,
         best_union_mm2=best_union * cell_mm2,
     )

@@ -3,27 +3,28 @@
 import re
 from importlib.metadata import version
 
+from napari_softmoe.model_spec import network_sentence
+from napari_softmoe.operating_point import how_fitted
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.history import History
 from napari_softmoe.reports.results import Results
 from napari_softmoe.reports.statistics import Row
+from napari_softmoe.study.ids import patient_key
+from napari_softmoe.study.standing import Standing
 from napari_softmoe.study.study import Study
 from napari_softmoe.verdict import OperatingPoint
+from napari_softmoe.words import counted
 
 _LIBRARIES = ("numpy", "scipy", "statsmodels", "shapely")
 _CARD_TRAINING = re.compile(r"^## Training\n\n([^|`#\n][^|\n]*(?:\n[^|\n]+)*)", re.MULTILINE)
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def _verdicts(row: Row) -> str:
     if row["no_verdict"] == row["slides"]:
-        return "It gave no verdict."
+        return "It gave no verdict." if row["gives_verdicts"] else "It gives no verdicts."
     said = (
-        f"It found {row['tp']} of {_count(row['tp'] + row['fn'], 'malignant slide')}, "
-        f"and cleared {row['tn']} of {_count(row['tn'] + row['fp'], 'benign one')}"
+        f"It found {row['tp']} of {counted(row['tp'] + row['fn'], 'malignant slide')}, "
+        f"and cleared {row['tn']} of {counted(row['tn'] + row['fp'], 'benign one')}"
     )
     return f"{said}; {row['no_verdict']} more got no verdict." if row["no_verdict"] else f"{said}."
 
@@ -50,22 +51,30 @@ def answer(contents: Contents) -> list[str]:
         if row["cohort"] in external:
             said.append(_model_answer(row, f"slides of {row['cohort']}"))
     for row in tables.get("cross_validation", []):
-        if row["auc_sd"] is not None:
-            said.append(
-                f"Model {row['model']}, in {row['folds']} folds and {_count(row['seeds'], 'seed')}: "
-                f"mean AUC {row['auc_mean']:.2f} (SD {row['auc_sd']:.2f})."
-            )
+        folds = f"Model {row['model']}, in {row['folds']} folds and {counted(row['seeds'], 'seed')}"
+        if row["auc"] is not None:
+            said.append(f"{folds}: AUC {row['auc']:.2f} out of fold.")
+        elif row["auc_sd"] is not None:
+            said.append(f"{folds}: mean AUC {row['auc_mean']:.2f} (SD {row['auc_sd']:.2f}).")
     for row in tables.get("grade_shares", []):
         if row["by"] == "model" and row["grades"]:
             said.append(
                 f"In round {row['round']}, the heatmaps of {row['group']} got {row['high']} high, "
-                f"{row['moderate']} moderate and {row['limited']} limited grades."
+                f"{row['moderate']} moderate and {row['limited']} limited grades"
+                + (f", and {row['rightly_empty']} were rightly empty." if row["rightly_empty"] else ".")
             )
     for row in tables.get("overlap", []):
         if row["summary"] == "pooled" and row["iou"] is not None and not row["model_assisted"]:
             said.append(
                 f"Model {row['model']}, against the drawings of {row['annotator']} "
-                f"on {_count(row['slides'], 'slide')}: pooled IoU {row['iou']:.2f}, Dice {row['dice']:.2f}."
+                f"on {counted(row['slides'], 'slide')} with tumour: "
+                f"pooled IoU {row['iou']:.2f}, Dice {row['dice']:.2f}."
+            )
+    for row in tables.get("false_area", []):
+        if row["outlined_share"] is not None and not row["model_assisted"]:
+            said.append(
+                f"On {counted(row['slides'], 'slide')} where {row['annotator']} found no tumour, model {row['model']} "
+                f"outlined {row['outlined_share']:.1%} of the tissue, on {row['slides_outlined']} of them."
             )
     return said
 
@@ -75,21 +84,28 @@ def cohort_methods(contents: Contents, study: Study) -> str:
     parts = []
     for split, name in {"train": "training", "validation": "validation", "test": "test"}.items():
         row = splits[split]
-        slides = _count(row["slides"], f"{name} slide")
-        parts.append(f"{slides} of {_count(row['patients'], 'patient')} ({row['malignant']} malignant)")
+        slides = counted(row["slides"], f"{name} slide")
+        parts.append(f"{slides} of {counted(row['patients'], 'patient')} ({row['malignant']} malignant)")
     return (
-        f"The cohort lists {_count(len(study.cohort), 'slide')}: {', '.join(parts)}, "
+        f"The cohort lists {counted(len(study.cohort), 'slide')}: {', '.join(parts)}, "
         f"{splits['gray_zone']['slides']} borderline and kept apart, and {len(contents.tables.get('excluded', []))} "
-        f"excluded. No known patient is in two splits. Splits that the label table did not give were drawn by "
-        f"patient, with seed {study.settings.seed}."
+        f"excluded. {_split_methods(study)}"
     )
 
 
+def _split_methods(study: Study) -> str:
+    unknown = sum(not patient_key(entry.patient) for entry in study.entries())
+    drawn = f"Splits that the label table did not give were drawn with seed {study.settings.seed}"
+    if unknown == len(study.entries()):
+        return f"No patients were named, so each slide was taken as a patient of its own. {drawn}, by slide."
+    nameless = f" {counted(unknown, 'slide')} had no patient id, and each was taken as a patient." if unknown else ""
+    return f"No known patient is in two splits. {drawn}, by patient.{nameless}"
+
+
 def _training(history: History) -> list[str]:
-    said = [str(history.recipe.get("description", ""))]
-    stated = _CARD_TRAINING.search(history.card)
-    if stated:
-        said.append("Training: " + re.sub(r"\\(.)", r"\1", " ".join(stated[1].split())))
+    # A derived model's card is followed by its original's.
+    stated = [re.sub(r"\\(.)", r"\1", " ".join(text.split())) for text in _CARD_TRAINING.findall(history.card)]
+    said = [f"{'Before that' if number else 'Training'}: {text}" for number, text in enumerate(stated)]
     training = history.recipe.get("training", {})
     names = {"steps": "steps", "learning_rate": "learning rate", "seed": "seed"}
     settings = [f"{name} {training[key]}" for key, name in names.items() if key in training]
@@ -107,9 +123,14 @@ def _rule(point: OperatingPoint) -> str:
         "attention": "the network's own probability for the slide",
     }
     return (
-        f"A slide's score was {rules[point.rule]}, and it was called malignant from {point.threshold:.5g} up. "
-        f"Outlines were drawn at a cutoff of {point.cutoff:.5g}."
+        f"A slide's score was {rules[point.rule]}. Outlines were drawn at a cutoff of {point.cutoff:.5g}. "
+        f"{point.no_verdict or _threshold(point)}"
     )
+
+
+def _threshold(point: OperatingPoint) -> str:
+    in_logits = "" if point.rule == "area" else f" (a logit of {point.level:.4g})"
+    return f"A slide was called malignant from {point.threshold:.5g}{in_logits} up. {how_fitted(point)}".strip()
 
 
 def model_methods(results: Results, history: History) -> str:
@@ -119,7 +140,7 @@ def model_methods(results: Results, history: History) -> str:
         said = [f"The heatmaps of {results.name} were made elsewhere, and were not checked for leaks."]
     else:
         spec = scoring.spec
-        said = [f"Model {results.name} (key {scoring.key[:12]}).", *_training(history)]
+        said = [f"Model {results.name} (key {scoring.key[:12]}).", network_sentence(spec), *_training(history)]
         said.append(f"Its tiles were {spec.instance_px} pixels wide at {spec.mpp:g} µm per pixel.")
     runtimes = sorted({slide.info.runtime for slide in results.slides if slide.info} - {""})
     if runtimes:
@@ -132,8 +153,11 @@ def model_methods(results: Results, history: History) -> str:
         said.append(_rule(results.point))
     if results.point and results.used and not results.imported:
         said.append(
-            "Neither number was fitted on the test slides, and the model had seen none of their known patients."
+            "Nothing was fitted on the test slides that count, and the model had seen none of their known patients."
         )
+    leaking = sum(slide.checked.standing == Standing.LEAKING for slide in results.slides)
+    if leaking:
+        said.append(f"It had seen {counted(leaking, 'further test slide')}, or their patients; those were left out.")
     return " ".join(filter(None, said))
 
 

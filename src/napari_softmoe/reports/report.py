@@ -14,13 +14,12 @@ from napari_softmoe.reports.grading import add_round
 from napari_softmoe.reports.history import History, add_history, read_history
 from napari_softmoe.reports.localisation import add_drawings, add_iou_by_grade, add_overlap
 from napari_softmoe.reports.page import write_folder
-from napari_softmoe.storage import write_csv
 from napari_softmoe.study.rounds import open_round, round_names
+from napari_softmoe.study.strays import find_strays
 from napari_softmoe.study.study import Study
 
 FOLDER = "reports"
 ANONYMOUS_FOLDER = "reports-anonymous"
-KEY_FILE = "reports-anonymous-key.csv"
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def gather(study: Study, progress: Progress = silent, options: ReportOptions = U
     """Work out all that can be said of a study so far."""
     columns = column_values(study, options.by)
     cohorts = cohort_names(study, options.external)
-    contents = Contents()
+    contents = Contents(problems=find_strays(study))
     add_cohort(contents, study, with_reasons=not options.anonymous)
     contents.methods.append(prose.cohort_methods(contents, study))
     progress("Report", 1, 4)
@@ -80,7 +79,5 @@ def write_report(study: Study, contents: Contents, options: ReportOptions = USUA
     synthetic = study.settings.synthetic
     if not options.anonymous:
         return write_folder(study.folder / FOLDER, contents, study.folder.name, studies, synthetic=synthetic)
-    shareable, aliases = sharing.anonymous(contents)
-    page = write_folder(study.folder / ANONYMOUS_FOLDER, shareable, "Study", studies, synthetic=synthetic)
-    write_csv(study.folder / KEY_FILE, ("alias", "cohort", "name"), aliases.rows())
-    return page
+    shareable = sharing.anonymous(contents, study.folder)
+    return write_folder(study.folder / ANONYMOUS_FOLDER, shareable, "Study", studies, synthetic=synthetic)

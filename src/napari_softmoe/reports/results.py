@@ -8,9 +8,11 @@ from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
 from napari_softmoe.reports.statistics import Outcome
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.ids import patient_key
-from napari_softmoe.study.standing import LEAK_REMEDY, Checked, ModelHeatmaps, Standing
+from napari_softmoe.study.standing import Checked, ModelHeatmaps, Standing
 from napari_softmoe.study.study import Study
-from napari_softmoe.verdict import OperatingPoint
+from napari_softmoe.verdict import OperatingPoint, Verdict
+
+NO_VERDICT = Verdict("none")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class SlideResult:
     reason: str
     info: HeatmapInfo | None = None
     mpp_is_the_files: bool = True
+    verdict: Verdict = NO_VERDICT
+    """Its score is what is shown, where the outcome's is what ranks the slide."""
 
     @property
     def entry(self) -> Entry:
@@ -78,10 +82,9 @@ def _with_heatmap(outcome: Outcome, heatmap: Heatmap) -> Outcome:
     point = heatmap.info.operating_point
     called = {"benign": False, "malignant": True}.get(verdict.label)
     probability = None
-    # A falling map would call a higher score less likely to be malignant.
-    if point and point.slope >= 0 and verdict.score is not None and called is not None:
-        probability = point.probability(verdict.score).item()
-    score = None if heatmap.info.stain_warning else verdict.score
+    if point and verdict.measure is not None and called is not None:
+        probability = point.probability(verdict.measure).item()
+    score = None if heatmap.info.stain_warning else verdict.measure
     return replace(outcome, score=score, called_malignant=called, probability=probability)
 
 
@@ -99,7 +102,8 @@ def _slide_result(study: Study, checked: Checked, patient: str) -> SlideResult:
     if not checked.usable or heatmap is None:
         return SlideResult(light, outcome, f"{checked.cause}.")
     own_mpp = _mpp_is_the_files(study, entry, heatmap.info.mpp)
-    return SlideResult(light, _with_heatmap(outcome, heatmap), heatmap.verdict.reason, heatmap.info, own_mpp)
+    verdict = NO_VERDICT if heatmap.info.stain_warning else heatmap.verdict
+    return SlideResult(light, _with_heatmap(outcome, heatmap), heatmap.verdict.reason, heatmap.info, own_mpp, verdict)
 
 
 def _mixture(results: Results, kinds: dict[Settings, Entry]) -> StudyError:
@@ -110,19 +114,31 @@ def _mixture(results: Results, kinds: dict[Settings, Entry]) -> StudyError:
     elif one.exclude_flagged != other.exclude_flagged:
         difference = "quality options (--exclude-flagged)"
     cause = f"mixes heatmaps of different {difference}, such as {first.slide} and {second.slide}, so it is left out"
+    if results.door.scoring is None:
+        return StudyError(results.door.folder, cause, "Import them all with one cutoff, and then calibrate them again.")
     return StudyError(results.door.folder, cause, f"Score them all in one way. {results.door.score_again(first)}")
 
 
-def read_results(study: Study, model: str, *splits: str) -> Results:
-    """Read a model's results on some splits. Refuse a model that leaks, and a mixture of settings."""
+def _judged_at(point: OperatingPoint, checked: Checked) -> Checked:
+    """Give imported heatmaps the threshold that was fitted on another study's, if they are outlined alike."""
+    scenes = (
+        replace(scene, info=scene.info.model_copy(update={"operating_point": point}))
+        if scene.cutoff == point.cutoff
+        else scene
+        for scene in checked.scenes
+    )
+    return replace(checked, scenes=tuple(scenes))
+
+
+def read_results(study: Study, model: str, *splits: str, point: OperatingPoint | None = None) -> Results:
+    """Read a model's results on some splits, or imported ones at ``point``. Refuse a mixture of settings."""
     results = Results(model, study.heatmaps(model))
     numbers = patient_numbers(study)
     kinds: dict[Settings, Entry] = {}
     for checked in results.door.each(*splits):
         entry = checked.entry
-        if checked.standing == Standing.LEAKING:
-            cause = f"model {model} was trained or calibrated on test slide {entry.slide} or its patient"
-            raise StudyError(results.door.folder, f"{cause}, so it is left out", LEAK_REMEDY)
+        if point:
+            checked = _judged_at(point, checked)
         slide = _slide_result(study, checked, numbers.get(patient_key(entry.patient), ""))
         results.slides.append(slide)
         if slide.info:

@@ -10,9 +10,9 @@ from napari_softmoe.reports.statistics import Outcome
 from napari_softmoe.study.cohort import exclusion, read_patient
 from napari_softmoe.study.ids import patient_key
 from napari_softmoe.study.labels import BINARY_NUMBERS, label_key, label_meanings
-from napari_softmoe.study.tables import NO_NUMBER, NoHeaderError, Table, TableOptions, read_table
+from napari_softmoe.study.tables import NoHeaderError, Table, TableOptions, read_table
 
-_OPTIONAL = ("patient", "organ", "slide", "model", "split", "excluded", "verdict", "probability")
+_OPTIONAL = ("patient", "organ", "slide", "model", "split", "excluded", "verdict", "probability", "score_logit")
 _TEST_SPLITS = ("test", "testing", "holdout", "hold-out", "held out", "held-out")
 _SAID_OF_A_SLIDE = ("label", "score", "patient", "organ", "verdict", "probability")
 Line = tuple[int, dict[str, str]]
@@ -36,18 +36,23 @@ class ModelRows:
     outcomes: list[Outcome] = field(default_factory=list)
     no_verdict: set[str] = field(default_factory=set)
     groups: dict[str, str] = field(default_factory=dict)
+    logits: dict[str, float] = field(default_factory=dict)
+    """Of our own tables. They rank the slides whose scores have rounded to 1."""
     left_out: dict[str, int] = field(default_factory=dict)
     """How many rows, by the reason."""
     remarks: Sequence[str] = ()
 
     def at(self, threshold: float) -> list[Outcome]:
         """Give the verdicts. A slide that the table says has none keeps none."""
-        return [
-            replace(outcome, called_malignant=outcome.score >= threshold)
-            if outcome.score is not None and outcome.slide not in self.no_verdict
-            else outcome
-            for outcome in self.outcomes
-        ]
+        has_logits = all(outcome.slide in self.logits for outcome in self.outcomes if outcome.score is not None)
+        judged = []
+        for outcome in self.outcomes:
+            if outcome.score is not None:
+                called = None if outcome.slide in self.no_verdict else outcome.score >= threshold
+                score = self.logits[outcome.slide] if has_logits else outcome.score
+                outcome = replace(outcome, score=score, called_malignant=called)
+            judged.append(outcome)
+        return judged
 
     def keep(self, rows: list[Line], kept: list[Line], reason: str) -> list[Line]:
         if len(kept) < len(rows):
@@ -119,7 +124,7 @@ def _slide_key(table: Table, line: int, row: dict[str, str]) -> str:
 
 
 def _numbers(table: Table, rows: Sequence[Line], role: str) -> list[float | None]:
-    return [None if row[role].casefold() in NO_NUMBER else table.number(line, role, row[role]) for line, row in rows]
+    return [table.optional_number(line, role, row[role]) for line, row in rows]
 
 
 def _probabilities(table: Table, rows: Sequence[Line]) -> list[float | None]:
@@ -147,6 +152,8 @@ def _model_rows(table: Table, rows: list[Line], selection: Selection) -> ModelRo
         patient = patient_key(read_patient(table, line, row.get("patient", "")))
         found.outcomes.append(Outcome(slide, malignant, score, None, probability, patient, row.get("organ", "")))
         found.groups[slide] = row.get("by", "")
+        if (logit := table.optional_number(line, "score_logit", row.get("score_logit", ""))) is not None:
+            found.logits[slide] = logit
         if row.get("verdict", "").casefold() == "none":
             found.no_verdict.add(slide)
     if all(outcome.score is None for outcome in found.outcomes):
@@ -162,7 +169,7 @@ def _read(path: Path, options: TableOptions, score_column: str, by: str | None) 
         options = replace(options, columns={**options.columns, "score": score_column})
         # Beside a score that the user chose, these may be another model's.
         if score_column.casefold() != "score":
-            optional = [role for role in optional if role not in ("probability", "verdict")]
+            optional = [role for role in optional if role not in ("probability", "verdict", "score_logit")]
     table = read_table(path, ("label", "score"), optional, options)
     if not by:
         return table

@@ -1,12 +1,12 @@
 """A report for people outside the study: numbers in place of slide ids and names, and no free text."""
 
-import random
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from napari_softmoe.reports.contents import Contents
+from napari_softmoe.study.aliases import aliases_for
 
 _PEOPLE_COLUMNS = {"agreement": ("first", "second"), "annotator_agreement": ("first", "second")}
 _LISTS_OF_PEOPLE = ("grades", "first_grades")
@@ -19,18 +19,6 @@ class Aliases:
 
     slides: dict[tuple[str, str], str]
     people: dict[str, str]
-
-    def rows(self) -> list[dict[str, str]]:
-        """Return the key, which stays in the study."""
-        slides = [{"alias": alias, "cohort": cohort, "name": slide} for (cohort, slide), alias in self.slides.items()]
-        return slides + [{"alias": alias, "cohort": "", "name": name} for name, alias in self.people.items()]
-
-
-def _numbered(names: Iterable[Any], word: str) -> dict[Any, str]:
-    """Deal numbers at random, so that their order says nothing of the names."""
-    dealt = list(set(names))
-    random.SystemRandom().shuffle(dealt)
-    return {name: f"{word} {number:0{len(str(len(dealt)))}}" for number, name in enumerate(dealt, 1)}
 
 
 def _people_columns(table: str, row: dict[str, Any]) -> list[str]:
@@ -62,7 +50,7 @@ def _row(table: str, row: dict[str, Any], aliases: Aliases) -> dict[str, Any]:
     return row | changed
 
 
-def anonymous(contents: Contents) -> tuple[Contents, Aliases]:
+def anonymous(contents: Contents, study: Path) -> Contents:
     """Return the contents without slide ids, people's names, comments and messages that may hold either."""
     rows = [(table, row) for table, own in contents.tables.items() for row in own]
     names = {row[column].casefold() for table, row in rows for column in _people_columns(table, row)}
@@ -70,11 +58,11 @@ def anonymous(contents: Contents) -> tuple[Contents, Aliases]:
     names -= {row["second"].casefold() for table, row in rows if table == "agreement"} - {
         row["rater"].casefold() for _, row in rows if "rater" in row
     }
-    aliases = Aliases(
-        _numbered((_slide_of(row) for _, row in rows if "slide" in row), "Slide"), _numbered(names, "Rater")
-    )
+    people = aliases_for(study, "Rater", {("", name) for name in names})
+    slides = aliases_for(study, "Slide", {_slide_of(row) for _, row in rows if "slide" in row})
+    aliases = Aliases(slides, {name: people["", name] for name in names})
     tables = {table: [_row(table, row, aliases) for row in own] for table, own in contents.tables.items()}
     gallery = [_row("errors", row, aliases) for row in contents.gallery]
     count = len(contents.problems) + len(contents.remarks)
     withheld = [f"Messages about what was left out are withheld ({count}), since they name slides or people."]
-    return replace(contents, tables=tables, gallery=gallery, problems=[], remarks=withheld if count else []), aliases
+    return replace(contents, tables=tables, gallery=gallery, problems=[], remarks=withheld if count else [])

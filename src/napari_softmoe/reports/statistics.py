@@ -10,6 +10,7 @@ from scipy.stats import binom
 
 from napari_softmoe.reports.intervals import Flags, Floats, Patients, ratio_interval, share_interval
 from napari_softmoe.reports.ranking import Ranking, auc_difference
+from napari_softmoe.study.ids import plain_name
 
 Row = dict[str, Any]
 NOT_GIVEN = "not given"
@@ -95,11 +96,11 @@ def evaluate(outcomes: Sequence[Outcome]) -> Row:
 
 
 def grouped(outcomes: Sequence[Outcome], texts: Mapping[str, str]) -> dict[str, list[Outcome]]:
-    """Group outcomes by each slide's text, whatever its letter case."""
+    """Group outcomes by each slide's text, however it is spelt. A group has its first spelling."""
     groups: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
-        groups.setdefault((texts[outcome.slide] or NOT_GIVEN).casefold(), []).append(outcome)
-    return {texts[group[0].slide] or NOT_GIVEN: group for _, group in sorted(groups.items())}
+        groups.setdefault(plain_name(texts[outcome.slide] or NOT_GIVEN).casefold(), []).append(outcome)
+    return {plain_name(texts[group[0].slide] or NOT_GIVEN): group for _, group in sorted(groups.items())}
 
 
 def by_organ(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:

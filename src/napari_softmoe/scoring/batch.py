@@ -188,7 +188,7 @@ class Batch:
                     heatmap = run.snapshot()
                     save_heatmap(heatmap, outputs.checkpoint)
                     due = now + max(CHECKPOINT_S, 50 * (time.monotonic() - now))
-                    if heatmap.verdict.label == "malignant" and not announced:
+                    if not announced and heatmap.verdict.label == "malignant":
                         left = heatmap.count(Status.PENDING)
                         self.tell(f"{outputs.id}: malignant already; the {left} tiles to come cannot change that.")
                         announced = True

@@ -20,11 +20,12 @@ from napari_softmoe.heatmaps.heatmap import HeatmapInfo
 from napari_softmoe.model_spec import Pass
 from napari_softmoe.models.folder import Model, load_model
 from napari_softmoe.scoring.pipeline import Scores
-from napari_softmoe.scoring.run import FoundTissue, Scorer, find_cells
+from napari_softmoe.scoring.run import Scorer, find_cells
 from napari_softmoe.scoring.runtime import Engine, accelerators, choose_engine
 from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.slide import Slide, open_slide
 from napari_softmoe.slides.source import Pixels
+from napari_softmoe.slides.tissue import TissueCells
 
 T = TypeVar("T")
 CONNECT_S = 30
@@ -92,7 +93,7 @@ class ClusterScorer(Scorer):
         which = (slide.address, slide.fingerprint, slide.content_key)
         return self._executor.submit(_with_slide, function, which, *arguments)  # type: ignore[no-any-return]
 
-    def find_cells(self, slide: Slide, info: HeatmapInfo) -> FoundTissue:
+    def find_cells(self, slide: Slide, info: HeatmapInfo) -> TissueCells:
         with self._blaming_the_cluster(slide):
             return self._submit(find_cells, slide, info).result()
 

@@ -67,7 +67,9 @@ class InstanceReader:
         if whole.width * whole.height <= 1.5 * sum(box.width * box.height for box in boxes.values()):
             try:
                 pixels = self.slide.read_level(self._level, whole)
-                return {cell: self._resize(pixels[box.slices(whole)]) for cell, box in boxes.items()}
+                cut = {cell: pixels[box.slices(whole)] for cell, box in boxes.items()}
+                # Only tissue is asked for. If this level is all zeros where another showed some, it is lost.
+                return {cell: self._resize(own) for cell, own in cut.items() if own[-1].any() or own.any()}
             except SlideError:
                 if len(cells) == 1:
                     return {}

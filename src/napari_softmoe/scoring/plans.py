@@ -88,6 +88,6 @@ def _leaks(study: Study, spec: ModelSpec, entries: Sequence[Entry]) -> list[str]
     if not leaking:
         return []
     return [
-        f"{name_slides(leaking)}: the model {spec.name} was trained or calibrated on these test slides or their "
-        f"patients. That is a leak, so reports and rounds will leave them out. {LEAK_REMEDY}"
+        f"{name_slides(leaking, len(leaking))}: the model {spec.name} was trained or calibrated on these test "
+        f"slides or their patients. That is a leak, so reports and rounds will leave them out. {LEAK_REMEDY}"
     ]

@@ -29,15 +29,8 @@ from napari_softmoe.slides import tissue
 from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.slide import READING_REVISION, Slide, open_slide
 from napari_softmoe.slides.source import Pixels
+from napari_softmoe.slides.tissue import TissueCells
 from napari_softmoe.storage import digest
-
-
-@dataclass(frozen=True)
-class FoundTissue:
-    """The cells of a slide that are to be scored, and any doubt that it is stained with H&E."""
-
-    cells: NDArray[np.bool_]
-    stain_warning: str
 
 
 @dataclass(frozen=True)
@@ -49,10 +42,9 @@ class Work:
     look: LookName
 
 
-def find_cells(slide: Slide, info: HeatmapInfo) -> FoundTissue:
+def find_cells(slide: Slide, info: HeatmapInfo) -> TissueCells:
     """Find the tissue on a heatmap's grid."""
-    found = tissue.find_tissue(slide, info.mpp)
-    return FoundTissue(found.cells(info.grid), found.warning or "")
+    return tissue.find_tissue(slide, info.mpp).on(info.grid)
 
 
 class Scorer:
@@ -81,7 +73,14 @@ class Scorer:
         spec = self.model.spec
         grid = instance_grid(slide, spec)
         quick = quick and spec.looks_twice
-        pixels = (slide.fingerprint, slide.content_key, slide.mpp, slide.reader, READING_REVISION)
+        pixels = (
+            slide.fingerprint,
+            slide.content_key,
+            slide.mpp,
+            slide.reader,
+            READING_REVISION,
+            *["gaps"] * slide.has_gaps,
+        )
         method = (self.model.key, tissue.SETTINGS, quality.REVISION, str(self.engine))
         info = HeatmapInfo(
             slide=slide.id,
@@ -106,13 +105,13 @@ class Scorer:
             raise SlideError(slide.path, cause, "Check its micrometres per pixel.")
         return info
 
-    def find_cells(self, slide: Slide, info: HeatmapInfo) -> FoundTissue:
+    def find_cells(self, slide: Slide, info: HeatmapInfo) -> TissueCells:
         return find_cells(slide, info)
 
     def begin(self, slide: Slide, info: HeatmapInfo) -> "ScoringRun":
         """Find the tissue, and return a run in which all of it is pending."""
         found = self.find_cells(slide, info)
-        return ScoringRun(info.model_copy(update={"stain_warning": found.stain_warning}), found.cells)
+        return ScoringRun(info.model_copy(update={"stain_warning": found.stain_warning}), found.cells, found.lost)
 
     def overview(self, slide: Slide, downsample: float) -> tuple[Pixels, float]:
         """Read the slide for its picture."""
@@ -135,8 +134,12 @@ class Scorer:
 class ScoringRun:
     """The state of one slide's scoring. One thread drives `steps`; any may call `snapshot` or set `focus`."""
 
-    def __init__(self, info: HeatmapInfo, tissue_cells: NDArray[np.bool_]) -> None:
+    def __init__(
+        self, info: HeatmapInfo, tissue_cells: NDArray[np.bool_], lost: NDArray[np.bool_] | None = None
+    ) -> None:
         self.info = info
+        self._lost = np.zeros_like(tissue_cells) if lost is None else lost
+        tissue_cells = tissue_cells & ~self._lost
         self.focus: Box | None = None
         """Columns and rows to score before the rest."""
         self._sheet: Sheet = PatchSheet(tissue_cells, info) if info.fine_px else CellSheet(tissue_cells)
@@ -185,7 +188,8 @@ class ScoringRun:
     def snapshot(self) -> Heatmap:
         """Return the heatmap as it is now."""
         with self._changing:
-            return self._sheet.heatmap(self.info.model_copy(update={"seconds": round(self._seconds, 2)}))
+            heatmap = self._sheet.heatmap(self.info.model_copy(update={"seconds": round(self._seconds, 2)}))
+        return heatmap.with_unreadable(self._lost)
 
     def steps(self, slide: Slide, scorer: Scorer, within: NDArray[np.bool_] | None = None) -> Generator[int]:
         """Score the pending cells, or those of them ``within`` a mask. Yields the size of each finished batch."""

@@ -37,10 +37,10 @@ class Session:
         self.scorer = scorer
         self.tissue = find_tissue(slide, scorer.describe(slide).mpp)
         self.info = self._describe()
-        self._found = self.tissue.cells(self.info.grid)
-        self._within = np.ones_like(self._found)
+        self._found = self.tissue.on(self.info.grid)
+        self._within = np.ones_like(self._found.cells)
         self._cancelled = threading.Event()
-        self.run = ScoringRun(self.info, self._found)
+        self.run = ScoringRun(self.info, self._found.cells, self._found.lost)
         self.per_second: float | None = None
         self.done = 0
         self.wanted = self.run.left()
@@ -81,11 +81,11 @@ class Session:
     ) -> None:
         """Decide what to score: the tissue ``mask`` as the user left it, inside ``region``, less ``earlier`` work."""
         info = self._describe(exclude_flagged=exclude_flagged, quick=quick)
-        cells = self._found if mask is None else replace(self.tissue, mask=np.asarray(mask) > 0).cells(info.grid)
-        if (cells != self._found).any():
-            info = with_own_tissue(info, cells)
-        within = self._cells_within(region, cells)
-        run = ScoringRun(info, cells)
+        tissue = self._found if mask is None else replace(self.tissue, mask=np.asarray(mask) > 0).on(info.grid)
+        if (tissue.cells != self._found.cells).any():
+            info = with_own_tissue(info, tissue.cells)
+        within = self._cells_within(region, tissue.cells)
+        run = ScoringRun(info, tissue.cells, tissue.lost)
         for source in filter(None, (self.run.snapshot(), *earlier)):
             if can_adopt(source, info):
                 run.adopt(source)
@@ -139,7 +139,7 @@ class Session:
         if not tiles:
             return "No tissue was found. If that is wrong, press 'Correct the tissue' and paint it."
         text = f"{tiles * self.info.cell_mm2:.1f} mm² of tissue, {tiles:,} tiles"
-        left = self.wanted - self.done or self.run.left(np.ones_like(self._found))
+        left = self.wanted - self.done or self.run.left(np.ones_like(self._found.cells))
         if not left:
             how = "given the wide look" if heatmap.info.quick else "scored"
             return f"{text}, {how} in {duration(heatmap.info.seconds)}."

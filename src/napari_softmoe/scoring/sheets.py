@@ -100,7 +100,7 @@ class _LookLayer:
         rounded = patch_logits[: cells.height * patches, : cells.width * patches].astype(np.float16)
         self.patch_logits[cells.scaled(patches).slices()] = rounded
         self.logit[cells.slices()] = cell_logits(rounded, patches)
-        self.peak[cells.slices()] = cell_peaks(rounded, patches)
+        self.peak[cells.slices()] = expit(cell_peaks(rounded, patches))
 
 
 class PatchSheet:

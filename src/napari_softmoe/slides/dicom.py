@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 _PREAMBLE_BYTES = 128
 _WHOLE_SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"
@@ -27,15 +28,25 @@ def is_dicom(path: Path) -> bool:
         return False
 
 
+def _read_header(path: Path) -> Any:
+    import pydicom
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # they quote values, which may be patient details
+        return pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SOPClassUID", "SeriesInstanceUID"])
+
+
+def is_uncompressed(path: Path) -> bool:
+    """Tell a DICOM file that holds its pixels as they are."""
+    return is_dicom(path) and not _read_header(path).file_meta.TransferSyntaxUID.is_compressed
+
+
 @lru_cache(2**14)
 def _series_uid(path: Path, _changed: tuple[int, int]) -> str | None:
     """Return None for a file that is no part of a slide, such as a report."""
-    import pydicom
-
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # they quote values, which may be patient details
-            found = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SOPClassUID", "SeriesInstanceUID"])
+        with warnings.catch_warnings(action="ignore"):  # values are checked when they are first used
+            found = _read_header(path)
             return str(found.SeriesInstanceUID) if found.SOPClassUID == _WHOLE_SLIDE_IMAGE else None
     except Exception:  # a damaged file fails in many classes
         return _UNREADABLE

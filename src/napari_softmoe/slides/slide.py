@@ -104,6 +104,11 @@ class Slide:
         """The file name less its slide extension; after the first scene, with ``_scene2`` and so on."""
         return self.address.id
 
+    @property
+    def bounds_xy(self) -> tuple[int, int]:
+        """Where the scanned area starts. QuPath counts its coordinates from there."""
+        return self.header.bounds_xy
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of samples of the content, by which heatmaps, regions and models know this slide."""
@@ -113,6 +118,16 @@ class Slide:
     def content_key(self) -> str:
         """A hash of every byte, which tells a damaged copy from a whole one. An unchanged file is read only once."""
         return self.address.content_key()
+
+    @cached_property
+    def gaps(self) -> dict[int, list[Box]]:
+        """For each level that the file stores, the parts that it leaves out, in that level's own pixels."""
+        with blaming(self.path, "cannot be read"):
+            return {level: self._source().gaps(index) for level, index in enumerate(self._stored) if index is not None}
+
+    @property
+    def has_gaps(self) -> bool:
+        return any(self.gaps.values())
 
     @property
     def warnings(self) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,6 +70,9 @@ class Source(Protocol):
     def read(self, level: int, box: Box) -> Pixels:
         """Return RGB pixels for a box that lies inside the level, in that level's own pixels."""
 
+    def gaps(self, level: int) -> list[Box]:
+        """Return the parts of a level that the file leaves out, or holds nothing but zeros for."""
+
     def close(self) -> None:
         """Release the file."""
 
@@ -116,6 +119,14 @@ def join_tiles(box: Box, width: int, height: int, decode: Callable[[int, int], P
             part = tile.clip(box)
             pixels[part.slices(box)] = decode(row, column)[part.slices(tile)]
     return pixels
+
+
+def zero_rows(rows: NDArray[Any], box: Box) -> list[Box]:
+    """Return the runs of rows that are all zeros, in an uncompressed piece that starts at the top of ``box``."""
+    is_zero = ~rows.reshape(len(rows), -1).any(axis=1)
+    edges = np.flatnonzero(np.diff(is_zero, prepend=False, append=False)).reshape(-1, 2) + box.top
+    runs = (box._replace(top=top, bottom=bottom).clip(box) for top, bottom in edges.tolist())
+    return [run for run in runs if not run.empty]
 
 
 def on_white(pixels: Pixels) -> Pixels:

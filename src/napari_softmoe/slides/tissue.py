@@ -13,11 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from napari_softmoe.caches import Cache
 from napari_softmoe.geometry import Grid
+from napari_softmoe.slides.gaps import Gaps
 from napari_softmoe.slides.glass import Glass, Mask, find_glass
-from napari_softmoe.slides.slide import Slide
+from napari_softmoe.slides.slide import READING_REVISION, Slide
 from napari_softmoe.slides.source import Pixels, check_brightfield
 from napari_softmoe.slides.stains import absorbance, stain_warning
+from napari_softmoe.storage import digest
 
 MASK_MPP = 8.0
 MAX_MASK_PX = 4096
@@ -30,6 +33,16 @@ _REVISION = 2
 SETTINGS = (_REVISION, MASK_MPP, MAX_MASK_PX, MIN_CELL_FRACTION)
 """Part of the key of whatever depends on the mask: raise the revision when the finder changes."""
 _BAND_ROWS = 256
+_FOUND = Cache("tissue", limit_gb=1)
+
+
+@dataclass(frozen=True)
+class TissueCells:
+    """The cells that hold tissue, those of them whose pixels the file has lost, and any doubt of the stain."""
+
+    cells: Mask
+    lost: Mask
+    stain_warning: str
 
 
 @dataclass(frozen=True)
@@ -40,10 +53,19 @@ class Tissue:
     pixel_px: float
     warning: str | None = None
     """Why the stain does not look like H&E, in which case no verdict holds. None for H&E."""
+    lost: Mask | None = None
+    """The part of the mask that lies in gaps of the file."""
 
     def cells(self, grid: Grid) -> NDArray[np.bool_]:
         """Return the cells that hold enough tissue to be scored."""
         return grid.mean_of(self.mask, self.pixel_px) >= MIN_CELL_FRACTION
+
+    def on(self, grid: Grid) -> TissueCells:
+        """Lay the tissue on a grid. A gap that the user has erased from the mask counts as glass."""
+        lost = np.zeros(grid.shape, bool)
+        if self.lost is not None:
+            lost = grid.mean_of(self.lost & self.mask, self.pixel_px) > 0
+        return TissueCells(self.cells(grid) | lost, lost, self.warning or "")
 
 
 def _stained_and_faint(pixels: Pixels, glass: NDArray[np.float32], textured: Mask) -> tuple[Mask, Mask]:
@@ -106,6 +128,25 @@ def tissue_in(pixels: Pixels, pixel_um: float) -> tuple[Mask, str | None]:
 def find_tissue(slide: Slide, mpp: float) -> Tissue:
     """Find the tissue on a slide of that resolution."""
     pixels, pixel_px = slide.overview(max(MASK_MPP / mpp, max(slide.width, slide.height) / MAX_MASK_PX * 1.5))
+    gaps = Gaps(slide, pixels.shape, pixel_px) if slide.has_gaps else None
+    if gaps:
+        gaps.fill(pixels)
     check_brightfield(slide.path, pixels[::4, ::4])
     mask, warning = tissue_in(pixels, pixel_px * mpp)
-    return Tissue(mask, pixel_px, warning)
+    if gaps is None:
+        return Tissue(mask, pixel_px, warning)
+    lost = gaps.lost(pixels, mask, mpp)
+    return Tissue(mask | lost, pixel_px, warning, lost)
+
+
+def recalled_tissue(slide: Slide, mpp: float, grid: Grid) -> TissueCells:
+    """Find the tissue on a grid, or recall it from an earlier run."""
+    key = digest(slide.content_key, mpp, READING_REVISION, grid, SETTINGS)[:32]
+    masks = _FOUND.get(f"{key}-masks")
+    warning = _FOUND.get(f"{key}-stain")
+    if masks is not None and warning is not None:
+        return TissueCells(masks[0], masks[1], str(warning))
+    found = find_tissue(slide, mpp).on(grid)
+    _FOUND.put(f"{key}-masks", np.stack([found.cells, found.lost]))
+    _FOUND.put(f"{key}-stain", np.array(found.stain_warning))
+    return found

@@ -1,15 +1,18 @@
 """A study's drawn regions, and one annotator's way through its slides."""
 
 import filecmp
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from napari_softmoe.errors import RegionsError, SoftMoEError, StudyError
+from napari_softmoe.errors import RegionsError, SoftMoEError, StorageError, StudyError
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.regions.editing import Drawing, changed_at, with_status
 from napari_softmoe.regions.files import read_regions, write_regions
 from napari_softmoe.regions.regions import DrawingStatus, Regions
+from napari_softmoe.slides.address import list_scenes, scene_id
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.storage import data_folder, locked, now, writing
 from napari_softmoe.study.cohort import Entry
@@ -18,7 +21,7 @@ from napari_softmoe.study.grading import round_raters
 from napari_softmoe.study.names import checked_name, distinct, name_key, original_of
 from napari_softmoe.study.rounds import open_rounds
 from napari_softmoe.study.standing import Standing
-from napari_softmoe.study.study import Study, folder_name, names_in
+from napari_softmoe.study.study import Study, folder_name, is_study, names_in
 from napari_softmoe.study.tally import consensus_folder
 from napari_softmoe.study.walk import Walk
 
@@ -95,25 +98,50 @@ def _newest_file(study: Study, spellings: list[str], slide: str) -> Path | None:
     return max((path for path in paths if path.exists()), key=lambda path: path.stat().st_mtime, default=None)
 
 
-def drawn_files(study: Study) -> Iterator[tuple[str, Entry, Path]]:
-    """Yield (annotator, slide, file) for all that has been drawn on the slides that take part."""
+@dataclass(frozen=True)
+class Scene:
+    """One scanned area of a study's slide. Most slides have one."""
+
+    entry: Entry
+    number: int = 1
+
+    @property
+    def id(self) -> str:
+        return scene_id(self.entry.slide, self.number)
+
+
+def scene_named(name: str, entries: Mapping[str, Entry]) -> Scene | None:
+    """Return the scene that an id stands for. ``entries`` are by slide id in small letters."""
+    if name.casefold() in entries:
+        return Scene(entries[name.casefold()])
+    found = re.fullmatch(r"(.+)_scene([2-9]|[1-9]\d{1,3})", name.casefold())
+    return Scene(entries[found[1]], int(found[2])) if found and found[1] in entries else None
+
+
+@dataclass(frozen=True)
+class DrawnFile:
+    """One annotator's drawing of one scene."""
+
+    rater: str
+    scene: Scene
+    path: Path
+
+
+def drawn_files(study: Study) -> Iterator[DrawnFile]:
+    """Yield all that has been drawn on the slides that take part, in the cohort's order."""
+    entries = {entry.slide.casefold(): entry for entry in study.entries()}
+    places = {entry: place for place, entry in enumerate(entries.values())}
     for rater in annotators(study):
         spellings = _spellings(study, rater)
-        for entry in study.entries():
-            if path := _newest_file(study, spellings, entry.slide):
-                yield rater, entry, path
+        named = {scene_named(path.stem, entries) for name in spellings for path in _folder(study, name).glob(_FILES)}
+        for scene in sorted(filter(None, named), key=lambda scene: (places[scene.entry], scene.number)):
+            if path := _newest_file(study, spellings, scene.id):
+                yield DrawnFile(rater, scene, path)
 
 
 def placed_on(regions: Regions, slide: Slide) -> Regions:
     size = slide.width, slide.height
     return regions.on_slide(slide.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
-
-
-def open_drawing(slide: Slide, path: Path) -> Drawing:
-    """Continue the drawing in a file, or start one."""
-    regions = read_regions(path) if path.exists() else Regions()
-    placed = regions.on_slide(slide.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy)
-    return Drawing(placed, path, (slide.width, slide.height))
 
 
 class Sketchbook:
@@ -125,14 +153,17 @@ class Sketchbook:
     def open(self, slide: Slide, path: Path) -> Drawing:
         kept = self._opened.get(path)
         same_slide = kept and (kept.regions.info.fingerprint, kept.regions.info.mpp) == (slide.fingerprint, slide.mpp)
-        if not (kept and same_slide and not kept.changed_elsewhere):
-            self._opened[path] = open_drawing(slide, path)
+        if kept and same_slide:
+            kept.catch_up()
+        else:
+            self._opened[path] = Drawing(slide, path)
         return self._opened[path]
 
 
 class Annotating:
     """The queue of one annotator, who is the only writer of their folder until `close`.
 
+    Each scene of a slide has a turn of its own.
     Slides that are in a grading round come first, because grades and overlap can be compared on those.
     """
 
@@ -143,19 +174,20 @@ class Annotating:
         self._rounds = open_rounds(study)
         self._spellings = _spellings(study, self.rater)
         in_rounds = {case.slide for round_ in self._rounds for case in round_.plan.cases}
-        self.entries = sorted(study.entries(*splits), key=lambda entry: entry.slide not in in_rounds)
+        entries = sorted(study.entries(*splits) if splits else (), key=lambda entry: entry.slide not in in_rounds)
+        self.scenes = [Scene(entry, one.scene) for entry in entries for one in list_scenes(study.slide_path(entry))]
         with ExitStack() as stack:
             stack.enter_context(locked(_folder(study, self.rater)))
-            self.statuses = [self._status(entry) for entry in self.entries]
-            self.walk = Walk(len(self.entries), self._is_open, SETTLE_S, self._last_drawn())
+            self.statuses = [self._status(scene) for scene in self.scenes]
+            self.walk = Walk(len(self.scenes), self._is_open, SETTLE_S, self._last_drawn())
             self.close = stack.pop_all().close
 
-    def _path(self, entry: Entry) -> Path:
-        existing = _newest_file(self.study, self._spellings, entry.slide)
-        return existing or regions_path(self.study, self.rater, entry.slide)
+    def path(self, scene: Scene) -> Path:
+        existing = _newest_file(self.study, self._spellings, scene.id)
+        return existing or regions_path(self.study, self.rater, scene.id)
 
-    def _status(self, entry: Entry) -> DrawingStatus | None:
-        path = self._path(entry)
+    def _status(self, scene: Scene) -> DrawingStatus | None:
+        path = self.path(scene)
         try:
             return read_regions(path).info.status if path.exists() else None
         except RegionsError:
@@ -165,12 +197,15 @@ class Annotating:
         return self.statuses[index] in (None, "draft")
 
     def _last_drawn(self) -> list[int]:
-        times = {index: changed_at(self._path(entry)) or 0 for index, entry in enumerate(self.entries)}
+        times = {index: changed_at(self.path(scene)) or 0 for index, scene in enumerate(self.scenes)}
         return sorted((index for index in times if times[index]), key=times.__getitem__)
 
     @property
-    def entry(self) -> Entry:
-        return self.entries[self.walk.index]
+    def scene(self) -> Scene:
+        return self.scenes[self.walk.index]
+
+    def scene_count(self, entry: Entry) -> int:
+        return sum(scene.entry is entry for scene in self.scenes)
 
     def _seen_in_a_round(self, entry: Entry) -> bool:
         for round_ in self._rounds:
@@ -185,11 +220,11 @@ class Annotating:
         if self._seen_in_a_round(entry):
             drawing.regions = drawing.regions.after_seeing_heatmap()
 
-    def load(self, entry: Entry) -> tuple[Slide, Drawing]:
-        """Open a slide and its drawing. Whoever was shown the slide in a round has seen its heatmap."""
-        slide = self.study.open_slide(entry)
-        drawing = self.sketchbook.open(slide, self._path(entry))
-        self._note_rounds(entry, drawing)
+    def load(self, scene: Scene) -> tuple[Slide, Drawing]:
+        """Open a scene and its drawing. Whoever was shown the slide in a round has seen its heatmap."""
+        slide = self.study.open_slide(scene.entry, scene=scene.number)
+        drawing = self.sketchbook.open(slide, self.path(scene))
+        self._note_rounds(scene.entry, drawing)
         return slide, drawing
 
     def changed(self, drawing: Drawing) -> None:
@@ -200,38 +235,66 @@ class Annotating:
         """Mark the open slide, unless the key was meant for the one before. Tell whether it counted."""
         if not self.walk.accepts(status):
             return False
-        self._note_rounds(self.entry, drawing)  # a grading window may be open beside this one
+        self._note_rounds(self.scene.entry, drawing)  # a grading window may be open beside this one
         drawing.finish(status)
         self.walk.answered(status)
         self.changed(drawing)
         return True
 
-    def heatmap(self, entry: Entry) -> Heatmap:
+    def heatmap(self, scene: Scene) -> Heatmap:
         """Return the heatmap of the first model whose result on the slide is fit for figures, or say why none is."""
         unfit = []
         for model in self.study.scored_models():
-            checked = self.study.heatmap(model, entry)
+            checked = self.study.heatmap(model, scene.entry)
             if checked.usable:
-                return checked.scenes[0]
+                return checked.scenes[scene.number - 1]
             if checked.standing != Standing.MISSING:
                 unfit.append(f"that of {model} is left out, because {checked.cause}")
         cause = f"has no heatmap to compare with: {'; '.join(unfit)}" if unfit else "has no heatmap"
         raise StudyError("This slide", cause, "Ask whoever runs the study to score it.")
 
-    def receive(self, entry: Entry, regions: Regions, status: DrawingStatus, *, heatmap_seen: bool) -> Path:
+    def receive(self, scene: Scene, regions: Regions, status: DrawingStatus, *, heatmap_seen: bool) -> Path:
         """Take regions that were drawn elsewhere in place of the slide's own, which are kept under another name."""
         regions.require_mapped()
-        with self.study.open_slide(entry) as slide:
-            drawing = open_drawing(slide, self._path(entry))
+        with self.study.open_slide(scene.entry, scene=scene.number) as slide:
+            drawing = Drawing(slide, self.path(scene))
             placed = placed_on(regions, slide)
-        if heatmap_seen or drawing.regions.info.heatmap_seen or self._seen_in_a_round(entry):
+        if heatmap_seen or drawing.regions.info.heatmap_seen or self._seen_in_a_round(scene.entry):
             placed = placed.after_seeing_heatmap()
         if drawing.regions.info.model_assisted:
             placed = placed.after_model_assistance()
         placed = with_status(placed, status)
         if drawing.regions.regions:
-            earlier = drawing.path.parent / "replaced" / f"{entry.slide} {now().replace(':', '')}.geojson"
+            earlier = drawing.path.parent / "replaced" / f"{scene.id} {now().replace(':', '')}.geojson"
             with writing(earlier):
                 earlier.write_bytes(drawing.path.read_bytes())
         write_regions(placed, drawing.path)
         return drawing.path
+
+
+def refuse_drawings_folder(path: Path) -> None:
+    """Keep files from being written among a study's drawings, which change only through their annotator's queue."""
+    if any(folder.name == "regions" and is_study(folder.parent) for folder in path.resolve().parents):
+        cause = "is among a study's drawings, which the report takes as the truth"
+        remedy = "Write to a folder outside regions. To bring a drawing into the study, use 'regions --study'."
+        raise StorageError(path.parent, cause, remedy)
+
+
+def _same_areas(one: Regions, other: Regions) -> bool:
+    def summary(regions: Regions) -> list[tuple[str, int]]:
+        return sorted((region.kind, round(region.geometry.area)) for region in regions.regions)
+
+    return summary(one) == summary(other) and one.info.status == other.info.status
+
+
+def export_regions(regions: Regions, path: Path, *, replace: bool) -> None:
+    """Write regions where a user says. A file with other regions is someone's work, and stays unless ``replace``."""
+    refuse_drawings_folder(path)
+    if path.exists() and not replace:
+        with suppress(SoftMoEError):
+            if _same_areas(read_regions(path), regions):
+                return
+        raise StorageError(
+            path, "already exists, and may hold someone's drawing", "Choose another name, or add --replace."
+        )
+    write_regions(regions, path)

@@ -12,7 +12,7 @@ from napari_softmoe.geometry import plausible_mpp
 from napari_softmoe.model_spec import hashed_id
 from napari_softmoe.slides.files import slide_id
 from napari_softmoe.storage import Record, digest, parse_record, read_record, write_csv
-from napari_softmoe.study.ids import NO_VALUE, is_altered, is_rounded, patient_key, plain_id
+from napari_softmoe.study.ids import NO_VALUE, is_altered, is_rounded, patient_key, plain_name
 from napari_softmoe.study.labels import Label, label_key
 from napari_softmoe.study.tables import Table, TableOptions, read_table
 
@@ -110,7 +110,7 @@ def spelt_alike(cohort: Sequence[Entry]) -> list[Entry]:
     headers: dict[str, str] = {}
     spelt = []
     for entry in cohort:
-        organ = plain_id(entry.organ).rstrip(".")
+        organ = plain_name(entry.organ)
         other = tuple((headers.setdefault(header.casefold(), header), text) for header, text in entry.other)
         spelt.append(entry.model_copy(update={"organ": organs.setdefault(organ.casefold(), organ), "other": other}))
     return spelt

@@ -129,6 +129,16 @@ def merged_grades(paths: Iterable[Path]) -> list[GradeRecord]:
     return [record.model_copy(update={"rater": spellings[record.rater]}) for record in records]
 
 
+def last_words(records: Iterable[GradeRecord]) -> dict[tuple[str, str], GradeRecord]:
+    """Return the last record of each rater and case. A blinded grade never gives way to one that was not."""
+    last: dict[tuple[str, str], GradeRecord] = {}
+    for record in records:
+        earlier = last.get((record.rater, record.case))
+        if not (earlier and earlier.grade and earlier.blinded and not record.blinded):
+            last[record.rater, record.case] = record
+    return last
+
+
 def _own_grades(folder: Path, rater: str) -> list[GradeRecord]:
     records = merged_grades(_files_of(folder, rater))
     return [record for record in records if name_key(record.rater) == name_key(rater)]
@@ -154,7 +164,10 @@ class GradeBook:
             with _database(self.path) as (connection, version):
                 if not version:
                     connection.executescript(_CREATE)
-            self.latest = {record.case: record for record in _own_grades(folder, self.rater)}
+            own = _own_grades(folder, self.rater)
+            self.latest = {record.case: record for record in last_words(own).values()}
+            self.unblinded = {record.case for record in own if record.grade and not record.blinded}
+            """The cases that this rater has ever graded knowing more than a blind rater does."""
             self.close = stack.pop_all().close
 
     def append(self, record: GradeRecord) -> None:
@@ -165,6 +178,8 @@ class GradeBook:
             if record.grade == "rightly_empty":
                 connection.execute(f"PRAGMA user_version = {GRADES_VERSION}")
         self.latest[record.case] = record
+        if record.grade and not record.blinded:
+            self.unblinded.add(record.case)
 
     def note_showing(self, case: str) -> None:
         """Record that a case's heatmap is about to be shown."""

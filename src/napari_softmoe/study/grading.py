@@ -30,7 +30,9 @@ from napari_softmoe.study.tally import (
     consensus_grades,
     disputes,
     heatmap_alias,
+    revealed_cases,
     standing_grades,
+    ungraded_cases,
 )
 from napari_softmoe.study.walk import Walk
 
@@ -38,6 +40,7 @@ __all__ = ["ConsensusSitting", "Desk", "LooseDesk", "Opinion", "Sitting", "grade
 
 SETTLE_S = 0.12
 """A key that was on its way while a case was being drawn arrives within this."""
+_UNDO_STEPS = 10
 Display = Mapping[str, object]
 
 
@@ -67,6 +70,7 @@ class Desk:
         self.shown: Shown | None = None
         self._blinded = blinded
         self._since = 0.0
+        self._undoable: list[tuple[Shown, Opinion]] = []
 
     def show(self, case: str, heatmap: Heatmap) -> None:
         """Start the clock: this heatmap is on screen now."""
@@ -86,22 +90,49 @@ class Desk:
         """The last thing that was saved about the heatmap on screen."""
         return self.opinion(self.shown.case) if self.shown else Opinion(None)
 
-    def save(self, opinion: Opinion, display: Display) -> None:
-        """Append an opinion of the heatmap that is on screen."""
-        if self.shown is None:
-            raise StudyError("The grade", "was not saved, because no heatmap is on screen", "Show one first.")
+    def _admit(self, shown: Shown, opinion: Opinion) -> bool:
+        """Refuse an opinion that may not be saved. Tell whether it is a blinded one."""
+        earlier = self.opinion(shown.case)
+        if opinion.grade == "rightly_empty" and earlier.grade != opinion.grade and shown.heatmap.outlined:
+            remedy = "Press S to go to it. If there is no tumour, choose 6: limited, with no visible lesion."
+            raise StudyError("This heatmap", "has an outline, so it is not rightly empty", remedy)
+        return self._blinded
+
+    def _append(self, shown: Shown, opinion: Opinion, display: Display) -> None:
         moment = time.monotonic()
         record = GradeRecord(
             rater=self.book.rater,
-            case=self.shown.case,
-            heatmap_hash=self.shown.heatmap.content_hash,
-            blinded=self._blinded,
+            case=shown.case,
+            heatmap_hash=shown.heatmap.content_hash,
+            blinded=self._admit(shown, opinion),
             display=json.dumps(display),
             seconds=round(moment - self._since, 2),
             **vars(opinion),
         )
         self.book.append(record)
         self._since = moment
+
+    def save(self, opinion: Opinion, display: Display) -> None:
+        """Append an opinion of the heatmap that is on screen. Every grade, from any program, comes this way."""
+        if self.shown is None:
+            raise StudyError("The grade", "was not saved, because no heatmap is on screen", "Show one first.")
+        earlier = self.saved
+        self._append(self.shown, opinion, display)
+        if (opinion.grade, opinion.reason) != (earlier.grade, earlier.reason):
+            self._undoable = [*self._undoable[1 - _UNDO_STEPS :], (self.shown, earlier)]
+
+    @property
+    def can_undo(self) -> bool:
+        return bool(self._undoable)
+
+    def undo(self) -> str:
+        """Give the case that was graded last the grade that it had before, or none. Return that case."""
+        shown, earlier = self._undoable[-1]
+        self._append(
+            shown, replace(self.opinion(shown.case), grade=earlier.grade, reason=earlier.reason), {"undo": True}
+        )
+        self._undoable.pop()
+        return shown.case
 
     def answer(self, opinion: Opinion, display: Display) -> bool:
         """Take a grade from a key or a click. Tell whether it counted."""
@@ -154,14 +185,15 @@ def round_raters(round_: Round) -> list[str]:
 class Sitting(Desk):
     """A rater's way through a round. It starts at their first case without a grade."""
 
-    def __init__(self, round_: Round, rater: str) -> None:
+    def __init__(self, round_: Round, rater: str, *, blinded: bool = True) -> None:
         self.round = round_
+        self._awaiting = ""
         rater = usual_spelling(rater, round_raters(round_))
         self.cases = self._cases(rater)
         folder = self._folder()
         places = {case.alias: index for index, case in enumerate(self.cases)}
         earlier = [places[alias] for alias in cases_shown(folder, rater) if alias in places]
-        super().__init__(folder, rater, blinded=folder == round_.grades_folder)
+        super().__init__(folder, rater, blinded=blinded and folder == round_.grades_folder)
         self.walk = Walk(len(self.cases), self._is_open, SETTLE_S, earlier)
 
     def _folder(self) -> Path:
@@ -190,20 +222,52 @@ class Sitting(Desk):
         self.book.note_showing(case)
         super().show(case, heatmap)
 
+    @property
+    def awaits_reason(self) -> bool:
+        """Whether the case on screen has just been graded limited, and stays for a reason to be given."""
+        return self.shown is not None and self._awaiting == self.shown.case
+
+    def hide(self) -> None:
+        super().hide()
+        self._awaiting = ""
+
     def answer(self, opinion: Opinion, display: Display) -> bool:
-        """Save a grade, unless it came too soon to be about this case."""
+        """Save a grade, unless it came too soon to be about this case. A second "limited" gives no reason."""
         key = opinion.grade, opinion.reason
-        if not self.walk.accepts(key):
-            return False
-        self._check_changeable()
-        self.save(opinion, display)
+        is_plainly_limited = key == ("limited", "")
+        confirms = is_plainly_limited and self.awaits_reason
+        if not confirms:
+            if not self.walk.accepts(key):
+                return False
+            self.save(opinion, display)
         self.walk.answered(key)
+        self._awaiting = self.cases[self.index].alias if is_plainly_limited and not confirms else ""
         return True
 
-    def _check_changeable(self) -> None:
-        if self.saved.grade and heatmap_alias(self.cases[self.index]) in consensus_grades(self.round):
-            cause = "has been given a consensus grade, so your first grade is kept"
+    def undo(self) -> str:
+        """Also turn to that case."""
+        alias = super().undo()
+        self._awaiting = ""
+        self.walk.go([case.alias for case in self.cases].index(alias))
+        return alias
+
+    def _admit(self, shown: Shown, opinion: Opinion) -> bool:
+        """A first grade is blinded if its rater can have seen neither the slide's name nor a colleague's grade."""
+        blinded = super()._admit(shown, opinion)
+        earlier = self.book.latest.get(shown.case)
+        if earlier and earlier.grade and (earlier.grade, earlier.reason) == (opinion.grade, opinion.reason) and blinded:
+            return earlier.blinded
+        case = next(case for case in self.round.plan.cases if case.alias == shown.case)
+        revealed = heatmap_alias(case) in revealed_cases(self.round)
+        of_this_slide = {one.alias for one in self.round.plan.cases if one.slide == case.slide}
+        blinded = blinded and not revealed and of_this_slide.isdisjoint(self.book.unblinded)
+        if earlier and earlier.grade and revealed:
+            cause = "has been opened for a consensus grade, so your first grade is kept"
             raise StudyError("This case", cause, "Go on with another.")
+        if earlier and earlier.grade and earlier.blinded and not blinded:
+            cause = "has your blinded grade, which stays now that you have seen the slide's name"
+            raise StudyError("This case", cause, "Go on with another.")
+        return blinded
 
     def status(self, index: int) -> str:
         """Say how far a case is, and nothing that would unblind it."""
@@ -247,18 +311,32 @@ class ConsensusSitting(Sitting):
         return consensus_folder(self.round)
 
     def _cases(self, rater: str) -> list[Case]:
-        self._disputes = disputes(self.round)
+        # Others' grades are in view here, and would sway a first grade that is still to come.
+        waiting = {name: aliases for name, aliases in ungraded_cases(self.round).items() if aliases}
+        finished = {name_key(record.rater) for _, record in standing_grades(self.round) if record.grade}
+        finished -= set(map(name_key, waiting))
+        if name_key(rater) in set(map(name_key, round_raters(self.round))) - finished:
+            cause = f"cannot be opened by {rater}, who has cases left to grade"
+            raise StudyError("The consensus", cause, "Untick the box, and finish your own grades first.")
+        disputed = disputes(self.round)
+        self._disputes = [one for one in disputed if not any(one.case.alias in own for own in waiting.values())]
         self._agreed = consensus_grades(self.round)
-        if name_key(rater) in map(name_key, round_raters(self.round)):
-            # Others' grades are in view here, and would sway a first grade that is still to come.
-            self._disputes = [dispute for dispute in self._disputes if dispute.graded_by(rater)]
+        if disputed and not self._disputes:
+            cause = f"must wait for the first grades of {' and '.join(waiting)}"
+            remedy = "If a rater has left for good, move their file out of the round's folder."
+            raise StudyError("The consensus", cause, remedy)
         if not self._disputes:
             cause = "has no disagreement and no flag among the cases that are graded"
             raise StudyError("This round", cause, "Come back when the raters have finished.")
         return [dispute.case for dispute in self._disputes]
 
-    def _check_changeable(self) -> None:
+    def _admit(self, shown: Shown, opinion: Opinion) -> bool:
         """A consensus can be revised."""
+        return Desk._admit(self, shown, opinion)
+
+    def show(self, case: str, heatmap: Heatmap) -> None:
+        self._agreed = consensus_grades(self.round)
+        super().show(case, heatmap)
 
     def opinion(self, case: str) -> Opinion:
         """Return the standing consensus, whoever entered it."""
@@ -267,13 +345,15 @@ class ConsensusSitting(Sitting):
             return super().opinion(case)
         return Opinion(agreed.grade, agreed.reason, agreed.comment, agreed.flagged)
 
-    def save(self, opinion: Opinion, display: Display) -> None:
-        super().save(opinion, display)
+    def _append(self, shown: Shown, opinion: Opinion, display: Display) -> None:
+        super()._append(shown, opinion, display)
         self._agreed = consensus_grades(self.round)
 
     def caption(self, index: int) -> str:
         """Add what each rater said."""
-        return "\n".join(filter(None, [super().caption(index), *self._disputes[index].remarks()]))
+        # Only once the showing is on record, which is what closes the first grades.
+        said = self._disputes[index].remarks() if self.shown and self.shown.case == self.cases[index].alias else []
+        return "\n".join(filter(None, [super().caption(index), *said]))
 
 
 def grade_unblinded(round_: Round, rater: str, slide: str, heatmap_hash: str, opinion: Opinion) -> Case:
@@ -285,7 +365,7 @@ def grade_unblinded(round_: Round, rater: str, slide: str, heatmap_hash: str, op
     if case is None:
         cause = f"froze another heatmap of slide {slide} than the one on screen"
         raise StudyError(round_.folder, cause, "Load the round's own heatmaps, and look again.")
-    desk = Desk(round_.grades_folder, rater, blinded=False)
+    desk = Sitting(round_, rater, blinded=False)
     try:
         desk.show(case.alias, round_.heatmap(case))
         desk.save(opinion, {"program": "QuPath"})

@@ -18,6 +18,11 @@ def plain_id(text: str) -> str:
     return re.sub(r"^(\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", text).strip())
 
 
+def plain_name(text: str) -> str:
+    """Return the name of an organ or a group without what typing adds. Letter case is for the caller to fold."""
+    return " ".join(plain_id(text).split()).rstrip(".")
+
+
 def without_zeros(text: str) -> str:
     """Return an id as a spreadsheet keeps it: a number loses its leading zeros."""
     return re.sub(r"^0+(?=\d+$)", "", plain_id(text))

@@ -1,5 +1,6 @@
 """``init``: from a label table and a folder of slides to a study."""
 
+import dataclasses
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import tomli_w
 
-from napari_softmoe.errors import StudyError
+from napari_softmoe.errors import StudyError, UsageError
 from napari_softmoe.slides.slide import check_mpp
 from napari_softmoe.storage import locked, now, write_record, write_text, writing
 from napari_softmoe.study.admission import Admission
@@ -23,8 +24,9 @@ from napari_softmoe.study.cohort import (
     write_cohort,
 )
 from napari_softmoe.study.labels import label_meanings
-from napari_softmoe.study.listing import SlideFolder, read_rows
+from napari_softmoe.study.listing import Listed, Row, SlideFolder, read_rows
 from napari_softmoe.study.merging import differences
+from napari_softmoe.study.patients import PatientsFrom, answer_to_keep, refuse_hidden_patients, with_patients
 from napari_softmoe.study.places import relative_file
 from napari_softmoe.study.study import (
     COHORT_FILE,
@@ -127,6 +129,25 @@ def _write(study: Study, intake: Intake, receipts: Mapping[str, Received]) -> No
     write_text(study.folder / SETTINGS_FILE, tomli_w.dumps(study.settings.model_dump() | {"origin": str(study.folder)}))
 
 
+def _telling_patients(
+    study: Study, table: Table, listed: list[Listed], answer: PatientsFrom | None
+) -> tuple[Study, list[Listed]]:
+    """Give the slides of a table without patients theirs, as the user has said now or before. Ask if that is needed."""
+    kept = answer_to_keep(answer, table.path, listed) if answer else study.settings.patients_from
+    if not kept:
+        old = {entry.slide.casefold(): entry for entry in study.cohort}
+        entries = [old.get(one.plain_id.casefold(), one.entry) for one in listed]
+        open_ = [
+            (one, entry) for one, entry in zip(listed, entries, strict=True) if not (entry.patient or entry.excluded)
+        ]
+        in_table = {one.plain_id.casefold() for one in listed}
+        earlier = [entry for key, entry in old.items() if key not in in_table and not (entry.patient or entry.excluded)]
+        open_ += [(Listed([Row(0, (), entry)], [study.slide_path(entry)]), entry) for entry in earlier]
+        refuse_hidden_patients(table.path, [one for one, _ in open_], [entry.split for _, entry in open_])
+    settings = study.settings.model_copy(update={"patients_from": kept})
+    return dataclasses.replace(study, settings=settings), with_patients(listed, kept)
+
+
 def init_study(
     folder: Path,
     table_path: Path,
@@ -136,6 +157,7 @@ def init_study(
     options: TableOptions | None = None,
     labels: Mapping[str, str] | None = None,
     mpp: float | None = None,
+    patients: PatientsFrom | None = None,
     synthetic: bool = False,
     replace: bool = False,
     dry_run: bool = False,
@@ -143,7 +165,7 @@ def init_study(
     """Create a study, or add a table's slides to one. What was typed into its cohort.csv stays.
 
     ``mpp`` is for slides that have none in table or file. With ``replace``, a slide takes the place of another that
-    has its id. With ``dry_run``, nothing is written.
+    has its id. ``patients`` says how to tell patients in a table that names none. With ``dry_run``, nothing is written.
     """
     folder = folder.resolve()
     check_mpp(mpp)
@@ -159,6 +181,10 @@ def init_study(
     with nullcontext() if dry_run else locked(folder / COHORT_FILE, wait_s=_WAIT_FOR_ANOTHER_S):
         exists = is_study(folder)
         study = read_study(folder) if exists else Study(folder, StudySettings(seed=seed, synthetic=synthetic), ())
+        if "patient" not in table.columns:
+            study, listed = _telling_patients(study, table, listed, patients)
+        elif patients:
+            raise UsageError(f"--patients {patients}", "is for a table without a patient column", "Leave it out.")
         admission = Admission(study, table, mpp, replace=replace)
         admission.add(listed)
         intake.problems += admission.problems

@@ -9,7 +9,7 @@ from napari_softmoe.study.study import Study
 
 @dataclass(frozen=True)
 class SlideRow:
-    """``error`` is how far the score lies on the wrong side of the threshold; it is negative on the right side."""
+    """``error`` is how far, in logits or mm², the score lies on the wrong side of the threshold."""
 
     entry: Entry
     score: float | None
@@ -27,8 +27,9 @@ def _row(checked: Checked) -> SlideRow:
         return SlideRow(entry, None, "none", None, f"{checked.cause}. {checked.remedy}")
     verdict = heatmap.verdict
     error = None
-    if verdict.score is not None and verdict.threshold is not None and entry.label in ("benign", "malignant"):
-        error = verdict.threshold - verdict.score if entry.malignant else verdict.score - verdict.threshold
+    point = heatmap.info.operating_point
+    if point and verdict.measure is not None and verdict.label != "none" and entry.label != "borderline":
+        error = point.level - verdict.measure if entry.malignant else verdict.measure - point.level
     return SlideRow(entry, verdict.score, verdict.label, error, checked.cause or verdict.reason)
 
 

@@ -11,7 +11,7 @@ from napari_softmoe.progress import Progress, silent
 from napari_softmoe.regions import files, masks
 from napari_softmoe.regions.regions import DrawingStatus, Regions
 from napari_softmoe.slides.files import slide_id
-from napari_softmoe.study.annotating import Annotating, regions_path
+from napari_softmoe.study.annotating import Annotating, Scene, scene_named
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
 
@@ -58,21 +58,25 @@ def _region_files(study: Study, source: Path) -> list[Path]:
     return found
 
 
-def _entry_of(path: Path, entries: Mapping[str, Entry]) -> Entry:
+def _scene_of(study: Study, path: Path, entries: Mapping[str, Entry]) -> Scene:
+    """Find a file's scene by its name or, for a file of our own such as a benchmark's, by the slide's content."""
     stem = Path(path.name[:-3] if path.suffix.lower() == ".gz" else path.name).stem
     bare = _AFFIXES.sub("", stem, count=1)
     for name in (stem, slide_id(stem), bare, slide_id(bare)):
-        if name.casefold() in entries:
-            return entries[name.casefold()]
+        if scene := scene_named(name, entries):
+            return scene
+    fingerprint = files.read_regions(path).info.fingerprint if path.suffix == ".geojson" else ""
+    if fingerprint in study.scenes_by_fingerprint:
+        return Scene(*study.scenes_by_fingerprint[fingerprint])
     raise RegionsError(path, "is named after no slide of the study", "Name it as its slide, or move it away.")
 
 
-def _status(entry: Entry, regions: Regions, path: Path, received: Received) -> DrawingStatus:
+def _status(entry: Entry, regions: Regions, path: Path, received: Received, *, only_scene: bool) -> DrawingStatus:
     if any(region.kind == "tumor" for region in regions.regions):
         if entry.label == "benign":
             received.warnings.append(f"{path}: has tumour, but slide {entry.slide} is benign. Check both.")
         return "done"
-    if entry.malignant:
+    if entry.malignant and only_scene:
         received.warnings.append(
             f"{path}: has no tumour, but slide {entry.slide} is malignant, so it is kept as a draft. "
             "Check --classes, or finish it with 'annotate'."
@@ -81,24 +85,25 @@ def _status(entry: Entry, regions: Regions, path: Path, received: Received) -> D
     return "no_tumor"
 
 
-def _receive(queue: Annotating, entry: Entry, path: Path, delivery: Delivery, received: Received) -> None:
+def _receive(queue: Annotating, scene: Scene, path: Path, delivery: Delivery, received: Received) -> None:
     study = queue.study
-    if regions_path(study, queue.rater, entry.slide).exists() and not delivery.replace:
+    entry = scene.entry
+    if queue.path(scene).exists() and not delivery.replace:
         received.warnings.append(f"{path}: {queue.rater} already has a drawing of this slide. --replace replaces it.")
         return
     regions = files.read_regions(path, delivery.classes, study.slide_path(entry))
     regions.require_mapped()
-    with study.open_slide(entry) as slide:
+    with study.open_slide(entry, scene=scene.number) as slide:
         size = slide.width, slide.height
-        regions = regions.on_slide(entry.slide, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
+        regions = regions.on_slide(scene.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
     received.warnings += regions.warnings(size)
     if regions.skipped:
         received.warnings.append(f"{path}: {regions.skipped} objects, such as points and lines, are no regions.")
     # With only points or open lines, something was marked that cannot be read: that is not "no tumour".
     unsure = delivery.draft or (regions.skipped > 0 and not regions.regions)
-    status = "draft" if unsure else _status(entry, regions, path, received)
-    queue.receive(entry, regions, status, heatmap_seen=delivery.heatmap_seen)
-    received.statuses[entry.slide] = status
+    status = "draft" if unsure else _status(entry, regions, path, received, only_scene=len(study.scenes(entry)) == 1)
+    queue.receive(scene, regions, status, heatmap_seen=delivery.heatmap_seen)
+    received.statuses[scene.id] = status
 
 
 def receive_folder(study: Study, source: Path, delivery: Delivery, progress: Progress = silent) -> Received:
@@ -106,21 +111,22 @@ def receive_folder(study: Study, source: Path, delivery: Delivery, progress: Pro
     received = Received()
     # Of an excluded slide and one that takes part under the same id, the latter is meant.
     entries = {entry.slide.casefold(): entry for entry in (*study.cohort, *study.entries())}
-    paths: dict[Entry, list[Path]] = {}
+    paths: dict[Scene, list[Path]] = {}
     for path in _region_files(study, source):
         try:
-            paths.setdefault(_entry_of(path, entries), []).append(path)
+            paths.setdefault(_scene_of(study, path, entries), []).append(path)
         except RegionsError as error:
             received.problems.append(str(error))
     with closing(Annotating(study, delivery.rater, ())) as queue:
-        for done, (entry, (path, *others)) in enumerate(paths.items(), 1):
+        for done, (scene, (path, *others)) in enumerate(paths.items(), 1):
+            entry = scene.entry
             try:
                 if entry.excluded:
                     received.warnings.append(f"{path}: slide {entry.slide} is excluded, so it is not brought in.")
                 elif others:
                     raise RegionsError(path, f"is of the same slide as {others[0]}", "Keep one of them in the folder.")
                 else:
-                    _receive(queue, entry, path, delivery, received)
+                    _receive(queue, scene, path, delivery, received)
             except SoftMoEError as error:
                 received.problems.append(str(error))
             progress("Regions", done, len(paths))

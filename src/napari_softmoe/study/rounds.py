@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from napari_softmoe.models.folder import STARTER
 from napari_softmoe.storage import (
     Record,
     digest,
+    file_name,
     locked,
     now,
     read_record,
@@ -164,25 +166,42 @@ class _GradedModel:
     door: ModelHeatmaps | None
 
 
+def copied_rounds(study: Study) -> dict[str, str]:
+    """Return each round that is only a copy, with the name of its original. One that was renamed is no copy."""
+    draws: dict[tuple[str, str], list[str]] = {}
+    for name in names_in(study.folder / "rounds", ROUND_FILE):
+        with suppress(SoftMoEError):  # it is named when it is opened
+            plan = read_record(RoundPlan, study.folder / "rounds" / file_name(name) / ROUND_FILE)
+            draws.setdefault((plan.name, plan.created), []).append(name)
+    originals = {draw: draw[0] if draw[0] in names else min(names, key=len) for draw, names in draws.items()}
+    return {name: originals[draw] for draw, names in draws.items() for name in names if name != originals[draw]}
+
+
 def round_names(study: Study) -> list[str]:
-    return names_in(study.folder / "rounds", ROUND_FILE)
+    copies = copied_rounds(study)
+    return [name for name in names_in(study.folder / "rounds", ROUND_FILE) if name not in copies]
+
+
+def _read_round(study: Study, name: str) -> Round:
+    folder = study.folder / "rounds" / folder_name(name)
+    return Round(study, folder, read_record(RoundPlan, folder / ROUND_FILE))
 
 
 def open_rounds(study: Study) -> list[Round]:
     """Open all rounds of a study, oldest first."""
-    return sorted((open_round(study, name) for name in round_names(study)), key=lambda one: one.plan.created)
+    return sorted((_read_round(study, name) for name in round_names(study)), key=lambda one: one.plan.created)
 
 
 def open_round(study: Study, name: str | None = None) -> Round:
     """Open the round of that name, or the newest."""
+    if original := copied_rounds(study).get(name or ""):
+        cause = f"is a copy of the round {original}, and grades given in it would count nowhere"
+        raise StudyError(f"The round '{name}'", cause, f"Open {original}.")
     names = round_names(study)
     if not names or name not in (None, *names):
         remedy = f"Choose from {', '.join(names)}." if names else "Draw one with 'napari-softmoe round'."
         raise StudyError(study.folder, f"has no round '{name}'" if name else "has no grading round", remedy)
-    if name is None:
-        return open_rounds(study)[-1]
-    folder = study.folder / "rounds" / folder_name(name)
-    return Round(study, folder, read_record(RoundPlan, folder / ROUND_FILE))
+    return open_rounds(study)[-1] if name is None else _read_round(study, name)
 
 
 def locate_round(folder: Path, name: str | None = None) -> Round:

@@ -1,7 +1,8 @@
 """scores.csv: one row for every slide that was ever given to a folder."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from napari_softmoe.errors import SoftMoEError
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap, Status
@@ -9,10 +10,19 @@ from napari_softmoe.heatmaps.store import SUFFIX
 from napari_softmoe.storage import RESEARCH_USE, locked, write_csv
 from napari_softmoe.study.ids import is_altered, without_zeros
 from napari_softmoe.study.tables import TableOptions, read_table
+from napari_softmoe.verdict import Verdict
 
 SCORES_FILE = "scores.csv"
 _MAIN = ("slide", "model", "score", "threshold", "verdict", "reason", "instances", "positive_mm2", "seconds", "error")
-_FURTHER = ("unreadable", *map(Flag.words, Flag), "flagged_excluded", "notice", "quick")
+_FURTHER = (
+    "unreadable",
+    *map(Flag.words, Flag),
+    "flagged_excluded",
+    "notice",
+    "quick",
+    "score_logit",
+    "threshold_logit",
+)
 COLUMNS = (*_MAIN, *_FURTHER)
 Row = dict[str, object]
 
@@ -38,6 +48,8 @@ def score_row(heatmap: Heatmap) -> Row:
         "flagged_excluded": "yes" if info.exclude_flagged else "no",
         "notice": RESEARCH_USE,
         "quick": "yes" if info.quick else "no",
+        "score_logit": verdict.logit,
+        "threshold_logit": verdict.threshold_logit,
     }
 
 
@@ -45,6 +57,13 @@ def failure_row(slide: str, model: str, error: SoftMoEError) -> Row:
     """Record a slide that could not be scored."""
     row: Row = {"slide": slide, "model": model, "verdict": "none", "reason": "the slide could not be scored."}
     return row | {"error": str(error), "notice": RESEARCH_USE}
+
+
+def verdict_of(row: Mapping[str, Any]) -> Verdict:
+    """Return the verdict that `score_row` wrote down."""
+    return Verdict(
+        *(row[name] for name in ("verdict", "score", "threshold", "reason", "score_logit", "threshold_logit"))
+    )
 
 
 def has_failed(row: dict[str, str]) -> bool:

@@ -26,7 +26,7 @@ from napari_softmoe.study.scorings import model_now, read_scoring
 if TYPE_CHECKING:
     from napari_softmoe.study.study import Study
 
-LEAK_CAUSE = "the model was trained or calibrated on this test slide or its patient, which is a leak"
+LEAK_CAUSE = "the model was trained or calibrated on the test slide or its patient, which is a leak"
 LEAK_REMEDY = "Test it on other patients. If another lab's patient merely has the same id, give your ids a prefix."
 _SAME_MPP = 1e-4
 """A spreadsheet that saves cohort.csv may round the resolution by this share."""
@@ -102,7 +102,7 @@ def deciding_scene(scenes: Sequence[Heatmap]) -> Heatmap:
         has_tissue = scene.count(Status.GLASS) < scene.status.size
         verdict = scene.verdict
         gravity = ("benign", "none", "malignant").index(verdict.label)
-        return has_tissue, gravity, -math.inf if verdict.score is None else verdict.score
+        return has_tissue, gravity, -math.inf if verdict.measure is None else verdict.measure
 
     return max(scenes, key=weight)
 
@@ -113,14 +113,17 @@ def name_slides(slides: Sequence[str], most: int = 10) -> str:
     return f"Slide{'s' if len(slides) > 1 else ''} {', '.join(slides[:most])}{more}"
 
 
-def left_out(checked: Sequence[Checked], most: int = 10) -> list[str]:
-    """Say which of these cannot be used: one sentence for all the slides that share a model and a cause."""
+def left_out(checked: Sequence[Checked]) -> list[str]:
+    """Say which of these cannot be used: one sentence for all the slides that share a model and a cause.
+
+    Leaking slides are all named, since no command mends them.
+    """
     groups: dict[tuple[str, str, str], list[str]] = {}
     for one in checked:
         if not one.usable:
             groups.setdefault((one.model, one.cause, one.remedy), []).append(one.entry.slide)
     return [
-        f"{name_slides(slides, most)}, model {model}: {cause}. {remedy}"
+        f"{name_slides(slides, len(slides) if cause == LEAK_CAUSE else 10)}, model {model}: {cause}. {remedy}"
         for (model, cause, remedy), slides in groups.items()
     ]
 

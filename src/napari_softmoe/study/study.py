@@ -1,16 +1,19 @@
 """A study folder, and where things are in it."""
 
+import filecmp
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import get_args
 from urllib.parse import unquote
 
-from napari_softmoe.errors import ModelError, SlideError, StudyError, UsageError
+from napari_softmoe.errors import ModelError, SlideError, SoftMoEError, StudyError, UsageError
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.heatmaps.store import SUFFIX
+from napari_softmoe.heatmaps.store import SUFFIX, read_info
 from napari_softmoe.model_spec import ModelSpec
 from napari_softmoe.models.folder import SPEC_FILE, STARTER, Model, load_model
 from napari_softmoe.slides.address import SlideAddress, list_scenes
@@ -18,6 +21,7 @@ from napari_softmoe.slides.files import slide_id
 from napari_softmoe.slides.slide import Slide, open_slide
 from napari_softmoe.storage import Record, file_name, read_record
 from napari_softmoe.study.cohort import Entry, Received, Split, check_split, read_cohort, read_receipts
+from napari_softmoe.study.names import original_of
 from napari_softmoe.study.places import Places
 from napari_softmoe.study.scores import SCORES_FILE
 from napari_softmoe.study.scorings import RELEASED_STARTER, claim_folder, read_scoring, scoring_name
@@ -32,8 +36,10 @@ MAX_NAME_BYTES = 100
 class StudySettings(Record):
     """study.toml."""
 
-    format_version: int = 1
+    format_version: int = 2
     seed: int = 0
+    patients_from: str = ""
+    """What the user said of a table without patients: ``folders``, ``unrelated``, or ``names`` with how many parts."""
     origin: str = ""
     """Where the study was when its paths were written. It finds the slides if the study has moved without them."""
     synthetic: bool = False
@@ -134,6 +140,15 @@ class Study:
         first = self.address(entry)
         return list_scenes(first.path, first.mpp)
 
+    @cached_property
+    def scenes_by_fingerprint(self) -> dict[str, tuple[Entry, int]]:
+        """The slide and the number of each scene that is in reach."""
+        found: dict[str, tuple[Entry, int]] = {}
+        for entry in self.entries():
+            with suppress(SoftMoEError):
+                found |= {address.fingerprint(): (entry, address.scene) for address in self.scenes(entry)}
+        return found
+
     def open_slide(self, entry: Entry | str, mpp: float | None = None, *, scene: int = 1) -> Slide:
         """Open a slide by its entry or its id, by default at the resolution that the cohort records."""
         return open_slide(self.address(self.entry(entry) if isinstance(entry, str) else entry, mpp, scene))
@@ -146,16 +161,20 @@ class Study:
         heatmap.check_slide(slide.fingerprint, slide.path)
         return slide
 
-    def refuse_shared_slides(self, *splits: str) -> None:
-        """Refuse two slides of the same content that are in two of these splits."""
+    def refuse_twins(self, contents: Iterable[tuple[Entry, str]]) -> None:
+        """Refuse two slides in different splits that have the same hash of their content."""
         first: dict[str, Entry] = {}
-        for entry in self.entries(*splits):
-            other = first.setdefault(self.address(entry).fingerprint(), entry)
+        for entry, content in contents:
+            other = first.setdefault(content, entry)
             if other.split != entry.split:
                 cause = (
                     f"slide {other.slide} in {other.split} and slide {entry.slide} in {entry.split} are the same file"
                 )
                 raise StudyError(self.folder / COHORT_FILE, cause, "Give one of them a reason under 'excluded'.")
+
+    def refuse_shared_slides(self, *splits: str) -> None:
+        """Refuse one slide's file that is in two of these splits."""
+        self.refuse_twins((entry, self.address(entry).fingerprint()) for entry in self.entries(*splits))
 
     def model_folder(self, name: str) -> Path:
         return self.folder / "models" / folder_name(name)
@@ -192,11 +211,35 @@ class Study:
                 return root / STARTER
         return root / folder_name(model)
 
-    def scored_models(self) -> list[str]:
-        """List the names under which slides of this study have been scored."""
+    def _heatmap_names(self) -> list[str]:
         root = self.folder / "heatmaps"
-        names = sorted({*names_in(root, SCORES_FILE), *names_in(root, f"[!.]*{SUFFIX}")})
-        if STARTER in names and self.heatmap_folder(STARTER) != root / STARTER:
+        return sorted({*names_in(root, SCORES_FILE), *names_in(root, f"[!.]*{SUFFIX}")})
+
+    def _original_of_heatmaps(self, name: str, names: Sequence[str]) -> str | None:
+        """A heatmap records the name that it was scored under, so one in a copied folder tells where it came from."""
+        root = self.folder / "heatmaps"
+        for path in islice(sorted((root / file_name(name)).glob(f"[!.]*{SUFFIX}")), 3):
+            with suppress(SoftMoEError, OSError):
+                own = read_info(path).model
+                twin = root / file_name(own) / path.name
+                if own != name and own in names and filecmp.cmp(path / ".zattrs", twin / ".zattrs", shallow=False):
+                    return own
+        original = original_of(name, names)
+        paths = (root / file_name(name)).glob(f"[!.]*{SUFFIX}")
+        with suppress(SoftMoEError):
+            if original and any(read_info(path).model == name for path in islice(paths, 1)):
+                return None
+        return original
+
+    def copied_heatmaps(self) -> dict[str, str]:
+        """Return each folder of heatmaps that is only a copy, with the name of its original."""
+        names = self._heatmap_names()
+        return {name: original for name in names if (original := self._original_of_heatmaps(name, names))}
+
+    def scored_models(self) -> list[str]:
+        """List the names under which slides of this study have been scored. A copied folder is no model."""
+        names = sorted(set(self._heatmap_names()) - set(self.copied_heatmaps()))
+        if STARTER in names and self.heatmap_folder(STARTER) != self.folder / "heatmaps" / STARTER:
             names[names.index(STARTER)] = RELEASED_STARTER
         return sorted(set(names))
 
@@ -207,6 +250,10 @@ class Study:
         if model == STARTER and STARTER in self.scored_models():
             return STARTER
         return scoring_name(self, self.load_model(model))
+
+    def is_import(self, name: object) -> bool:
+        """Tell a name that stands for another tool's heatmaps, and for no model."""
+        return name in self.scored_models() and self.heatmaps(str(name)).scoring is None
 
     def note_scoring(self, model: Model, name: str | None = None) -> Path:
         """Return the folder for a model's heatmaps, which no other model will write to."""

@@ -26,8 +26,8 @@ _SEPARATORS = ",;\t|"
 HEADERS = {
     "slide": "slide slideid slidename slideno slidenumber wsi wsiid 切片 切片号 切片编号 filename file slidefile "
     "image imageid imagename id",
-    "patient": "patient patientid patientno patientnumber subject subjectid 患者 患者编号 病人 caseid case casenumber "
-    "病例号",
+    "patient": "patient patientid patientno patientnumber mrn medicalrecordnumber ptid patientname subject subjectid "
+    "患者 患者编号 病人 病人编号 caseid case casenumber 病例号",
     "label": "label slidelabel labels 标签 diagnosis 诊断 class groundtruth truth category",
     "organ": "organ organgroup 器官 部位 tissue tissuetype",
     "split": "split partition subset set",
@@ -66,13 +66,13 @@ class Table:
         """Return the columns that have no role, each under a name that no other has and that is not ``reserved``."""
         filled = {at for cells in self.cells.values() for at, text in enumerate(cells) if text}
         titled = {at for at, title in enumerate(self.headers) if title}
-        taken = {_plain(name) for name in reserved}
+        taken = {plain_header(name) for name in reserved}
         others = {}
         for at in sorted((filled | titled) - set(self.columns.values())):
             name = self.headers[at] if at in titled else f"column {at + 1}"
-            while (_plain(name) or name) in taken:
+            while (plain_header(name) or name) in taken:
                 name = f"{name} (column {at + 1})"
-            taken.add(_plain(name) or name)
+            taken.add(plain_header(name) or name)
             others[name] = at
         return others
 
@@ -87,8 +87,12 @@ class Table:
             return float(plain)
         raise StudyError(f"{self.path}, line {line}", f"the {role} '{text}' is not a number", "Correct that cell.")
 
+    def optional_number(self, line: int, role: str, text: str) -> float | None:
+        """Read a cell as a number, unless it says that there is none."""
+        return None if text.casefold() in NO_NUMBER else self.number(line, role, text)
 
-def _plain(header: str) -> str:
+
+def plain_header(header: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", header).casefold())
 
 
@@ -135,10 +139,10 @@ def _checked_lines(path: Path, reader: Any) -> Iterator[Line]:
 
 
 def _match(path: Path, cells: list[str], roles: Sequence[str], named: Mapping[str, str]) -> dict[str, int]:
-    plain = [_plain(cell) for cell in cells]
+    plain = [plain_header(cell) for cell in cells]
     columns: dict[str, int] = {}
     for role in sorted(roles, key=lambda role: role not in named):
-        names = [_plain(named[role])] if role in named else HEADERS.get(role, _plain(role)).split()
+        names = [plain_header(named[role])] if role in named else HEADERS.get(role, plain_header(role)).split()
         free = [text if role in named or at not in columns.values() else "" for at, text in enumerate(plain)]
         name = next((name for name in names if name and name in free), None)
         if name:

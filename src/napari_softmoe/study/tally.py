@@ -5,8 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from napari_softmoe.errors import StudyError
-from napari_softmoe.study.grades import REASONS, GradeRecord, grade_files, grade_words, merged_grades
-from napari_softmoe.study.names import name_key
+from napari_softmoe.study.grades import (
+    REASONS,
+    GradeRecord,
+    cases_shown,
+    grade_files,
+    grade_words,
+    last_words,
+    merged_grades,
+    raters_in,
+)
 from napari_softmoe.study.rounds import Case, Round
 
 Graded = Sequence[tuple[Case, GradeRecord]]
@@ -45,8 +53,7 @@ def _records(round_: Round, folder: Path) -> list[GradeRecord]:
 def standing_grades(round_: Round) -> list[tuple[Case, GradeRecord]]:
     """Return each rater's last word on each case that is in play."""
     cases = cases_in_play(round_)
-    last = {(record.rater, record.case): record for record in _records(round_, round_.grades_folder)}
-    by_rater = sorted(last.values(), key=lambda record: record.rater)
+    by_rater = sorted(last_words(_records(round_, round_.grades_folder)).values(), key=lambda record: record.rater)
     return [(cases[record.case], record) for record in by_rater if record.case in cases]
 
 
@@ -66,7 +73,25 @@ def first_showings(round_: Round, standing: Graded) -> Graded:
 
 def consensus_grades(round_: Round) -> dict[str, GradeRecord]:
     """Return the last consensus on each case that has one, by alias."""
-    return {record.case: record for record in _records(round_, consensus_folder(round_)) if record.grade}
+    last = {record.case: record for record in _records(round_, consensus_folder(round_))}
+    return {alias: record for alias, record in last.items() if record.grade}
+
+
+def revealed_cases(round_: Round) -> set[str]:
+    """Return the aliases of the cases whose first grades a consensus meeting has had on screen."""
+    folder = consensus_folder(round_)
+    return {alias for meeting in raters_in(folder) for alias in cases_shown(folder, meeting)}
+
+
+def ungraded_cases(round_: Round) -> dict[str, set[str]]:
+    """Return, for each rater who has begun to grade blind, the heatmaps that they still have to grade, by alias."""
+    graded = [(case, record) for case, record in standing_grades(round_) if record.grade]
+    cases = cases_in_play(round_)
+    waiting = {}
+    for rater in sorted({record.rater for _, record in graded if record.blinded}):
+        done = {case.alias for case, record in graded if record.rater == rater}
+        waiting[rater] = {heatmap_alias(case) for alias, case in cases.items() if alias not in done}
+    return waiting
 
 
 @dataclass(frozen=True)
@@ -75,9 +100,6 @@ class Dispute:
 
     case: Case
     records: tuple[GradeRecord, ...]
-
-    def graded_by(self, rater: str) -> bool:
-        return any(record.grade and name_key(record.rater) == name_key(rater) for record in self.records)
 
     def remarks(self) -> list[str]:
         """Return a line for each record."""

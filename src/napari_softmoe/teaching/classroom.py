@@ -10,12 +10,13 @@ from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.store import is_heatmap, open_heatmap
 from napari_softmoe.models.folder import Model, load_model
 from napari_softmoe.progress import Progress, silent
+from napari_softmoe.regions.editing import Drawing
 from napari_softmoe.regions.regions import Region, Regions, areas_of
 from napari_softmoe.scoring.recent import recent_models
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import choose_engine
 from napari_softmoe.slides.slide import Slide
-from napari_softmoe.study.annotating import Annotating, loose_path, open_drawing
+from napari_softmoe.study.annotating import Annotating, Scene, loose_path
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
 from napari_softmoe.teaching.files import untaught_path
@@ -60,7 +61,7 @@ def entry_of(study: Study | None, slide: Slide) -> Entry | None:
         return None
     try:
         entry = study.entry_of_file(slide.path)
-        return entry if study.address(entry).fingerprint() == slide.fingerprint else None
+        return entry if study.address(entry, scene=slide.scene).fingerprint() == slide.fingerprint else None
     except SoftMoEError:
         return None
 
@@ -87,7 +88,7 @@ class Classroom:
 
     def outline_to_drawing(self, shown: Heatmap) -> None:
         """Start the slide's own drawing, which the Annotate widget edits, from a heatmap's outline."""
-        drawing = open_drawing(self.slide, loose_path(self.slide))
+        drawing = Drawing(self.slide, loose_path(self.slide))
         _refuse_to_mix(drawing.regions)
         drawing.add(self._outline(shown))
 
@@ -95,7 +96,7 @@ class Classroom:
         """Start an annotator's drawing in a study from a heatmap's outline, as a draft."""
         outline = self._outline(shown)
         with closing(Annotating(study, annotator, ())) as queue:
-            _, drawing = queue.load(entry)
+            _, drawing = queue.load(Scene(entry, self.slide.scene))
             _refuse_to_mix(drawing.regions)
             drawing.add(outline)
 

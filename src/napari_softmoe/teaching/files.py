@@ -1,7 +1,6 @@
 """Teaching a slide in a folder of results."""
 
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from napari_softmoe.errors import HeatmapError, ModelError, RegionsError
@@ -14,18 +13,11 @@ from napari_softmoe.regions.regions import Regions
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.storage import locked
-from napari_softmoe.teaching.lesson import Lesson
+from napari_softmoe.teaching.lesson import Lesson, Taught
 from napari_softmoe.teaching.patches import check_teachable, gather_patches
+from napari_softmoe.teaching.strokes import agreeing_everywhere
 
 UNTAUGHT_FOLDER = "untaught"
-
-
-@dataclass(frozen=True)
-class Taught:
-    """A taught heatmap, and what to bear in mind of it."""
-
-    heatmap: Heatmap
-    caution: str
 
 
 def require_fine_map(model: Model) -> None:
@@ -70,8 +62,19 @@ def _models_own(slide: Slide, scorer: Scorer, target: Path, progress: Progress) 
     return run.snapshot()
 
 
-def teach_into(folder: Path, slide: Slide, strokes: Regions, scorer: Scorer, progress: Progress = silent) -> Taught:
-    """Write a slide's taught heatmap and its picture, and keep the untaught heatmap in a subfolder."""
+def teach_into(
+    folder: Path,
+    slide: Slide,
+    strokes: Regions,
+    scorer: Scorer,
+    progress: Progress = silent,
+    *,
+    remove_far: bool = False,
+) -> Taught:
+    """Write a slide's taught heatmap and its picture, and keep the untaught heatmap in a subfolder.
+
+    With ``remove_far``, the user agrees to whatever the strokes take out of the outline far from them.
+    """
     require_fine_map(scorer.model)
     target = folder / f"{slide.id}{SUFFIX}"
     picture = folder / f"{slide.id}.png"
@@ -82,12 +85,13 @@ def teach_into(folder: Path, slide: Slide, strokes: Regions, scorer: Scorer, pro
         untaught = _models_own(slide, scorer, target, progress)
         save_heatmap(untaught, untaught_path(target))
         lesson = Lesson(untaught, gather_patches(untaught, slide, scorer, progress))
-        taught = lesson.taught(strokes)
-        if taught is untaught:
+        taught = lesson.taught(agreeing_everywhere(strokes, slide.width, slide.height) if remove_far else strokes)
+        if taught.heatmap is untaught:
             raise RegionsError(strokes.source, f"has no stroke on the tissue of {slide.id}", "Paint on the tissue.")
         # With the old picture gone first, a kill between the two writes leaves none rather than a wrong one.
         with suppress(OSError):
             picture.unlink()
-        save_heatmap(taught, target)
-        save_picture(taught, *slide.overview(max(slide.width, slide.height) / PICTURE_PX), picture)
-    return Taught(taught, lesson.caution(strokes))
+        save_heatmap(taught.heatmap, target)
+        overview = slide.overview(max(slide.width, slide.height) / PICTURE_PX)
+        save_picture(taught.heatmap, *overview, picture, marked=taught.spared_area)
+    return taught

@@ -1,6 +1,7 @@
 """One heatmap being taught: strokes in, a corrected heatmap out."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import shapely
@@ -8,19 +9,23 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import expit
 
-from napari_softmoe.geometry import Box, Grid
+from napari_softmoe.geometry import Box, Grid, area_mm2
 from napari_softmoe.heatmaps.fine_map import SURE_LOGIT, cell_logits, smoothed
 from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.heatmaps.outline import cell_polygons
 from napari_softmoe.regions.regions import Regions, areas_of
 from napari_softmoe.teaching.kernel import Correction, Kernel, Places, fit_correction
 from napari_softmoe.teaching.patches import NO_ROW, Mask, Patches, check_teachable, thinned
 from napari_softmoe.teaching.reach import WITH_TUMOUR, Reach, reach_of_denial
 from napari_softmoe.verdict import log_odds
+from napari_softmoe.words import significant
 
 MARGIN = 3.0
 """How far past the cutoff, in logits, a stroke puts its patches."""
 MOST_EXAMPLES = 300
 """Of each class. Larger strokes are thinned, which bounds the time."""
+NEAR_UM = 100.0
+"""Further than this from a stroke of "not tumour", nothing leaves the outline unless the user has agreed."""
 _HELD_RIDGE = 1.0
 _RIM_PATCHES = 0.75
 _SMOOTHING_PATCHES = 1.2
@@ -35,6 +40,26 @@ class Marks:
 
     tumour: Mask
     other: Mask
+
+
+@dataclass(frozen=True)
+class Taught:
+    """A corrected heatmap. ``spared`` is what the strokes would also take out of its outline, far from them."""
+
+    heatmap: Heatmap
+    spared: Mask
+    caution: str = ""
+
+    @cached_property
+    def spared_area(self) -> shapely.MultiPolygon:
+        info = self.heatmap.info
+        return cell_polygons(self.spared, Grid(info.width, info.height, self.heatmap.finest_px))
+
+    @property
+    def spared_words(self) -> str:
+        """Say how much is spared; nothing if nothing is."""
+        mm2 = area_mm2(self.spared_area.area, self.heatmap.info.mpp)
+        return f"{significant(mm2, 2)} mm² of the outline, far from your strokes" if mm2 else ""
 
 
 def _under(geometry: shapely.Geometry, grid: Grid, shape: tuple[int, ...]) -> Mask:
@@ -96,12 +121,6 @@ class Lesson:
             return Reach(WITH_TUMOUR, held=np.empty(0, np.intp))
         return reach_of_denial(self._sureness, marks.other, examples, self._patches)
 
-    def caution(self, strokes: Regions) -> str:
-        """Return what to bear in mind of the heatmap that these strokes give, if anything."""
-        marks = self.marks(strokes)
-        examples = self._examples(marks)
-        return self._reach(marks, examples).manner.caution if len(examples) else ""
-
     def _correction(self, marks: Marks, examples: NDArray[np.intp], reach: Reach) -> Correction:
         manner = reach.manner
         side = np.where(marks.tumour.flat[examples], 1, -1)
@@ -112,8 +131,15 @@ class Lesson:
         ridge = np.repeat(np.array([manner.ridge, _HELD_RIDGE], np.float32), [len(examples), len(reach.held)])
         return fit_correction(manner.kernel, places, wanted_change, ridge)
 
-    def _change(self, marks: Marks, examples: NDArray[np.intp], box: Box) -> NDArray[np.float32]:
-        reach = self._reach(marks, examples)
+    def _protected(self, strokes: Regions) -> Mask:
+        """Return the outlined pixels that are neither near a denial, nor where the user has agreed to lose them."""
+        near = strokes.union("other").buffer(NEAR_UM / self.untaught.info.mpp)
+        free = _under(near, self._grid, self._logit.shape) | _under(
+            strokes.union("reviewed"), self._grid, self._logit.shape
+        )
+        return self.untaught.lit & ~free
+
+    def _change(self, marks: Marks, examples: NDArray[np.intp], reach: Reach, box: Box) -> NDArray[np.float32]:
         correction = self._correction(marks, examples, reach)
         row = self._patches.row[box.slices()]
         embedded = row != NO_ROW
@@ -124,7 +150,7 @@ class Lesson:
         sigma = reach.manner.smoothing_patches
         return np.nan_to_num(smoothed(change, (sigma, sigma), _SMOOTHING_RADIUS))
 
-    def taught(self, strokes: Regions, view: Box | None = None) -> Heatmap:
+    def taught(self, strokes: Regions, view: Box | None = None) -> Taught:
         """Return the corrected heatmap; without strokes on tissue, the untaught one.
 
         With a ``view`` of level-0 pixels only that part is corrected, which is quicker: show it while the rest follows.
@@ -132,17 +158,27 @@ class Lesson:
         marks = self.marks(strokes)
         untaught = self.untaught
         if not (marks.tumour.any() or marks.other.any()):
-            return untaught
+            return Taught(untaught, np.zeros_like(marks.other))
         whole = Box(0, 0, self._logit.shape[1], self._logit.shape[0])
         box = self._grid.cells_in(view).grown(_SMOOTHING_RADIUS).clip(whole) if view else whole
         logit = self._logit.copy()
         examples = self._examples(marks)
+        caution = ""
         if len(examples) and not box.empty:
-            logit[box.slices()] += self._change(marks, examples, box)
+            reach = self._reach(marks, examples)
+            caution = reach.manner.caution
+            logit[box.slices()] += self._change(marks, examples, reach, box)
+        spared = self._protected(strokes) & ~marks.tumour & (logit < self._cutoff)
+        # The outline is interpolated between pixels, so their unlit neighbours keep their values too.
+        kept = spared | (ndimage.binary_dilation(spared, np.ones((3, 3))) & ~untaught.lit)
+        logit[kept] = np.maximum(logit[kept], self._logit[kept])
         logit = self._obeying(logit, marks)
         cells = np.where(untaught.scored, cell_logits(logit, untaught.info.patches), np.float32("nan"))
         info = untaught.info.model_copy(update={"origin": "taught"})
-        return replace(untaught, info=info, probability=expit(cells), logit=cells, fine=expit(logit), patch_logits=None)
+        taught = replace(
+            untaught, info=info, probability=expit(cells), logit=cells, fine=expit(logit), patch_logits=None
+        )
+        return Taught(taught, spared, caution)
 
     def most_unsure(self, strokes: Regions, shown: Heatmap) -> tuple[float, float] | None:
         """Return the slide (x, y) for the next dab, or None if strokes cover everything.

@@ -31,7 +31,6 @@ SWEEPING = Manner(
     Kernel(sharpness=3),
     ridge=0.3,
     aim=3.0,
-    caution="If this slide has tumour, dab some of that too: Not tumour alone can hide it.",
 )
 """For "not tumour" on what the model was surest of: the whole slide's false alarms should go."""
 CAREFUL = Manner(

@@ -108,7 +108,7 @@ class BagObjective:
         for slide in self._validation:
             drawn = slide.draw(self._schedule.validation_bags, generator(self._schedule.seed, _VALIDATING))
             bags = [self.logits(model, bag) for bag in drawn]
-            scores.append(self._point.score(torch.cat(bags).double().sigmoid().numpy(), cell_mm2=1))
+            scores.append(self._point.measure(torch.cat(bags).double().numpy(), cell_mm2=1))
             wrongness = self._wrongness(bags, slide.entry.malignant)
             losses[slide.entry.malignant].append(nn.functional.softplus(wrongness).mean().item())
         auc = roc_auc_score([slide.entry.malignant for slide in self._validation], scores)

@@ -12,9 +12,10 @@ from napari_softmoe.model_spec import Pass
 from napari_softmoe.models.fine_network import FineNetwork
 from napari_softmoe.models.folder import Model
 from napari_softmoe.scoring.pipeline import Scores
-from napari_softmoe.scoring.run import FoundTissue, Scorer
+from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import Engine, Outputs
 from napari_softmoe.slides.slide import Slide
+from napari_softmoe.slides.tissue import TissueCells, recalled_tissue
 from napari_softmoe.training.slides import find_section
 from napari_softmoe.training.tile_feed import TileFeed
 from napari_softmoe.training.tiles import Tile
@@ -31,8 +32,8 @@ class CachedScorer(Scorer):
         self.network = network.eval()
         self.feed = feed
 
-    def find_cells(self, slide: Slide, info: HeatmapInfo) -> FoundTissue:
-        return FoundTissue(find_section(slide.address, self.model.spec).tissue, "")
+    def find_cells(self, slide: Slide, info: HeatmapInfo) -> TissueCells:
+        return recalled_tissue(slide, info.mpp, info.grid)
 
     def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]], look: Pass) -> Generator[Scores]:
         if look == "features":

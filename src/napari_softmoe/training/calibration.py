@@ -1,34 +1,49 @@
-"""Fitting a model's operating point on a study's validation slides."""
+"""``calibrate``: a model's copy, or imported heatmaps, with an operating point of this study's own."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from napari_softmoe.errors import StudyError
-from napari_softmoe.features.scoring import FeatureScorer
+from napari_softmoe.errors import StudyError, UsageError
 from napari_softmoe.features.studies import FeatureSlide, feature_slide
-from napari_softmoe.heatmaps.heatmap import Heatmap, Status
-from napari_softmoe.model_spec import ModelSpec
+from napari_softmoe.heatmaps.heatmap import UNFITTED
+from napari_softmoe.heatmaps.store import SUFFIX, save_heatmap
+from napari_softmoe.importing.folders import study_folder
+from napari_softmoe.model_spec import ModelSpec, SeenPatients
 from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, copy_credits, load_model
-from napari_softmoe.operating_point import Aim, fit_operating_point
+from napari_softmoe.operating_point import Aim, fit_threshold
 from napari_softmoe.progress import Progress, silent
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import Engine
-from napari_softmoe.slides.slide import open_slide
 from napari_softmoe.storage import locked, replacing_folder, write_record, write_text
+from napari_softmoe.study.folds import FOLDS_FILE, read_folds
+from napari_softmoe.study.places import fingerprint_of
+from napari_softmoe.study.scores import merge_scores, score_row
+from napari_softmoe.study.standing import ModelHeatmaps, left_out, name_slides
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.card import calibration_card
-from napari_softmoe.training.fine_points import Evidence, FinePoints, fit_fine_points, gather_evidence
-from napari_softmoe.training.reading import undecodable
+from napari_softmoe.training.fine_points import FittedLook
 from napari_softmoe.training.recipe import Sources
-from napari_softmoe.training.slides import Section, TrainingSlide, gather_slides, identities, require_both_labels
-from napari_softmoe.training.truth import Truth, gather_truths
-from napari_softmoe.verdict import Rule
-
-_STAGE = "Fitting the operating point"
+from napari_softmoe.training.slides import (
+    Identified,
+    gather_slides,
+    identities,
+    require_both_labels,
+)
+from napari_softmoe.training.truth import gather_truths
+from napari_softmoe.training.validation import (
+    Calibration,
+    ValidationSlide,
+    fit_looks_of,
+    fit_points,
+    patient_of,
+    score_feature_files,
+    score_pixels,
+)
+from napari_softmoe.verdict import OperatingPoint, Rule
 
 
 def check_name_is_free(study: Study, name: str) -> Path:
@@ -39,91 +54,67 @@ def check_name_is_free(study: Study, name: str) -> Path:
     return folder
 
 
-def _heatmap(scorer: Scorer, section: Section) -> Heatmap:
-    """Score a scene without an operating point, so that no gate skips any of it."""
-    with open_slide(section.address) as slide:
-        run = scorer.begin(slide, scorer.describe(slide).model_copy(update={"operating_point": None}))
-        for _ in run.steps(slide, scorer):
-            pass
-    heatmap = run.snapshot()
-    if heatmap.count(Status.UNREADABLE):
-        raise undecodable(section.address)
-    return heatmap
-
-
-def _counting(slides: Sequence[TrainingSlide], progress: Progress) -> Iterator[TrainingSlide]:
-    for done, slide in enumerate(slides):
-        progress(_STAGE, done, len(slides))
-        yield slide
-    progress(_STAGE, len(slides), len(slides))
-
-
-def _evidence(scorer: Scorer, slide: TrainingSlide, truth: Truth | None) -> list[Evidence]:
-    return [
-        gather_evidence(_heatmap(scorer, section), slide.entry.malignant, truth if section.address.scene == 1 else None)
-        for section in slide.sections
-        if section.tissue.any()
-    ]
-
-
-def calibrated(
-    scorer: Scorer, slides: Sequence[TrainingSlide], truths: Mapping[str, Truth], aim: Aim, progress: Progress
-) -> ModelSpec:
-    """Score the validation slides, and return the model's spec with operating points fitted on them."""
-    spec = scorer.model.spec
-    cell_mm2 = (spec.cell_um / 1000) ** 2
-    malignant = [slide.entry.malignant for slide in slides]
-    if spec.looks_twice:
-        evidence = [_evidence(scorer, slide, truths.get(slide.entry.slide)) for slide in _counting(slides, progress)]
-        earlier = (
-            FinePoints(spec.operating_point, spec.quick_point) if spec.operating_point and spec.quick_point else None
-        )
-        fitted = fit_fine_points(evidence, malignant, cell_mm2, aim, earlier)
-        points = {"operating_point": fitted.full, "quick_point": fitted.quick}
-    else:
-        cells = []
-        for slide in _counting(slides, progress):
-            heatmaps = [_heatmap(scorer, section) for section in slide.sections if section.tissue.any()]
-            cells.append([heatmap.probability[heatmap.scored] for heatmap in heatmaps])
-        points = {"operating_point": fit_operating_point(cells, malignant, cell_mm2, aim)}
-    stamped = {name: point.model_copy(update={"runtime": str(scorer.engine)}) for name, point in points.items()}
-    # Whoever chose the checkpoint stays among those that the model has seen.
-    everyone = tuple(sorted(identities(slides, spec.salt) | set(spec.calibrated_on)))
-    return spec.model_copy(update=stamped | {"calibrated_on": everyone})
-
-
 def gather_features(study: Study, split: str, folder: Path) -> list[FeatureSlide]:
     entries = sorted(study.entries(split), key=lambda entry: entry.slide)
     require_both_labels(study, split, entries)
     return [feature_slide(study, entry, folder) for entry in entries]
 
 
-def calibrated_on_features(model: Model, slides: Sequence[FeatureSlide], aim: Aim) -> ModelSpec:
-    """Return the model's spec with an operating point fitted on these slides."""
+def refuse_training_patients(study: Study, seen: SeenPatients, whose: str, slides: Sequence[Identified]) -> None:
+    """Refuse to fit or measure on slides that shaped the weights."""
+    trained_on = set(seen.trained_on)
+    leaking = [slide.entry.slide for slide in slides if identities([slide], seen.salt) & trained_on]
+    if leaking:
+        cause = (
+            f"{name_slides(leaking).lower()[0]}{name_slides(leaking)[1:]}, or the patient, was used to train {whose}"
+        )
+        raise StudyError(study.folder, cause, "Exclude those slides, or use a model that has not seen them.")
+
+
+def _is_own_ensemble(study: Study, model: Model) -> bool:
+    """Tell an ensemble of folds that was trained here: no validation patient is left that it has not seen."""
     spec = model.spec
-    scorer = FeatureScorer(model)
-    heatmaps = [[scorer.heatmap(scene) for scene in slide.scenes] for slide in slides]
-    malignant = [slide.entry.malignant for slide in slides]
-    cell_mm2 = (spec.cell_um / 1000) ** 2
-    if heatmaps[0][0].info.slide_score is None:
-        cells = [[heatmap.probability[heatmap.scored] for heatmap in scenes] for scenes in heatmaps]
-        point = fit_operating_point(cells, malignant, cell_mm2, aim)
+    trained_on = set(spec.trained_on)
+    entries = study.entries("validation")
+    seen = [bool(one.identities(fingerprint_of(study.slide_path(one)), spec.salt) & trained_on) for one in entries]
+    return (model.folder / FOLDS_FILE).exists() and any(seen)
+
+
+def _refitted_out_of_fold(model: Model, aim: Aim) -> ModelSpec:
+    """Fit an ensemble's thresholds anew, on what its folds said of the slides that each had left out."""
+    rows = read_folds(model.folder / FOLDS_FILE)
+    points = {}
+    for name in ("operating_point", "quick_point"):
+        point: OperatingPoint | None = getattr(model.spec, name)
+        if point is None:
+            continue
+        if aim.rule != point.rule:
+            cause = f"is an ensemble whose out-of-fold scores follow the rule {point.rule}"
+            raise UsageError(model.name, cause, "Leave out --rule, or train it again with that rule in its recipe.")
+        measured = [one for row in rows if (one := row.measured(point, quick=name == "quick_point"))]
+        refitted = fit_threshold(point, measured, aim) if measured else point
+        points[name] = refitted.model_copy(update={"out_of_fold": True, "uncalibrated": not measured})
+    return model.spec.model_copy(update=points)
+
+
+def _refitted(
+    study: Study, model: Model, engine: Engine, aim: Aim, features: Path | None, progress: Progress
+) -> ModelSpec:
+    spec = model.spec
+    if _is_own_ensemble(study, model):
+        return _refitted_out_of_fold(model, aim)
+    require_both_labels(study, "validation", study.entries("validation"))
+    aim.require_support(map(patient_of, study.entries("validation")))
+    if spec.reads_features:
+        files = gather_features(study, "validation", features or study.folder / spec.features_folder)
+        refuse_training_patients(study, spec.seen_patients, model.name, files)
+        scored = score_feature_files(model, files)
     else:
-        own = [[np.array([heatmap.info.slide_score], np.float32) for heatmap in scenes] for scenes in heatmaps]
-        point = fit_operating_point(own, malignant, cell_mm2, Aim("top_k", 1, aim.sensitivity, aim.specificity), 0.5)
-        largest_mm2 = max(heatmap.scored.sum() for scenes in heatmaps for heatmap in scenes) * cell_mm2
-        point = point.model_copy(update={"rule": "attention", "max_area_mm2": float(largest_mm2)})
-    point = point.model_copy(update={"runtime": heatmaps[0][0].info.runtime})
-    everyone = tuple(sorted(identities(slides, spec.salt) | set(spec.calibrated_on)))
-    return spec.model_copy(update={"operating_point": point, "calibrated_on": everyone})
-
-
-def _refuse_training_patients(study: Study, model: Model, slides: Sequence[TrainingSlide | FeatureSlide]) -> None:
-    trained_on = set(model.spec.trained_on)
-    for slide in slides:
-        if identities([slide], model.spec.salt) & trained_on:
-            cause = f"validation slide {slide.entry.slide}, or its patient, was used to train {model.name}"
-            raise StudyError(study.folder, cause, "Exclude it, or calibrate on another study.")
+        slides = gather_slides(study, "validation", spec, progress)
+        refuse_training_patients(study, spec.seen_patients, model.name, slides)
+        truths = gather_truths(study, slides, Sources(regions=1)) if spec.looks_twice else {}
+        scored = score_pixels(Scorer(model, engine), slides, truths, progress)
+    return fit_points(spec, scored, aim).applied_to(spec)
 
 
 def calibrate(
@@ -144,25 +135,74 @@ def calibrate(
     validation slides help to set the cutoff of a fine map.
     """
     folder = check_name_is_free(study, name)
-    old = model.spec.operating_point
-    aim = replace(Aim.of(old), sensitivity=sensitivity, specificity=specificity)
+    aim = replace(Aim.of(model.spec.operating_point), sensitivity=sensitivity, specificity=specificity)
     if rule:
         aim = replace(aim, rule=rule)
-    require_both_labels(study, "validation", study.entries("validation"))
     with locked(folder):
-        if model.spec.reads_features:
-            files = gather_features(study, "validation", features or study.folder / model.spec.features_folder)
-            _refuse_training_patients(study, model, files)
-            spec = calibrated_on_features(model, files, aim)
-        else:
-            slides = gather_slides(study, "validation", model.spec, progress)
-            _refuse_training_patients(study, model, slides)
-            truths = gather_truths(study, slides, Sources(regions=1)) if model.spec.looks_twice else {}
-            spec = calibrated(Scorer(model, engine), slides, truths, aim, progress)
-        spec = spec.model_copy(update={"name": name.strip()})
+        spec = _refitted(study, model, engine, aim, features, progress).model_copy(update={"name": name.strip()})
         with replacing_folder(folder) as scratch:
             shutil.copyfile(model.folder / WEIGHTS_FILE, scratch / WEIGHTS_FILE)
             copy_credits(model, scratch)
             write_record(scratch / SPEC_FILE, spec)
-            write_text(scratch / CARD_FILE, calibration_card(spec, model, study))
+            write_text(scratch / CARD_FILE, calibration_card(spec, model))
     return load_model(folder)
+
+
+def _validation_of_import(study: Study, door: ModelHeatmaps, aim: Aim) -> Calibration:
+    slides = []
+    infos = []
+    unusable = []
+    for checked in door.each("validation"):
+        if not checked.usable:
+            unusable.append(checked)
+            continue
+        infos += [scene.info for scene in checked.scenes]
+        if infos[-1].ranked:
+            cause = (
+                "holds ranks within each slide, and every slide has a highest one, so no threshold can tell them apart"
+            )
+            raise StudyError(door.folder, cause, "Import the tool's probabilities or logits.")
+        ruled = [
+            replace(one, info=one.info.model_copy(update={"operating_point": _unfitted(aim)})) for one in checked.scenes
+        ]
+        slides.append(ValidationSlide.of(checked.entry, infos[-1].fingerprint, ((one, None) for one in ruled)))
+    if unusable:
+        raise StudyError(door.folder, "lacks validation slides to calibrate on", "\n".join(left_out(unusable)))
+    cutoffs = {(info.operating_point or UNFITTED).cutoff for info in infos}
+    if len(cutoffs) > 1:
+        raise StudyError(
+            door.folder, "mixes heatmaps of different cutoffs", "Import them all again, with one --cutoff."
+        )
+
+    def looks(usable: list[ValidationSlide]) -> dict[str, FittedLook]:
+        return {"operating_point": FittedLook([slide.logits for slide in usable], min(cutoffs))}
+
+    return fit_looks_of(slides, looks, float(np.median([info.cell_mm2 for info in infos])), aim)
+
+
+def _unfitted(aim: Aim) -> OperatingPoint:
+    return UNFITTED.model_copy(update={"rule": aim.rule})
+
+
+def calibrate_import(study: Study, source: str, name: str, aim: Aim) -> OperatingPoint:
+    """Fit a threshold on the validation slides' imported heatmaps, and store all of the tool's heatmaps with it.
+
+    They are stored under ``name``, which may be the one that they have. Their outlines stay as they were imported.
+    """
+    require_both_labels(study, "validation", study.entries("validation"))
+    aim.require_support(map(patient_of, study.entries("validation")))
+    door = study.heatmaps(source)
+    folder = study_folder(study, name)
+    if folder != door.folder and folder.exists():
+        raise StudyError(folder, "already holds heatmaps", "Choose another --name, or leave it out.")
+    point = _validation_of_import(study, door, aim).points["operating_point"]
+    rows = []
+    for heatmap in (scene for checked in door.each() for scene in checked.scenes):
+        own = point.model_copy(update={"cutoff": heatmap.cutoff})
+        calibrated = replace(heatmap, info=heatmap.info.model_copy(update={"operating_point": own, "model": name}))
+        target = folder / f"{heatmap.info.slide}{SUFFIX}"
+        with locked(target):
+            save_heatmap(calibrated, target)
+        rows.append(score_row(calibrated))
+    merge_scores(folder, rows)
+    return point

@@ -5,14 +5,22 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from napari_softmoe.model_spec import ModelSpec
+from napari_softmoe.model_spec import ModelSpec, network_sentence
 from napari_softmoe.models.folder import CARD_FILE, Model
+from napari_softmoe.operating_point import how_fitted
 from napari_softmoe.storage import RESEARCH_USE, reading, write_csv
+from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.recipe import Recipe
 from napari_softmoe.verdict import AREA_MARGIN, OperatingPoint
+from napari_softmoe.words import counted
 
 CURVE_COLUMNS = ("step", "train_loss", "validation_loss", "validation_auc")
+_CURVE_WORDS = {
+    "train_loss": "training loss",
+    "validation_loss": "validation loss",
+    "validation_auc": "AUC on sampled tiles",
+}
 _SOURCE_WORDS = {
     "malignant_slides": "malignant slide labels by CAMEL2",
     "benign_slides": "benign slides as negatives",
@@ -25,8 +33,7 @@ def _text(words: str) -> str:
     return re.sub(r"([\\`*_<>\[\]|#&])", r"\\\1", " ".join(words.split()))
 
 
-def _slides(study: Study, split: str) -> str:
-    entries = study.entries(split)
+def slides_in_words(study: Study, entries: Sequence[Entry]) -> str:
     organs = Counter(entry.organ for entry in entries if entry.organ)
     return (
         f"{len(entries)} {'synthetic ' * study.settings.synthetic}slides "
@@ -41,19 +48,28 @@ def _numbers(point: OperatingPoint) -> str:
     return f"rule `{point.rule}`, cutoff {point.cutoff:.6g}, threshold {point.threshold:.6g}{gate}"
 
 
-def _operating_point(spec: ModelSpec, fitted_on: str) -> str:
+def _operating_point(spec: ModelSpec) -> str:
     point = spec.operating_point
     if point is None:
         return ""
     quick = f" After the wide look alone: {_numbers(spec.quick_point)}." if spec.quick_point else ""
+    limit = f"A slide with over {AREA_MARGIN * point.max_area_mm2:.3g} mm² of tissue gets no verdict."
     warnings = "".join(f"\n**Warning.** {warning}\n" for warning in point.warnings)
     return (
-        f"## Operating point\n\nFitted with {point.runtime} on {fitted_on}: {_numbers(point)}."
-        f"{quick} A slide with over {AREA_MARGIN * point.max_area_mm2:.3g} mm² of tissue gets no verdict.\n{warnings}"
+        f"## Operating point\n\n{how_fitted(point)}\n\nWith {point.runtime}: {_numbers(point)}.{quick} "
+        f"{point.no_verdict or limit}\n{warnings}"
     )
 
 
-def _learnt_from(recipe: Recipe, sources: Sequence[str]) -> str:
+def _opening(spec: ModelSpec) -> str:
+    trunk = " The licence of its frozen trunk also applies." if spec.trunk else ""
+    return (
+        f"# {_text(spec.name)}\n\n{RESEARCH_USE}\n\n{_text(network_sentence(spec))}{trunk} "
+        f"A tile is {spec.instance_px} px at {spec.mpp:g} µm per pixel.\n\n"
+    )
+
+
+def learnt_from(recipe: Recipe, sources: Sequence[str]) -> str:
     if recipe.features:
         return f"{'Attention MIL' if recipe.features.attention else 'CAMEL2'}, from feature files and slide labels,"
     if not (recipe.sources.regions or recipe.sources.masks):
@@ -66,23 +82,18 @@ def _learnt_from(recipe: Recipe, sources: Sequence[str]) -> str:
     return f"From {', '.join(parts)},"
 
 
-def training_card(
-    spec: ModelSpec, study: Study, recipe: Recipe, sources: Sequence[str], step: int, validation_auc: float
-) -> str:
-    """Describe a model that was trained on a study. ``sources`` names what each training slide was learnt from."""
-    trunk = f" Its frozen trunk is {_text(spec.trunk.source)}, whose licence also applies." if spec.trunk else ""
+def training_card(spec: ModelSpec, study: Study, recipe: Recipe, sources: Mapping[Entry, str], step: int) -> str:
+    """Describe a model that was trained on a study. ``sources`` names what each slide was learnt from."""
     kept = (
-        f"The last step, {step}, was kept. Its validation AUC is {validation_auc:.3f}."
+        f"The last step, {step}, was kept."
         if spec.looks_twice
-        else f"The checkpoint of step {step} was kept, for its validation AUC of {validation_auc:.3f}. That figure "
-        "chose the checkpoint, so it is optimistic."
+        else f"The checkpoint of step {step} was kept. The validation slides chose it, so their AUC is optimistic."
     )
     return (
-        f"# {_text(spec.name)}\n\n{RESEARCH_USE}\n\n{_text(recipe.description)}{trunk} "
-        f"A tile is {spec.instance_px} px at {spec.mpp:g} µm per pixel.\n\n"
-        f"## Training\n\n{_learnt_from(recipe, sources)} on {_slides(study, 'train')}.\n\n"
+        f"{_opening(spec)}## Training\n\n"
+        f"{learnt_from(recipe, list(sources.values()))} on {slides_in_words(study, list(sources))}.\n\n"
         f"{kept} `napari-softmoe report` measures the model on the test slides, and `recipe.toml` repeats the run.\n\n"
-        f"{_operating_point(spec, _slides(study, 'validation'))}"
+        f"{_operating_point(spec)}"
     )
 
 
@@ -94,33 +105,27 @@ def _with_original(text: str, original: Model) -> str:
     return f"{text}\n---\n\nThe original card follows; its operating point no longer applies.\n\n{earlier}"
 
 
-def calibration_card(spec: ModelSpec, original: Model, study: Study) -> str:
+def calibration_card(spec: ModelSpec, original: Model) -> str:
     """Describe a model that has another's weights."""
-    return _with_original(
-        f"# {_text(spec.name)}\n\n{RESEARCH_USE}\n\nThe weights of {_text(original.name)}, with a new operating point."
-        f"\n\n{_operating_point(spec, _slides(study, 'validation'))}",
-        original,
-    )
+    weights = f"These are the weights of {_text(original.name)}, with a new operating point."
+    return _with_original(f"{_opening(spec)}{weights}\n\n{_operating_point(spec)}", original)
 
 
 def teaching_card(spec: ModelSpec, original: Model, slides: int, findings: Sequence[str]) -> str:
     """Describe a model that was taught with the strokes and drawings on so many slides."""
     listed = "".join(f"- {_text(finding)}\n" for finding in findings)
     return _with_original(
-        f"# {_text(spec.name)}\n\n{RESEARCH_USE}\n\n{_text(original.name)}, trained further on the strokes and "
-        f"drawings of {slides} slides, none of them a test patient's.\n\n## Before and after\n\n{listed}\n"
-        f"{_operating_point(spec, 'slides outside the test set')}",
+        f"{_opening(spec)}## Training\n\nFrom {_text(original.name)} on, with the strokes and drawings of "
+        f"{counted(slides, 'slide')}, none of them a test patient's.\n\n## Before and after\n\n{listed}\n"
+        f"{_operating_point(spec)}",
         original,
     )
 
 
-def ensemble_card(spec: ModelSpec, recipe: Recipe, results: str) -> str:
+def ensemble_card(spec: ModelSpec, training: str) -> str:
     """Describe the average of the models of several folds or seeds."""
-    return (
-        f"# {_text(spec.name)}\n\n{RESEARCH_USE}\n\nThe average of {spec.architecture.members} models, each of which "
-        f"has its own card in `members/`. {_text(recipe.description)}\n\n## Results\n\n{results}\n\n"
-        f"{_operating_point(spec, 'the validation slides of each member, as the median of theirs')}"
-    )
+    members = "Each network has its own card in `members/`."
+    return f"{_opening(spec)}## Training\n\n{training}\n\n{members}\n\n{_operating_point(spec)}"
 
 
 def save_curve(points: Sequence[Mapping[str, float]], kept_step: int, folder: Path) -> None:
@@ -131,7 +136,7 @@ def save_curve(points: Sequence[Mapping[str, float]], kept_step: int, folder: Pa
     figure = Figure(figsize=(8, 3), layout="constrained")
     loss, auc = figure.subplots(1, 2)
     for axes, column in zip((loss, loss, auc), CURVE_COLUMNS[1:], strict=True):
-        axes.plot(*([point[key] for point in points] for key in ("step", column)), ".-", label=column.replace("_", " "))
+        axes.plot(*([point[key] for point in points] for key in ("step", column)), ".-", label=_CURVE_WORDS[column])
     for axes in (loss, auc):
         axes.axvline(kept_step, color="grey", linestyle=":", label="kept")
         axes.set_xlabel("step")

@@ -114,7 +114,7 @@ class FeatureObjective:
         scores = []
         for slide in self._validation:
             logits = model.eval()(self._bag(slide)).cpu()
-            scores.append(point.score(logits.double().sigmoid().numpy(), cell_mm2=1))
+            scores.append(point.measure(logits.double().numpy(), cell_mm2=1))
             if slide.entry.malignant:
                 logits = -logits.topk(positive_count(len(logits), self._recipe.training.positive_fraction)).values
             losses[slide.entry.malignant].append(softplus(logits).mean().item())

@@ -60,7 +60,14 @@ class Feed:
         frozen = sorted(name for name in network.state_dict() if network.in_trunk(name))
         tail = network.architecture.tail
         pool = tail.trained == "head" and tail.pool
-        trunk = (trunk_sha256, frozen, pool, tail.look_back, self.autocast.enabled)
+        trunk = (
+            trunk_sha256,
+            network.architecture.backbone.model_dump(),
+            frozen,
+            pool,
+            tail.look_back,
+            self.autocast.enabled,
+        )
         self._trunk_key = digest(*trunk, network.preprocessing.model_dump())
         self._cache = trunk_cache(recipe) if network.has_trunk else None
 

@@ -13,10 +13,10 @@ from scipy.special import expit, logit
 from napari_softmoe.geometry import enlarged
 from napari_softmoe.heatmaps.fine_map import cell_logits, cell_peaks
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.operating_point import Aim, fit_operating_point
+from napari_softmoe.model_spec import ModelSpec
+from napari_softmoe.operating_point import Scenes
 from napari_softmoe.scoring.run import ScoringRun
 from napari_softmoe.training.truth import OTHER, TUMOUR, Truth, classes_on
-from napari_softmoe.verdict import OperatingPoint
 
 Counts = NDArray[np.int64]
 
@@ -42,7 +42,7 @@ class LookCounts:
     benign: Counts
     """The part of ``other`` that is on benign slides."""
     cells: NDArray[np.float32]
-    """The probability of each cell of tissue."""
+    """The logit of each cell of tissue."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Evidence:
     wide: LookCounts
     close: LookCounts
     wide_peaks: NDArray[np.float32]
-    """The highest patch of each cell in the wide look, which is what the gate sees."""
+    """The logit of the highest patch of each cell in the wide look, which is what the gate sees."""
     close_peaks: NDArray[np.float32]
     outlined: Counts
     """Possible tumour, by the level of its pixel in the close look and of its cell's wide peak."""
@@ -69,7 +69,7 @@ def _reaching(probabilities: NDArray[np.floating]) -> Counts:
 def _look_counts(heatmap: Heatmap, classes: NDArray[np.int8], malignant: bool) -> LookCounts:
     other = _reaching(heatmap.finest[classes == OTHER])
     tumour = _reaching(heatmap.finest[classes == TUMOUR])
-    return LookCounts(tumour, other, other * (not malignant), heatmap.probability[heatmap.scored])
+    return LookCounts(tumour, other, other * (not malignant), heatmap.logit[heatmap.scored])
 
 
 def as_quick(full: Heatmap) -> Heatmap:
@@ -89,11 +89,11 @@ def gather_evidence(full: Heatmap, malignant: bool, truth: Truth | None) -> Evid
     peaks = cell_peaks(logits.wide, patches)
     possible = classes == TUMOUR if truth else ~np.isnan(full.finest) & malignant
     outlined = np.zeros((len(LEVELS), len(LEVELS)), np.int64)
-    np.add.at(outlined, (_level(full.finest[possible]), _level(enlarged(peaks, patches)[possible])), 1)
+    np.add.at(outlined, (_level(full.finest[possible]), _level(enlarged(expit(peaks), patches)[possible])), 1)
     wide = _look_counts(as_quick(full), classes, malignant)
-    wide = replace(wide, cells=expit(cell_logits(logits.wide, patches))[full.scored])
+    wide = replace(wide, cells=cell_logits(logits.wide, patches)[full.scored])
     close = _look_counts(full, classes, malignant)
-    return Evidence(wide, close, peaks[full.scored], full.peaks[full.scored], outlined)
+    return Evidence(wide, close, peaks[full.scored], cell_peaks(logits.close, patches)[full.scored], outlined)
 
 
 def _as_good_as_the_best(counts: Sequence[LookCounts]) -> NDArray[np.float64]:
@@ -137,33 +137,30 @@ def fit_gate(evidence: Sequence[Evidence], cutoff: float) -> float | None:
 
 
 @dataclass(frozen=True)
-class FinePoints:
-    full: OperatingPoint
-    quick: OperatingPoint
+class FittedLook:
+    """The cutoff and gate of one operating point, and each slide's tiles as its rule will see them."""
+
+    slides: list[Scenes]
+    cutoff: float | None = None
+    gate: float | None = None
 
 
-def fit_fine_points(
-    slides: Sequence[Sequence[Evidence]],
-    malignant: Sequence[bool],
-    cell_mm2: float,
-    aim: Aim,
-    earlier: FinePoints | None = None,
-) -> FinePoints:
-    """Fit both operating points on the scenes of each slide. Without drawings, an ``earlier`` cutoff never falls."""
+def fit_looks(slides: Sequence[Sequence[Evidence]], spec: ModelSpec, rule: str) -> dict[str, FittedLook]:
+    """Fit the full run and the quick look on each slide's scenes. Without drawings, a present cutoff never falls."""
     scenes = [scene for slide in slides for scene in slide]
-    close_cutoff = fit_cutoff([one.close for one in scenes], earlier.full.cutoff if earlier else None)
-    wide_cutoff = fit_cutoff([one.wide for one in scenes], earlier.quick.cutoff if earlier else None)
+    full, quick = spec.operating_point, spec.quick_point
+    close_cutoff = fit_cutoff([one.close for one in scenes], full.cutoff if full else None)
+    wide_cutoff = fit_cutoff([one.wide for one in scenes], quick.cutoff if quick else None)
     gate = fit_gate(scenes, close_cutoff)
 
     def wide(scene: Evidence) -> NDArray[np.float32]:
-        return scene.wide_peaks if aim.rule == "top_peaks" else scene.wide.cells
+        return scene.wide_peaks if rule == "top_peaks" else scene.wide.cells
 
     def gated(scene: Evidence) -> NDArray[np.float32]:
-        close = scene.close_peaks if aim.rule == "top_peaks" else scene.close.cells
-        return np.where(scene.wide_peaks < (gate or 0), wide(scene), close)
+        close = scene.close_peaks if rule == "top_peaks" else scene.close.cells
+        return np.where(expit(scene.wide_peaks) < (gate or 0), wide(scene), close)
 
-    full = fit_operating_point([list(map(gated, slide)) for slide in slides], malignant, cell_mm2, aim, close_cutoff)
-    quick = [list(map(wide, slide)) for slide in slides]
-    return FinePoints(
-        full.model_copy(update={"gate": gate}), fit_operating_point(quick, malignant, cell_mm2, aim, wide_cutoff)
-    )
+    return {
+        "operating_point": FittedLook([list(map(gated, slide)) for slide in slides], close_cutoff, gate),
+        "quick_point": FittedLook([list(map(wide, slide)) for slide in slides], wide_cutoff),
+    }

@@ -4,29 +4,28 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import mean, median, stdev
 from typing import Protocol
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 from napari_softmoe.errors import StudyError
-from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.model_spec import ModelSpec, member_prefix
 from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, load_model
+from napari_softmoe.operating_point import Aim, fit_threshold
 from napari_softmoe.progress import Progress
-from napari_softmoe.storage import digest, locked, replacing_folder, write_csv, write_record, write_text
+from napari_softmoe.storage import digest, locked, replacing_folder, write_record, write_text
 from napari_softmoe.study.cohort import Entry
+from napari_softmoe.study.folds import FOLDS_FILE, FoldRow, without_ids, write_folds
+from napari_softmoe.study.ids import patient_key
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.calibration import check_name_is_free
-from napari_softmoe.training.card import ensemble_card
+from napari_softmoe.training.card import ensemble_card, learnt_from, slides_in_words
 from napari_softmoe.training.recipe import Recipe
-from napari_softmoe.verdict import OperatingPoint
+from napari_softmoe.training.validation import Calibration, ValidationSlide, fit_points
+from napari_softmoe.words import counted
 
-FOLDS_FILE = "folds.csv"
-FOLD_COLUMNS = ("seed", "fold", "slide", "patient", "label", "score", "threshold", "probability", "verdict", "model")
 _INNER_FOLDS = 5
 """One of so many parts of a fold's training patients sets its operating point."""
 
@@ -39,8 +38,19 @@ class Learner(Protocol):
     ) -> Model | None:
         """Train on the study's training slides and fit the operating point on its validation slides."""
 
-    def heatmaps(self, study: Study, recipe: Recipe, model: Model, entries: Sequence[Entry]) -> list[Heatmap]:
-        """Return, for each slide, the heatmap of the scene that decides its verdict."""
+    def held_out(
+        self, study: Study, recipe: Recipe, model: Model, split: str, progress: Progress
+    ) -> list[ValidationSlide]:
+        """Score the slides of a split that the model was not trained on."""
+
+    def key(self, study: Study, recipe: Recipe, progress: Progress) -> str:
+        """Hash all that a run would learn from."""
+
+    def sources(self, study: Study, recipe: Recipe) -> list[str]:
+        """Name what each training slide is learnt from."""
+
+    def refuse_twins(self, study: Study) -> None:
+        """Refuse one file under two ids that lie in different splits."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +60,7 @@ class Member:
     seed: int
     fold: int
     model: Model
-    rows: list[dict[str, object]]
-
-    @property
-    def auc(self) -> float:
-        scored = [row for row in self.rows if row["score"] is not None]
-        return float(roc_auc_score([row["label"] == "malignant" for row in scored], [row["score"] for row in scored]))
+    slides: list[ValidationSlide]
 
 
 def parts_by_patient(entries: Sequence[Entry], count: int, seed: int, strata: Sequence[object]) -> list[list[Entry]]:
@@ -107,57 +112,71 @@ def fold_studies(study: Study, folds: int, seed: int) -> list[Study]:
     return studies
 
 
-def _row(entry: Entry, heatmap: Heatmap) -> dict[str, object]:
-    verdict = heatmap.verdict
-    point = heatmap.info.operating_point
-    probability = float(point.probability(verdict.score)) if point and verdict.score is not None else None
-    return {
-        "slide": entry.slide,
-        "patient": entry.patient,
-        "label": entry.label,
-        "score": verdict.score,
-        "threshold": verdict.threshold,
-        "probability": probability,
-        "verdict": verdict.label,
-    }
-
-
-def _middle(points: Sequence[OperatingPoint | None]) -> OperatingPoint | None:
-    """Every patient has trained some member, so none is left to fit the ensemble on: take its members' medians."""
-    fitted = [point for point in points if point]
-    if not fitted:
-        return None
-    numbers = ("cutoff", "threshold", "slope", "intercept", "validation_auc")
-    middle = {name: median(getattr(point, name) for point in fitted) for name in numbers}
-    middle["gate"] = min(point.gate or 0 for point in fitted) or None
-    middle["max_area_mm2"] = max(point.max_area_mm2 for point in fitted)
-    middle["warnings"] = tuple(dict.fromkeys(warning for point in fitted for warning in point.warnings))
-    return fitted[0].model_copy(update=middle)
-
-
 def _ensemble_spec(name: str, specs: Sequence[ModelSpec]) -> ModelSpec:
+    """Return the spec of the members' average, still without operating points."""
     return specs[0].model_copy(
         update={
             "name": name,
             "architecture": specs[0].architecture.model_copy(update={"members": len(specs)}),
-            "operating_point": _middle([spec.operating_point for spec in specs]),
-            "quick_point": _middle([spec.quick_point for spec in specs]),
+            "operating_point": None,
+            "quick_point": None,
             "trained_on": tuple(sorted({hashed for spec in specs for hashed in spec.trained_on})),
             "calibrated_on": tuple(sorted({hashed for spec in specs for hashed in spec.calibrated_on})),
         }
     )
 
 
-def summary(members: Sequence[Member], *, out_of_fold: bool) -> str:
-    """Give the members' mean AUC and its spread."""
-    aucs = [member.auc for member in members]
-    where = "on the fold that each never saw" if out_of_fold else "on the validation slides, which is optimistic"
-    spread = f"SD {stdev(aucs):.3f}, from {min(aucs):.3f} to {max(aucs):.3f}"
-    return f"AUC of {len(aucs)} models {where}: mean {mean(aucs):.3f} ({spread})."
+def _fold_rows(name: str, members: Sequence[Member], fitted: Calibration, aim: Aim) -> list[FoldRow]:
+    """Judge each fold at a threshold that was fitted on all the other folds, and so on none of its own labels."""
+    places = {id(slide): place for place, slide in enumerate(fitted.slides)}
+    measured = fitted.measured["operating_point"]
+    quick = fitted.measured.get("quick_point")
+    rows = []
+    for member in members:
+        own = {slide.entry.slide for slide in member.slides}
+        others = [one for one in measured if one.slide not in own]
+        point = fitted.points["operating_point"]
+        if not point.uncalibrated and len({one.patient.malignant for one in others}) == 2:
+            point = fit_threshold(point, others, aim)
+        else:
+            point = point.model_copy(update={"uncalibrated": True})
+        for slide in member.slides:
+            entry = slide.entry
+            row = FoldRow(str(member.seed), str(member.fold), entry.slide, entry.patient, str(entry.label), model=name)
+            place = places.get(id(slide))
+            if place is not None and slide.is_h_and_e:
+                verdict = point.verdict_at(measured[place].value)
+                row = replace(
+                    row,
+                    verdict=verdict.label,
+                    score=verdict.score,
+                    threshold=verdict.threshold,
+                    probability=None if point.no_verdict else float(point.probability(measured[place].value)),
+                    score_logit=verdict.logit,
+                    quick_measure=quick[place].value if quick else None,
+                )
+            rows.append(row)
+    return rows
 
 
-def _publish(folder: Path, name: str, recipe: Recipe, members: Sequence[Member], *, out_of_fold: bool) -> None:
+def _how_trained(study: Study, recipe: Recipe, members: Sequence[Member], sources: Sequence[str]) -> str:
+    folds = max(member.fold for member in members)
+    entries = study.entries("train", *["validation"] * (folds > 1))
+    seeds = counted(len(members) // folds, "seed")
+    how = f"in {folds} folds by patient, with {seeds}" if folds > 1 else f"with {seeds}"
+
+    return f"{learnt_from(recipe, sources)} on {slides_in_words(study, entries)}, {how}."
+
+
+def _publish(
+    folder: Path, study: Study, name: str, recipe: Recipe, members: Sequence[Member], sources: Sequence[str]
+) -> None:
+    out_of_fold = any(member.fold > 1 for member in members)
     spec = _ensemble_spec(name, [member.model.spec for member in members])
+    aim = Aim(recipe.verdict.rule, recipe.verdict.k)
+    fitted = fit_points(spec, [slide for member in members for slide in member.slides], aim)
+    points = {field: point.model_copy(update={"out_of_fold": out_of_fold}) for field, point in fitted.points.items()}
+    spec = replace(fitted, points=points).applied_to(spec)
     weights = {
         member_prefix(number) + weight: values
         for number, member in enumerate(members)
@@ -168,10 +187,13 @@ def _publish(folder: Path, name: str, recipe: Recipe, members: Sequence[Member],
         shutil.copymode(members[0].model.folder / WEIGHTS_FILE, scratch / WEIGHTS_FILE)
         write_record(scratch / SPEC_FILE, spec)
         write_text(scratch / "recipe.toml", recipe.as_toml())
-        write_text(scratch / CARD_FILE, ensemble_card(spec, recipe, summary(members, out_of_fold=out_of_fold)))
+        write_text(scratch / CARD_FILE, ensemble_card(spec, _how_trained(study, recipe, members, sources)))
         if out_of_fold:
-            rows = [row | {"seed": one.seed, "fold": one.fold, "model": name} for one in members for row in one.rows]
-            write_csv(scratch / FOLDS_FILE, FOLD_COLUMNS, rows)
+            rows = _fold_rows(name, members, fitted, aim)
+            write_folds(study.folder / "folds" / f"{folder.name}.csv", rows)
+            write_folds(
+                scratch / FOLDS_FILE, without_ids([replace(row, patient=patient_key(row.patient)) for row in rows])
+            )
         for member in members:
             shutil.copytree(member.model.folder, scratch / "members" / member.model.folder.name)
 
@@ -182,8 +204,8 @@ def _stage_of(part: str, progress: Progress) -> Progress:
 
 def train_ensemble(
     study: Study, recipe: Recipe, name: str, learner: Learner, folds: int, seeds: int, progress: Progress
-) -> tuple[Model, str]:
-    """Train a model for each fold and seed, and add their ensemble to the study. Return it, and a line of results.
+) -> Model:
+    """Train a model for each fold and seed, and add their ensemble to the study.
 
     With one fold, the study's own split is used. A stopped run keeps the members that it has finished.
     """
@@ -191,8 +213,11 @@ def train_ensemble(
     name = name.strip()
     first_seed = recipe.training.seed
     studies = fold_studies(study, folds, first_seed) if folds > 1 else [study]
+    material = learner.key(study, recipe, progress)
+    for part in studies if folds > 1 else ():
+        learner.refuse_twins(part)
     cohorts = [[entry.model_dump() for entry in one.entries()] for one in studies]
-    work = folder.with_name(f".{folder.name}.members") / digest(recipe.settings(), cohorts, repr(learner))[:16]
+    work = folder.with_name(f".{folder.name}.members") / digest(recipe.settings(), cohorts, material)[:16]
     members: list[Member] = []
     with locked(folder):
         for seed in range(first_seed, first_seed + seeds):
@@ -204,9 +229,11 @@ def train_ensemble(
                     salt = members[0].model.spec.salt if members else ""
                     learner.fit(part, seeded, f"{name} ({label})", own, _stage_of(label, progress), salt)
                 model = load_model(own)
-                entries = part.entries("test" if folds > 1 else "validation")
-                heatmaps = learner.heatmaps(part, seeded, model, entries)
-                members.append(Member(seed, fold, model, list(map(_row, entries, heatmaps))))
-        _publish(folder, name, recipe, members, out_of_fold=folds > 1)
+                split = "test" if folds > 1 else "validation"
+                members.append(
+                    Member(seed, fold, model, learner.held_out(part, seeded, model, split, _stage_of(label, progress)))
+                )
+        trained_on = with_splits(study, {"train": study.entries("train", *["validation"] * (folds > 1))})
+        _publish(folder, study, name, recipe, members, learner.sources(trained_on, recipe))
         shutil.rmtree(work.parent, ignore_errors=True)
-    return load_model(folder), summary(members, out_of_fold=folds > 1)
+    return load_model(folder)

@@ -1,5 +1,6 @@
 """What the strokes and drawings of a study say about its slides outside the test set."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,11 @@ from napari_softmoe.regions.regions import Regions
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.slides.slide import Slide, open_slide
 from napari_softmoe.study.annotating import drawn_files
+from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
-from napari_softmoe.teaching.lesson import Lesson
+from napari_softmoe.teaching.lesson import Lesson, Taught
 from napari_softmoe.teaching.patches import gather_patches
-from napari_softmoe.teaching.strokes import latest_strokes_path, saved_strokes
+from napari_softmoe.teaching.strokes import has_strokes, saved_strokes
 from napari_softmoe.training.recipe import Sources
 from napari_softmoe.training.slides import TrainingSlide, find_slide
 from napari_softmoe.training.truth import (
@@ -36,11 +38,11 @@ _SURE_LOGITS = 1.0
 
 @dataclass(frozen=True, eq=False)
 class TaughtSlide:
-    """``marked`` is what a person said. ``target`` is what to learn: for strokes, all of the heatmap that they gave."""
+    """By scene id: ``marked`` is what a person said, and ``target`` what to learn: for strokes, all the heatmap."""
 
     slide: TrainingSlide
-    marked: Truth
-    target: Truth
+    marked: dict[str, Truth]
+    target: dict[str, Truth]
 
 
 @dataclass(frozen=True)
@@ -67,16 +69,17 @@ class Tally:
 def tally(heatmap: Heatmap, truth: Truth | None) -> Tally:
     """Compare a heatmap with what is known. Without a truth, the slide is benign."""
     classes = classes_on(heatmap, truth, benign=truth is None)
-    lit = heatmap.finest >= np.float64(heatmap.cutoff)
+    lit = heatmap.lit
     tumour = classes == TUMOUR
     other = classes == OTHER
     return Tally(int(tumour.sum()), int((tumour & lit).sum()), int(other.sum()), int((other & ~lit).sum()))
 
 
-def _heatmap_truth(taught: Heatmap) -> Truth:
+def _heatmap_truth(answer: Taught) -> Truth:
     """Learning the rest of the heatmap too keeps the model from forgetting what it had right."""
+    taught = answer.heatmap
     past_cutoff = log_odds(taught.finest) - log_odds(taught.cutoff)
-    sure = [past_cutoff >= _SURE_LOGITS, past_cutoff <= -_SURE_LOGITS]
+    sure = [(past_cutoff >= _SURE_LOGITS) & ~answer.spared, past_cutoff <= -_SURE_LOGITS]
     classes = np.pad(np.select(sure, [TUMOUR, OTHER], UNKNOWN).astype(np.int8), (0, 1), constant_values=UNKNOWN)
     pixel_px = taught.finest_px
 
@@ -91,16 +94,35 @@ def _heatmap_truth(taught: Heatmap) -> Truth:
 def _all_strokes(study: Study, slide: Slide, drafts: list[Regions]) -> Regions:
     regions = list(saved_strokes(slide, study).regions)
     for draft in drafts:
-        regions += draft.on_slide(slide.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy).regions
+        placed = draft.on_slide(slide.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy)
+        regions += [region for region in placed.regions if region.kind != "reviewed"]
     return Regions(tuple(regions))
 
 
-def _from_strokes(slide: TrainingSlide, opened: Slide, strokes: Regions, scorer: Scorer) -> TaughtSlide | None:
+def _from_strokes(opened: Slide, strokes: Regions, scorer: Scorer) -> tuple[Truth, Truth] | None:
     untaught = scorer.whole(opened, quick=True)
-    taught = Lesson(untaught, gather_patches(untaught, opened, scorer)).taught(strokes)
-    if taught is untaught:
+    answer = Lesson(untaught, gather_patches(untaught, opened, scorer)).taught(strokes)
+    if answer.heatmap is untaught:
         return None
-    return TaughtSlide(slide, polygon_truth(strokes.union("tumor"), strokes.union("other")), _heatmap_truth(taught))
+    return polygon_truth(strokes.union("tumor"), strokes.union("other")), _heatmap_truth(answer)
+
+
+def _lesson_of(
+    study: Study, slide: TrainingSlide, drawings: Mapping[str, list[Regions]], scorer: Scorer
+) -> TaughtSlide:
+    finished = gather_truths(study, [slide], Sources(regions=1))
+    lesson = TaughtSlide(slide, {}, {})
+    for section in (section for section in slide.sections if section.tissue.any()):
+        name = slide.id_of(section)
+        if name in finished:
+            lesson.marked[name] = lesson.target[name] = finished[name]
+            continue
+        with open_slide(section.address) as opened:
+            strokes = _all_strokes(study, opened, drawings.get(name, []))
+            truths = _from_strokes(opened, strokes, scorer) if strokes.regions else None
+        if truths:
+            lesson.marked[name], lesson.target[name] = truths
+    return lesson
 
 
 def gather_lessons(study: Study, scorer: Scorer, progress: Progress) -> list[TaughtSlide]:
@@ -110,26 +132,13 @@ def gather_lessons(study: Study, scorer: Scorer, progress: Progress) -> list[Tau
     """
     test_patients = {entry.person for entry in study.cohort if entry.split == "test"}
     entries = [entry for entry in study.entries() if entry.person not in test_patients]
-    drawings: dict[str, list[Regions]] = {entry.slide: [] for entry in entries}
-    for _, entry, path in drawn_files(study):
-        if entry.slide in drawings:
-            drawings[entry.slide].append(read_regions(path))
+    drawings: dict[Entry, dict[str, list[Regions]]] = {entry: {} for entry in entries}
+    for drawn in drawn_files(study):
+        if drawn.scene.entry in drawings:
+            drawings[drawn.scene.entry].setdefault(drawn.scene.id, []).append(read_regions(drawn.path))
     lessons = []
     for done, entry in enumerate(sorted(entries, key=lambda entry: entry.slide), 1):
         progress("Collecting strokes and drawings", done, len(entries))
-        address = study.address(entry)
-        if not drawings[entry.slide] and not latest_strokes_path(address.fingerprint(), study):
-            continue
-        slide = find_slide(study, entry, scorer.model.spec)
-        if not slide.sections[0].tissue.any():
-            continue
-        finished = gather_truths(study, [slide], Sources(regions=1)).get(entry.slide)
-        if finished:
-            lessons.append(TaughtSlide(slide, finished, finished))
-            continue
-        with open_slide(address) as opened:
-            strokes = _all_strokes(study, opened, drawings[entry.slide])
-            lesson = _from_strokes(slide, opened, strokes, scorer) if strokes.regions else None
-        if lesson:
-            lessons.append(lesson)
-    return lessons
+        if drawings[entry] or any(has_strokes(scene.fingerprint(), study) for scene in study.scenes(entry)):
+            lessons.append(_lesson_of(study, find_slide(study, entry, scorer.model.spec), drawings[entry], scorer))
+    return [lesson for lesson in lessons if lesson.target]

@@ -19,7 +19,7 @@ from napari_softmoe.training.slides import TrainingSlide
 from napari_softmoe.training.tile_feed import FetchedTiles, TileFeed
 from napari_softmoe.training.tiles import PLAIN
 from napari_softmoe.training.truth import Truth
-from napari_softmoe.verdict import OperatingPoint
+from napari_softmoe.verdict import OperatingPoint, mean_in_logits
 
 _STANDARDISING = 0
 _STANDARDISING_STEPS = 4
@@ -134,9 +134,9 @@ class PatchObjective:
             source = source_of(slide, self._truths)
             with self._feed.autocast():
                 logits = model.eval()({"close": self._feed.tokens(tiles)})["close"]
-            patches = logits.double().sigmoid()
-            values = patches.amax((1, 2)) if point.rule == "top_peaks" else patches.mean((1, 2))
-            scores.append(point.score(values.cpu().numpy(), cell_mm2=1))
+            patches = logits.double().cpu().numpy()
+            values = patches.max((1, 2)) if point.rule == "top_peaks" else mean_in_logits(patches, (1, 2))
+            scores.append(point.measure(values, cell_mm2=1))
             known = source != "malignant_slides"
             shares = np.stack([self._sampler.shares(slide, tile) for tile in tiles]) if known else None
             loss = self._group_loss(Group(1, [tiles], shares), logits, self._recipe.training.steps)

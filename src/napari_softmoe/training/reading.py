@@ -11,15 +11,10 @@ from napari_softmoe.model_spec import LookName, Preprocessing
 from napari_softmoe.scoring.instances import InstanceReader
 from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.slide import open_slide
-from napari_softmoe.slides.source import RESCAN, Pixels
-from napari_softmoe.training.slides import Section
+from napari_softmoe.slides.source import Pixels
+from napari_softmoe.training.slides import Section, undecodable
 
 _OPEN_SLIDES = 32
-
-
-def undecodable(slide: object) -> SlideError:
-    remedy = f"{RESCAN} Or give a reason in its 'excluded' column of cohort.csv."
-    return SlideError(slide, "has tissue that cannot be decoded", remedy)
 
 
 class SectionReader:

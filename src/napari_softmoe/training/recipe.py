@@ -248,7 +248,8 @@ def _settings(path: Path) -> dict[str, Any]:
         return settings
     if base not in shipped_recipes():
         raise ModelError(path, f"extends '{base}', which is not shipped", f"Use {', '.join(shipped_recipes())}.")
-    return _overlaid(_settings(_SHIPPED / f"{base}.toml"), settings)
+    # The parent's description is of the parent.
+    return _overlaid(_settings(_SHIPPED / f"{base}.toml") | {"description": ""}, settings)
 
 
 def load_recipe(name_or_file: str, changes: dict[str, Any] | None = None) -> Recipe:

@@ -1,7 +1,6 @@
 """What ``train`` does: one model or an ensemble, from pixels or from feature files."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from napari_softmoe.errors import UsageError
@@ -16,14 +15,6 @@ from napari_softmoe.training.recipe import Recipe
 from napari_softmoe.training.train import PixelLearner
 
 
-@dataclass(frozen=True)
-class Trained:
-    """``model`` is None in every process of ``accelerate launch`` but the first."""
-
-    model: Model | None
-    results: str = ""
-
-
 def run_training(
     study: Study,
     recipe: Recipe,
@@ -34,8 +25,11 @@ def run_training(
     features: Path | None = None,
     folds: int = 1,
     seeds: int = 1,
-) -> Trained:
-    """Add a model to the study. With several folds or seeds it is their ensemble."""
+) -> Model | None:
+    """Add a model to the study. With several folds or seeds it is their ensemble.
+
+    Under ``accelerate launch``, every process but the first returns None.
+    """
     device = resolve_device(device)
     alone = features is None and folds * seeds == 1
     if not alone and int(os.environ.get("WORLD_SIZE", "1")) > 1:
@@ -44,5 +38,5 @@ def run_training(
         )
     learner: Learner = FeatureLearner(features.resolve(), device) if features else PixelLearner(device)
     if folds * seeds > 1:
-        return Trained(*train_ensemble(study, recipe, name, learner, folds, seeds, progress))
-    return Trained(learner.fit(study, recipe, name, check_name_is_free(study, name), progress))
+        return train_ensemble(study, recipe, name, learner, folds, seeds, progress)
+    return learner.fit(study, recipe, name, check_name_is_free(study, name), progress)

@@ -11,7 +11,7 @@ from napari_softmoe.model_spec import WIDE_CELLS, LookName
 from napari_softmoe.training.recipe import Recipe
 from napari_softmoe.training.slides import TrainingSlide
 from napari_softmoe.training.tiles import Tile, sample_tiles
-from napari_softmoe.training.truth import Truth
+from napari_softmoe.training.truth import Truth, known_sections
 
 _SLIDES_PER_STEP = 3
 """How many malignant slides give a bag to a step."""
@@ -38,8 +38,7 @@ class Group:
 
 def source_of(slide: TrainingSlide, truths: Mapping[str, Truth]) -> str:
     """Name the source of `Sources` that a slide belongs to."""
-    truth = truths.get(slide.entry.slide)
-    if truth:
+    for truth in known_sections(slide, truths).values():
         return truth.source
     return "malignant_slides" if slide.entry.malignant else "benign_slides"
 
@@ -64,9 +63,8 @@ class Sampler:
         return max(1, self._recipe.sources.tiles_per_slide // (_WIDE_POOL_SMALLER if look == "wide" else 1))
 
     def tiles_of(self, slide: TrainingSlide, look: LookName, view: int) -> list[Tile]:
-        """Return a slide's fixed sample in one view. What is drawn on a slide speaks only of its first scene."""
-        drawn_on = slide.entry.slide in self._truths and slide.sections[0].tissue.any()
-        sections = slide.sections[:1] if drawn_on else slide.sections
+        """Return a slide's fixed sample in one view. Of a slide with drawings, only the drawn scenes count."""
+        sections = list(known_sections(slide, self._truths)) or slide.sections
         tiles = [tile for section in sections for tile in sample_tiles(section, look, view, self._most(look))]
         return sorted(tiles, key=lambda tile: tile.seed)[: self._most(look)]
 
@@ -80,11 +78,10 @@ class Sampler:
     def shares(self, slide: TrainingSlide, tile: Tile) -> NDArray[np.float32]:
         """Return what is known of the patches of a tile that is not from a malignant slide's bag."""
         side = self._patches * (WIDE_CELLS if tile.look == "wide" else 1)
-        truth = self._truths.get(slide.entry.slide)
+        truth = self._truths.get(slide.id_of(tile.section))
         if truth is None:
             return np.broadcast_to(np.array([0, 1], np.float32), (side, side, 2))
-        if tile.section is not slide.sections[0]:
-            return np.zeros((side, side, 2), np.float32)
+
         crop = tile.crop(self._recipe.augment)
         return crop.turned(truth.shares(crop.square, side))
 

@@ -7,20 +7,18 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_softmoe.caches import Cache
-from napari_softmoe.errors import StudyError
+from napari_softmoe.errors import SlideError, StudyError
 from napari_softmoe.geometry import Cell, Grid, highest_in_squares
 from napari_softmoe.model_spec import WIDE_CELLS, LookName, Preprocessing
 from napari_softmoe.progress import Progress
 from napari_softmoe.scoring.instances import instance_grid
-from napari_softmoe.slides import tissue
-from napari_softmoe.slides.address import SlideAddress
+from napari_softmoe.slides.address import SlideAddress, scene_id
 from napari_softmoe.slides.slide import READING_REVISION, open_slide
+from napari_softmoe.slides.source import RESCAN
+from napari_softmoe.slides.tissue import recalled_tissue
 from napari_softmoe.storage import digest
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
-
-_TISSUE = Cache("tissue", limit_gb=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +31,7 @@ class Section:
     """A hash of all that decides which pixels are read."""
     grid: Grid
     tissue: NDArray[np.bool_]
+    stain_warning: str = ""
 
     def grid_of(self, look: LookName) -> Grid:
         return self.grid if look == "close" else self.grid.coarser(WIDE_CELLS)
@@ -45,7 +44,7 @@ class Section:
 
 @dataclass(frozen=True, eq=False)
 class TrainingSlide:
-    """A slide of the cohort. Its label speaks for all its scenes together; drawings lie on the first."""
+    """A slide of the cohort. Its label speaks for all its scenes together."""
 
     entry: Entry
     sections: tuple[Section, ...]
@@ -58,16 +57,25 @@ class TrainingSlide:
     def has_tissue(self) -> bool:
         return any(section.tissue.any() for section in self.sections)
 
+    def id_of(self, section: Section) -> str:
+        return scene_id(self.entry.slide, section.address.scene)
+
+
+def undecodable(slide: object) -> SlideError:
+    remedy = f"{RESCAN} Or give a reason in its 'excluded' column of cohort.csv."
+    return SlideError(slide, "has tissue that is missing from the file, or cannot be decoded", remedy)
+
 
 def find_section(address: SlideAddress, preprocessing: Preprocessing) -> Section:
     """Find one scene's tissue, or recall it from an earlier run."""
     with open_slide(address) as slide:
         grid = instance_grid(slide, preprocessing)
         mpp = slide.require_mpp()
-        pixels_key = digest(slide.content_key, mpp, READING_REVISION)[:32]
-        key = digest(pixels_key, grid, tissue.SETTINGS)[:32]
-        cells = _TISSUE.array(key, lambda: tissue.find_tissue(slide, mpp).cells(grid))
-        return Section(address, slide.fingerprint, pixels_key, grid, cells)
+        pixels_key = digest(slide.content_key, mpp, slide.reader, READING_REVISION)[:32]
+        found = recalled_tissue(slide, mpp, grid)
+        if found.lost.any():
+            raise undecodable(address)
+        return Section(address, slide.fingerprint, pixels_key, grid, found.cells, found.stain_warning)
 
 
 def find_slide(study: Study, entry: Entry, preprocessing: Preprocessing) -> TrainingSlide:
@@ -98,7 +106,7 @@ def gather_slides(study: Study, split: str, preprocessing: Preprocessing, progre
     return slides
 
 
-class _Identified(Protocol):
+class Identified(Protocol):
     @property
     def entry(self) -> Entry: ...
 
@@ -106,6 +114,6 @@ class _Identified(Protocol):
     def fingerprint(self) -> str: ...
 
 
-def identities(slides: Iterable[_Identified], salt: str) -> set[str]:
+def identities(slides: Iterable[Identified], salt: str) -> set[str]:
     """Return the hashes by which a model with that salt recognises these slides and their patients."""
     return {hashed for slide in slides for hashed in slide.entry.identities(slide.fingerprint, salt)}

@@ -25,7 +25,7 @@ from napari_softmoe.storage import digest, locked, replacing_folder, write_recor
 from napari_softmoe.study.study import Study
 from napari_softmoe.teaching.files import require_fine_map
 from napari_softmoe.training.cached_scoring import CachedScorer
-from napari_softmoe.training.calibration import calibrated, check_name_is_free
+from napari_softmoe.training.calibration import check_name_is_free
 from napari_softmoe.training.card import teaching_card
 from napari_softmoe.training.lessons import Tally, TaughtSlide, gather_lessons, tally
 from napari_softmoe.training.loop import Trainer
@@ -35,6 +35,9 @@ from napari_softmoe.training.recipe import Recipe, load_recipe
 from napari_softmoe.training.slides import TrainingSlide, find_slide, identities
 from napari_softmoe.training.tile_feed import TileFeed
 from napari_softmoe.training.train import make_accelerator
+from napari_softmoe.training.truth import known_sections
+from napari_softmoe.training.validation import fit_points, score_pixels
+from napari_softmoe.words import counted
 
 _STEPS = 120
 _FURTHER = {
@@ -104,7 +107,7 @@ class _Workshop:
     def refined(self, lessons: Sequence[TaughtSlide], stage: str) -> FineNetwork:
         """Return a copy of the network that has learnt from these slides."""
         network = deepcopy(self.network, {id(self.network.backbone): self.network.backbone})
-        truths = {lesson.slide.entry.slide: lesson.target for lesson in lessons}
+        truths = {name: truth for lesson in lessons for name, truth in lesson.target.items()}
         objective = _Refining(network, self._feed, self._recipe, [lesson.slide for lesson in lessons], [], truths)
         accelerator = make_accelerator(self._recipe, self._device)
         with tempfile.TemporaryDirectory() as folder:
@@ -117,16 +120,22 @@ class _Workshop:
 def _tally_of(scorer: Scorer, lessons: Sequence[TaughtSlide]) -> Tally:
     total = Tally()
     for lesson in lessons:
-        with open_slide(lesson.slide.sections[0].address) as slide:
-            total += tally(scorer.whole(slide), lesson.marked)
+        for section, marked in known_sections(lesson.slide, lesson.marked).items():
+            with open_slide(section.address) as slide:
+                total += tally(scorer.whole(slide), marked)
     return total
 
 
 def _by_turns(workshop: _Workshop, lessons: Sequence[TaughtSlide]) -> list[Comparison]:
-    """Leave out each group of patients in turn, and see how well the others' strokes predict theirs."""
-    patients = sorted({lesson.slide.entry.person for lesson in lessons}, key=digest)
+    """Leave out each group of patients in turn, and see how well the others' strokes predict theirs.
+
+    A patient whom the starting model was trained on would flatter it, and so is never measured.
+    """
+    spec = workshop.model.spec
+    seen = {one.slide.entry.person for one in lessons if identities([one.slide], spec.salt) & set(spec.trained_on)}
+    patients = sorted({lesson.slide.entry.person for lesson in lessons} - seen, key=digest)
     folds = min(_FOLDS, len(patients))
-    if folds < 2:
+    if not folds or len(patients) + len(seen) < 2:
         return []
     after = Tally()
     for fold in range(folds):
@@ -134,8 +143,9 @@ def _by_turns(workshop: _Workshop, lessons: Sequence[TaughtSlide]) -> list[Compa
         others = [lesson for lesson in lessons if lesson not in left_out]
         network = workshop.refined(others, f"Checking on other patients, {fold + 1} of {folds}")
         after += _tally_of(workshop.scorer(network), left_out)
-    before = _tally_of(workshop.scorer(workshop.network), lessons)
-    return _compared(before, after, f"{len(patients)} patients, each left out in turn")
+    measured = [lesson for lesson in lessons if lesson.slide.entry.person in patients]
+    before = _tally_of(workshop.scorer(workshop.network), measured)
+    return _compared(before, after, f"{counted(len(patients), 'patient')}, each left out in turn")
 
 
 def _compared(before: Tally, after: Tally, whose: str) -> list[Comparison]:
@@ -155,11 +165,12 @@ def _on_untaught(old: Scorer, new: Scorer, slides: Sequence[TrainingSlide]) -> l
     benign = {old: Tally(), new: Tally()}
     for slide in slides:
         for scorer in (old, new):
-            highest = 0.0
+            highest = float(np.finfo(np.float32).min)
             for section in slide.sections:
                 with open_slide(section.address) as opened:
                     heatmap = scorer.whole(opened)
-                highest = max(highest, heatmap.verdict.score or 0)
+                if heatmap.verdict.measure is not None:
+                    highest = max(highest, heatmap.verdict.measure)
                 if not slide.entry.malignant:
                     benign[scorer] += tally(heatmap, None)
             scores[scorer].append(highest)
@@ -187,26 +198,18 @@ def _has_both_labels(slides: Sequence[TrainingSlide]) -> bool:
     return len({slide.entry.malignant for slide in slides}) == 2
 
 
-def _refitted(
-    scorer: Scorer, untaught: Sequence[TrainingSlide], lessons: Sequence[TaughtSlide], progress: Progress
-) -> tuple[ModelSpec, list[str]]:
-    """Fit the operating points on slides without strokes if there are enough, and say so if there are not."""
+def _refitted(scorer: Scorer, untaught: Sequence[TrainingSlide], progress: Progress) -> tuple[ModelSpec, list[str]]:
+    """Fit the operating points on slides without strokes. A threshold from taught slides would back no verdict."""
     spec = scorer.model.spec
-    slides = list(untaught)
-    warnings = []
-    if not _has_both_labels(slides):
-        slides += [lesson.slide for lesson in lessons if lesson.slide.entry.split != "gray_zone"]
-        warnings.append(
-            "The threshold was fitted on slides that were taught, so it is optimistic. Leave some benign and "
-            "some malignant validation slides without strokes."
-        )
-    if not _has_both_labels(slides):
+    if not _has_both_labels(untaught):
         kept = {name: getattr(spec, name) for name in ("operating_point", "quick_point")}
         marked = {name: point.model_copy(update={"uncalibrated": True}) for name, point in kept.items() if point}
-        remedy = "Add both benign and malignant slides outside the test set, and calibrate."
-        return spec.model_copy(update=marked), [f"The operating point could not be refitted. {remedy}"]
-    fitted = calibrated(scorer, slides, {}, Aim.of(spec.operating_point), progress)
-    return fitted, [*warnings, *fitted.warnings]
+        remedy = "Add benign and malignant validation slides that it has not seen, and calibrate."
+        return spec.model_copy(update=marked), [f"No threshold could be fitted, so it gives no verdicts. {remedy}"]
+    fitted = fit_points(spec, score_pixels(scorer, untaught, {}, progress), Aim.of(spec.operating_point)).applied_to(
+        spec
+    )
+    return fitted, list(fitted.warnings)
 
 
 def teach_model(study: Study, model: Model, name: str, device: str = "auto", progress: Progress = silent) -> Teaching:
@@ -230,7 +233,7 @@ def teach_model(study: Study, model: Model, name: str, device: str = "auto", pro
             new = workshop.scorer(network, Model(scratch, spec))
             # At the old cutoff: the new one is fitted on these very slides, which would flatter it.
             comparisons += _on_untaught(workshop.scorer(workshop.network), new, untaught)
-            spec, warnings = _refitted(new, untaught, lessons, progress)
+            spec, warnings = _refitted(new, untaught, progress)
             warnings += _doubts(comparisons)
             copy_credits(model, scratch)
             write_record(scratch / SPEC_FILE, spec)
@@ -241,5 +244,7 @@ def teach_model(study: Study, model: Model, name: str, device: str = "auto", pro
 
 def _doubts(comparisons: Sequence[Comparison]) -> list[str]:
     if not comparisons:
-        return ["No patient was left on whom to compare before and after. Teach a second one, or add slides."]
+        return [
+            "No patient is new to both models, so before and after cannot be compared. Add slides of other patients."
+        ]
     return [f"The model got worse. {one} Check the strokes, or teach both classes." for one in comparisons if one.worse]

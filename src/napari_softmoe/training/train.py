@@ -14,7 +14,6 @@ from accelerate import Accelerator, FullyShardedDataParallelPlugin, InitProcessG
 from safetensors.torch import load_file
 
 from napari_softmoe.errors import UsageError
-from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.model_spec import ModelSpec, new_salt
 from napari_softmoe.models.fine_network import FineNetwork
 from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, load_model
@@ -23,15 +22,12 @@ from napari_softmoe.operating_point import Aim
 from napari_softmoe.progress import Progress, silent
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.scoring.runtime import choose_engine, resolve_device
-from napari_softmoe.slides.address import SlideAddress
-from napari_softmoe.slides.slide import open_slide
 from napari_softmoe.storage import digest, locked, replacing_folder, write_record, write_text, writing
 from napari_softmoe.study.cohort import Entry
-from napari_softmoe.study.standing import deciding_scene
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.bag_objective import BagObjective
 from napari_softmoe.training.cached_scoring import CachedScorer
-from napari_softmoe.training.calibration import calibrated, check_name_is_free
+from napari_softmoe.training.calibration import check_name_is_free
 from napari_softmoe.training.card import save_curve, training_card
 from napari_softmoe.training.feed import Feed
 from napari_softmoe.training.loop import CurvePoint, Trainer
@@ -49,6 +45,7 @@ from napari_softmoe.training.slides import (
 from napari_softmoe.training.start import Blueprint, blueprint, initial_network
 from napari_softmoe.training.tile_feed import TileFeed
 from napari_softmoe.training.truth import Truth, gather_truths, require_every_source
+from napari_softmoe.training.validation import ValidationSlide, fit_points, score_pixels
 
 _SHARDED = {"Attention", "Mlp", "GluMlp", "SoftMoE", "SparseMoE", "Bottleneck", "BasicBlock"}
 _PATIENCE = timedelta(hours=24)
@@ -67,7 +64,7 @@ class Material:
         """Name a run: a checkpoint is resumed only with the same recipe, trunk, slides, labels and drawings."""
         settings = {name: value for name, value in recipe.settings().items() if name != "hardware"}
         labels = [
-            [(slide.fingerprint, slide.entry.mpp, slide.entry.label) for slide in part]
+            [([section.pixels_key for section in slide.sections], slide.entry.label) for slide in part]
             for part in (self.train, self.validation)
         ]
         drawn = [{name: truth.key for name, truth in self.truths.items()}] if self.truths else []
@@ -142,17 +139,23 @@ def study_scorer(model: Model, recipe: Recipe, plan: Blueprint, device: str) -> 
 
 
 def publish(
-    folder: Path, study: Study, recipe: Recipe, sources: Sequence[str], model: Model, curve: list[CurvePoint]
+    folder: Path, study: Study, recipe: Recipe, sources: Mapping[Entry, str], model: Model, curve: list[CurvePoint]
 ) -> None:
-    """Write a finished model's folder. ``sources`` names what each training slide was learnt from."""
+    """Write a finished model's folder. ``sources`` names what each slide that took part was learnt from."""
     best = next(point for point in reversed(curve) if point.weights)
-    card = training_card(model.spec, study, recipe, sources, best.step, best.validation_auc)
+    card = training_card(model.spec, study, recipe, sources, best.step)
     with replacing_folder(folder) as scratch:
         shutil.copyfile(model.folder / WEIGHTS_FILE, scratch / WEIGHTS_FILE)
         write_record(scratch / SPEC_FILE, model.spec)
         write_text(scratch / "recipe.toml", recipe.as_toml())
         write_text(scratch / CARD_FILE, card)
         save_curve([asdict(point) for point in curve], best.step, scratch)
+
+
+def _require_pixel_recipe(recipe: Recipe) -> None:
+    if recipe.features:
+        remedy = "Write them with 'napari-softmoe features STUDY --out DIR', and add --features DIR."
+        raise UsageError("The recipe", "learns from feature files", remedy)
 
 
 @dataclass(frozen=True)
@@ -164,9 +167,7 @@ class PixelLearner:
     def fit(
         self, study: Study, recipe: Recipe, name: str, folder: Path, progress: Progress, salt: str = ""
     ) -> Model | None:
-        if recipe.features:
-            remedy = "Write them with 'napari-softmoe features STUDY --out DIR', and add --features DIR."
-            raise UsageError("The recipe", "learns from feature files", remedy)
+        _require_pixel_recipe(recipe)
         for split in ("train", "validation"):
             require_both_labels(study, split, study.entries(split))
         study.refuse_shared_slides("train", "validation")
@@ -201,20 +202,32 @@ class PixelLearner:
                 shutil.copyfile(best, work / WEIGHTS_FILE)
             scorer = study_scorer(Model(work, spec), recipe, plan, self.device)
             aim = Aim(recipe.verdict.rule, recipe.verdict.k)
-            spec = calibrated(scorer, material.validation, material.truths, aim, progress)
-            sources = [source_of(slide, material.truths) for slide in material.train]
+            scored = score_pixels(scorer, material.validation, material.truths, progress)
+            spec = fit_points(spec, scored, aim).applied_to(spec)
+            sources = {slide.entry: source_of(slide, material.truths) for slide in material.train}
             publish(folder, study, recipe, sources, Model(work, spec), curve)
             shutil.rmtree(work.parent, ignore_errors=True)
         return load_model(folder)
 
-    def heatmaps(self, study: Study, recipe: Recipe, model: Model, entries: Sequence[Entry]) -> list[Heatmap]:
+    def held_out(
+        self, study: Study, recipe: Recipe, model: Model, split: str, progress: Progress
+    ) -> list[ValidationSlide]:
+        slides = gather_slides(study, split, model.spec, silent)
         scorer = study_scorer(model, recipe, blueprint(recipe), self.device)
+        return score_pixels(scorer, slides, gather_truths(study, slides, recipe.sources), progress)
 
-        def score(address: SlideAddress) -> Heatmap:
-            with open_slide(address) as slide:
-                return scorer.whole(slide)
+    def key(self, study: Study, recipe: Recipe, progress: Progress) -> str:
+        _require_pixel_recipe(recipe)
+        plan = blueprint(recipe)
+        return gather_material(study, recipe, plan, progress).key(recipe, plan)
 
-        return [deciding_scene([score(scene) for scene in study.scenes(entry)]) for entry in entries]
+    def sources(self, study: Study, recipe: Recipe) -> list[str]:
+        slides = gather_slides(study, "train", blueprint(recipe).preprocessing, silent)
+        truths = gather_truths(study, slides, recipe.sources)
+        return [source_of(slide, truths) for slide in slides]
+
+    def refuse_twins(self, study: Study) -> None:
+        study.refuse_shared_slides()
 
 
 def train(study: Study, recipe: Recipe, name: str, device: str = "auto", progress: Progress = silent) -> Model | None:

@@ -1,6 +1,6 @@
 """Where tumour is known to be on a slide, from mask images or from the study's drawings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -32,7 +32,7 @@ _MAX_MASK_SIDE = 2048
 
 @dataclass(frozen=True, eq=False)
 class Truth:
-    """What is known of a slide's first scene."""
+    """What is known of one scene of a slide."""
 
     source: Literal["masks", "regions"]
     key: str
@@ -128,21 +128,26 @@ def _mask_files(folder: Path) -> dict[str, Path]:
 
 
 def gather_truths(study: Study, slides: Sequence[TrainingSlide], sources: Sources) -> dict[str, Truth]:
-    """Return, by slide id, what the sources with a weight know of these slides, and of no others. Masks go first."""
+    """Return, by scene id, what the sources with a weight know of these slides, and of no others. Masks go first."""
     mask_files = _mask_files(study.folder / sources.mask_folder) if sources.masks else {}
     drawings: dict[str, list[Path]] = {}
-    if sources.regions:
-        for _, entry, path in drawn_files(study):
-            drawings.setdefault(entry.slide, []).append(path)
+    for drawn in drawn_files(study) if sources.regions else ():
+        drawings.setdefault(drawn.scene.id, []).append(drawn.path)
     truths = {}
     for slide in slides:
-        name = slide.entry.slide
-        section = slide.sections[0]
-        if name.casefold() in mask_files:
-            truths[name] = _mask_truth(mask_files[name.casefold()], section, sources)
-        elif drawn := _drawn_truth(drawings.get(name, []), section):
-            truths[name] = drawn
+        for section in slide.sections:
+            name = slide.id_of(section)
+            if name.casefold() in mask_files:
+                truths[name] = _mask_truth(mask_files[name.casefold()], section, sources)
+            elif truth := _drawn_truth(drawings.get(name, []), section):
+                truths[name] = truth
     return truths
+
+
+def known_sections(slide: TrainingSlide, truths: Mapping[str, Truth]) -> dict[Section, Truth]:
+    """Return a slide's scenes with tissue of which something is known."""
+    found = {section: truths.get(slide.id_of(section)) for section in slide.sections if section.tissue.any()}
+    return {section: truth for section, truth in found.items() if truth}
 
 
 def require_every_source(study: Study, truths: dict[str, Truth], sources: Sources) -> None:

@@ -88,6 +88,7 @@ class DrawForm(Panel):
 
     def present(self, slide: Slide | None, drawing: Drawing | None) -> None:
         """Draw on a slide that is on the canvas."""
+        self._keep_open_outline()
         self.picked = None
         self.slide = slide
         self.drawing = drawing
@@ -101,7 +102,7 @@ class DrawForm(Panel):
         """Show what is on disk."""
         drawing = self.drawing
         self.question.hide()
-        self.undo_button.setEnabled(bool(drawing and drawing.past))
+        self.undo_button.setEnabled(drawing is not None)  # also for the corners of an open polygon
         self.redo_button.setEnabled(bool(drawing and drawing.future))
         self.retry_button.setVisible(bool(self._unsaved))
         self._paint()
@@ -145,29 +146,37 @@ class DrawForm(Panel):
         return self.looking.stage.slide_in_view and self.change(action)
 
     def _travel(self, step: Change) -> None:
-        if self.toolbox.unfinished:
-            self.toolbox.cancel()
-        elif self._unsaved:
-            self._unsaved.pop()
+        """In an open polygon, undo takes back one corner. Any other open line is saved first, to be redone."""
+        if step is Drawing.undo and self.toolbox.take_back_corner():
+            return
+        self.toolbox.finish()
+        if self._unsaved:
+            if step is Drawing.undo:
+                self._unsaved.pop()
             self.refresh()
         else:
             self._edit(step)
+
+    def _keep_open_outline(self) -> None:
+        """Save what is unfinished before its slide goes, which it may have done already."""
+        self.toolbox.finish()
+        if self._unsaved:
+            self.change(self._save_unsaved)
 
     def _drawn(self, area: shapely.MultiPolygon, erasing: bool) -> None:
         ink = self.toolbox.ink
         self._unsaved.append((area, lambda drawing: drawing.apply(ink, area, erasing=erasing)))
         self._save_strokes()
 
+    def _save_unsaved(self, drawing: Drawing) -> None:
+        while self._unsaved:
+            _, stroke = self._unsaved[0]
+            stroke(drawing)
+            del self._unsaved[0]
+
     def _save_strokes(self) -> None:
         """A stroke that could not be saved stays on screen, to be tried again."""
-
-        def save(drawing: Drawing) -> None:
-            while self._unsaved:
-                _, stroke = self._unsaved[0]
-                stroke(drawing)
-                del self._unsaved[0]
-
-        self._edit(save)
+        self._edit(self._save_unsaved)
 
     def _pick(self, at: Point | None) -> None:
         piece = self.drawing.piece_at(*at) if self.drawing and at else None
@@ -224,6 +233,7 @@ class DrawForm(Panel):
         self.change(lambda drawing: drawing.finish(status))
 
     def _close(self) -> None:
+        self._keep_open_outline()
         self.drawing = None
         self.toolbox.set_active(False)
         self.looking.show_areas([], self)

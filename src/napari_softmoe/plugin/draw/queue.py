@@ -14,12 +14,12 @@ from napari_softmoe.plugin.view.layers import slide_layer
 from napari_softmoe.plugin.view.overview import thumbnail
 from napari_softmoe.regions.editing import Drawing
 from napari_softmoe.regions.regions import DrawingStatus
-from napari_softmoe.slides.address import list_scenes
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.storage import RESEARCH_USE
 from napari_softmoe.study.annotating import STATUS_WORDS, Annotating, known_people
 from napari_softmoe.study.study import Study
 from napari_softmoe.study.walk import Walk
+from napari_softmoe.words import capitalised
 
 _STATES = (
     "Press Done when all tumour on a slide is drawn, or No tumour if there is none. A slide that you skip stays "
@@ -32,13 +32,12 @@ _COMPARE = "Your drawing of this slide will no longer count as blind, and that c
 class _Loaded:
     slide: Slide
     drawing: Drawing
-    scenes: int
 
 
 def _load(queue: Annotating, index: int) -> _Loaded:
-    slide, drawing = queue.load(queue.entries[index])
+    slide, drawing = queue.load(queue.scenes[index])
     thumbnail(slide)
-    return _Loaded(slide, drawing, len(list_scenes(slide.path)))
+    return _Loaded(slide, drawing)
 
 
 class QueueWidget(DrawForm):
@@ -51,7 +50,7 @@ class QueueWidget(DrawForm):
         self.study = study
         self._splits = splits
         self._loader = Loader(self, self._failed)
-        self._scenes = 1
+
         self._undrawn = False
         self.looking.screen_widget.frameSwapped.connect(self._frame_drawn)
         self.caption = Text()
@@ -81,15 +80,15 @@ class QueueWidget(DrawForm):
 
     def _open(self, queue: Annotating) -> None:
         self._undrawn = False
-        self._scenes = 1
+
         self.notice.tell()
-        self.title.setText(f"Slide {queue.walk.index + 1} of {len(queue.entries)}")
+        self.title.setText(f"Slide {queue.walk.index + 1} of {len(queue.scenes)}")
         self._loader.request(partial(_load, queue, queue.walk.index), self._show)
         self.present(None, None)
 
     def _show(self, loaded: _Loaded) -> None:
         canvas.swap(self.viewer, [slide_layer(loaded.slide, "slide")])
-        self._scenes = loaded.scenes
+
         self.present(loaded.slide, loaded.drawing)
         self._undrawn = True
 
@@ -116,11 +115,12 @@ class QueueWidget(DrawForm):
         if queue is None:
             return
         self.cases.show_walk(queue.walk, lambda index: f"{index + 1}.  {STATUS_WORDS[queue.statuses[index]]}")
-        organ = queue.entry.organ
+        scene = queue.scene
+        count = queue.scene_count(scene.entry)
         remarks = [
-            "Loading…" if self._loader.busy else organ[:1].upper() + organ[1:],
-            f"The first of {self._scenes} scenes; only this one is drawn and measured" if self._scenes > 1 else "",
-            "All slides are finished. Thank you." if queue.walk.finished == len(queue.entries) else "",
+            "Loading…" if self._loader.busy else capitalised(scene.entry.organ),
+            f"Scene {scene.number} of {count} on this glass; each has its own turn" if count > 1 else "",
+            "All slides are finished. Thank you." if queue.walk.finished == len(queue.scenes) else "",
         ]
         self.caption.setText(". ".join(filter(None, remarks)))
 
@@ -146,7 +146,7 @@ class QueueWidget(DrawForm):
 
     def _compare(self, drawing: Drawing) -> None:
         if self.queue:
-            heatmap = self.queue.heatmap(self.queue.entry)
+            heatmap = self.queue.heatmap(self.queue.scene)
             drawing.saw_heatmap()  # on disk before it is on screen
             self.heatmap = heatmap
 

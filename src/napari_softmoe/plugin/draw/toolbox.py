@@ -136,6 +136,12 @@ class Toolbox(QWidget):  # type: ignore[misc]
         self._picked(None)
         self._glass.update()
 
+    def finish(self) -> None:
+        """Close whatever outline is open, and hand it over."""
+        for sketch in self._sketches:
+            sketch.finish()
+        self._glass.update()
+
     def take_back_corner(self) -> bool:
         """Tell whether there was a polygon to take one from."""
         had_one = bool(self.polygon.points)
@@ -154,7 +160,7 @@ class Toolbox(QWidget):  # type: ignore[misc]
         if name != "move":  # with which one moves the view in the middle of a polygon
             for sketch in self._sketches:
                 if sketch is not self.tools[name]:
-                    sketch.cancel()
+                    sketch.finish()
         if name != "select":
             self._picked(None)
         self.chosen = name

@@ -8,9 +8,8 @@ from qtpy.QtWidgets import QFileDialog
 from napari_softmoe.plugin.draw.form import HOW, DrawForm
 from napari_softmoe.plugin.parts.controls import button, small_print
 from napari_softmoe.regions.editing import Drawing
-from napari_softmoe.regions.files import write_regions
 from napari_softmoe.storage import RESEARCH_USE, data_folder
-from napari_softmoe.study.annotating import Sketchbook, loose_path
+from napari_softmoe.study.annotating import Sketchbook, export_regions, loose_path
 
 
 class AnnotateWidget(DrawForm):
@@ -30,7 +29,12 @@ class AnnotateWidget(DrawForm):
         stage = self.looking.stage
         slide = stage.slide
         self.title.setText(slide.id if slide else "Open a slide")
-        if slide is not self.slide or (self.drawing and self.drawing.changed_elsewhere):
+        if slide is self.slide and self.drawing:
+            with self.notice.catching(keep=True):
+                if self.drawing.catch_up():
+                    self.picked = None
+                    self.refresh()
+        elif slide is not self.slide:
             self.present(slide, None)
             with self.notice.catching():
                 if slide:
@@ -49,7 +53,7 @@ class AnnotateWidget(DrawForm):
         if self.drawing:
             name = f"{self.drawing.regions.info.slide}.geojson"
             if path := QFileDialog.getSaveFileName(self, "Export", name, "GeoJSON (*.geojson)")[0]:
-                self.change(lambda drawing: write_regions(drawing.regions, Path(path)))
+                self.change(lambda drawing: export_regions(drawing.regions, Path(path), replace=True))
 
     def _close(self) -> None:
         self.looking.stage.changed.disconnect(self._follow)

@@ -11,8 +11,11 @@ from napari_softmoe.plugin.parts.keys import CommentBox, keyed_button
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.looking import looking_at
-from napari_softmoe.study.grades import Grade, Reason, grade_words
+from napari_softmoe.study.grades import REASONS, Grade, Reason, grade_words
 from napari_softmoe.study.grading import Desk, Opinion
+
+_TILE_UM = 200.0
+"""Hotspots are shown as if tiles were this wide. A model's own tile size would tell a blind rater which it is."""
 
 
 class GradeForm(Panel):
@@ -33,9 +36,10 @@ class GradeForm(Panel):
         self.comment = CommentBox()
         self.comment.ended.connect(self.remark)
         self.flag = keyed_button("Flag (Q)", "Q", self.remark, "Mark this case for discussion.", checkable=True)
+        self.undo_button = keyed_button("Undo", "Ctrl+Z", self._undo, "Take back your last grade (Ctrl+Z).")
         self.hotspot_button = keyed_button("Next hotspot (S)", "S", self._next_hotspot)
         self.head = row(self.title, self.hotspot_button)
-        self.controls = column(self.buttons, row(self.comment, self.flag), self.saved, self.notice)
+        self.controls = column(self.buttons, row(self.comment, self.flag, self.undo_button), self.saved, self.notice)
         OnClose(self, self._close)
 
     @property
@@ -50,13 +54,14 @@ class GradeForm(Panel):
         self.flag.setChecked(opinion.flagged)
         self.buttons.show_saved(opinion)
         self.flag.setEnabled(self.heatmap is not None)
+        self.undo_button.setEnabled(bool(self.desk and self.desk.can_undo))
 
     def _next_hotspot(self) -> None:
         heatmap = self.heatmap
         hotspots = find_hotspots(heatmap) if heatmap else []
         if heatmap and hotspots:
             self._hotspot = (self._hotspot + 1) % len(hotspots)
-            canvas.fly_to(self.viewer, hotspots[self._hotspot].xy, heatmap.info.mpp, heatmap.info.cell_px)
+            canvas.fly_to(self.viewer, hotspots[self._hotspot].xy, heatmap.info.mpp, _TILE_UM / heatmap.info.mpp)
 
     def _display(self) -> dict[str, object]:
         return canvas.display_settings(self.viewer, self.heatmap) if self.heatmap else {}
@@ -83,10 +88,24 @@ class GradeForm(Panel):
             self.saved.setText("")
             self.notice.tell(error)
         self.buttons.show_saved(self.desk.saved)
+        self.undo_button.setEnabled(self.desk.can_undo)
         if counted:
             self.notice.tell()
-            self.saved.setText(f"Saved: {self.title.text()}, {grade_words(grade).lower()}.")
+            because = f": {REASONS[reason]}" if reason else ""
+            self.saved.setText(f"Saved: {self.title.text()}, {grade_words(grade).lower()}{because}.")
             self.graded()
+
+    def _undo(self) -> None:
+        self.comment.end()
+        if self.desk and self.desk.can_undo and self.remark():
+            with self.notice.catching():
+                restored = self.desk.opinion(self.desk.undo()).grade
+                self.undone()
+                self.saved.setText(f"Undone. The case is {grade_words(restored or 'not graded').lower()} again.")
+
+    def undone(self) -> None:
+        """Act on a grade that has been taken back."""
+        self.show_saved()
 
     def remarked(self) -> None:
         """Act on a comment or a flag that has been saved."""

@@ -30,6 +30,7 @@ _HOW = (
 )
 _CONSENSUS = "Only the cases on which raters differ, or which one flagged. The first grades are shown, and kept."
 _FINISHED = "All cases are graded. Thank you. You can close the window, or change any grade."
+_WHY = "Saved: limited. Why? Press 4, 5 or 6, or 3 for no reason."
 _LOOK_AHEAD_MS = 150
 
 
@@ -143,7 +144,15 @@ class RoundWidget(GradeForm):
         self._show_progress()
 
     def graded(self) -> None:
-        self._move(Walk.advance)
+        if self.sitting and self.sitting.awaits_reason:
+            self.saved.setText(_WHY)
+            self._show_progress()
+        else:
+            self._move(Walk.advance)
+
+    def undone(self) -> None:
+        if self.sitting:
+            self._open(self.sitting)
 
     def _close(self) -> None:
         super()._close()

@@ -16,7 +16,7 @@ from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.layers import KEY, ON_REQUEST, PROBABILITY, RANK, LayerData, heatmap_layers
 from napari_softmoe.plugin.view.stage import stage_of
 from napari_softmoe.qupath.objects import export_heatmap
-from napari_softmoe.verdict import Verdict
+from napari_softmoe.words import capitalised
 
 _DIGITS = 3
 
@@ -28,21 +28,20 @@ def write_heatmap_file(heatmap: Heatmap, path: Path) -> None:
 
 
 def _headline(heatmap: Heatmap) -> str:
-    verdict = heatmap.verdict
-    if verdict.label == "none":
-        return "No verdict"
-    point = heatmap.info.operating_point
-    return verdict.label.capitalize() + (" (uncalibrated)" if point and point.uncalibrated else "")
+    """Say what was outlined wherever the verdict alone would say too little."""
+    label = heatmap.verdict.label
+    if label == "benign" and heatmap.outlined:
+        return f"Benign by its score, but outlined: {heatmap.outlined}"
+    if label != "none":
+        return label.capitalize()
+    if heatmap.finished and not heatmap.info.gives_verdicts:
+        return f"Outlined: {heatmap.outlined or 'nothing'}"
+    return "No verdict"
 
 
-def _numbers(verdict: Verdict) -> str:
-    if verdict.score is None or verdict.threshold is None:
-        return ""
-    score = f"{verdict.score:.{_DIGITS}f}"
-    threshold = f"{verdict.threshold:.{_DIGITS}f}"
-    if score == threshold:
-        return f"Score just {'under' if verdict.score < verdict.threshold else 'over'} the threshold, {threshold}. "
-    return f"Score {score}, threshold {threshold}. "
+def _details(heatmap: Heatmap) -> str:
+    numbers = capitalised(heatmap.verdict.numbers)
+    return ". ".join(filter(None, [numbers, f"Outline from {heatmap.cutoff:.2f}", f"Model: {heatmap.info.title}."]))
 
 
 def describe(heatmap: Heatmap, ticked: frozenset[str]) -> list[LayerData]:
@@ -126,8 +125,8 @@ class ResultsPanel(QWidget):  # type: ignore[misc]
     def _describe(self, heatmap: Heatmap) -> None:
         reason = heatmap.verdict.reason
         self.verdict.setText(_headline(heatmap))
-        self.details.setText(f"{_numbers(heatmap.verdict)}Model: {heatmap.info.title}.")
-        self.reason.tell(reason[:1].upper() + reason[1:])
+        self.details.setText(_details(heatmap))
+        self.reason.tell(capitalised(reason))
         hotspots = find_hotspots(heatmap)
         if hotspots != self._hotspots:
             self._hotspots = hotspots

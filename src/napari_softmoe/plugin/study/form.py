@@ -16,6 +16,12 @@ from napari_softmoe.study.tables import NoHeaderError, Table, TableOptions, read
 
 _ENCODINGS = {"UTF-8": "utf-8-sig", "Chinese": "gb18030", "Western (Windows)": "cp1252", "UTF-16": "utf-16"}
 _MAX_LABELS = 12
+_PATIENTS = {
+    "Ask me if in doubt": "",
+    "Names begin with the patient": "names",
+    "Each folder is a patient": "folders",
+    "Each slide is another patient": "unrelated",
+}
 
 
 class StudyForm(QWidget):  # type: ignore[misc]
@@ -35,6 +41,9 @@ class StudyForm(QWidget):  # type: ignore[misc]
         )
         self.mpp.native.setSpecialValueText("from the slides")
         self.seed = SpinBox(label="Seed", max=10**6, tooltip="The same seed gives the same split.")
+        self.patients = ComboBox(
+            label="Patients", choices=list(_PATIENTS.items()), tooltip="For a table without a patient column."
+        )
         self.header = CheckBox(text="The table has a header", value=True)
         self.columns: dict[str, Any] = {}
         self.meanings: dict[str, Any] = {}
@@ -43,7 +52,9 @@ class StudyForm(QWidget):  # type: ignore[misc]
         self.notice = Notice(instead=None)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(form(self.table, self.slides, self.folder, self.encoding, self.mpp, self.seed, self.header))
+        layout.addWidget(
+            form(self.table, self.slides, self.folder, self.encoding, self.mpp, self.seed, self.patients, self.header)
+        )
         layout.addLayout(self._preview)
         layout.addWidget(self.notice)
         for field in (self.table, self.encoding, self.header):
@@ -118,5 +129,6 @@ class StudyForm(QWidget):  # type: ignore[misc]
             *(f"--{role}-column={number}" for role, number in self._chosen.items()),
             *(f"--labels={text}={box.currentText()}" for text, box in self.meanings.items()),
             *([f"--mpp={self.mpp.value:g}"] if self.mpp.value else []),
+            *([f"--patients={self.patients.value}"] if self.patients.value else []),
             *([] if self.header.value else ["--no-header"]),
         ]

@@ -77,7 +77,7 @@ class ScorePage(Panel):
 
         self.calibrated_name = LineEdit(label="New model", value="calibrated-1")
         self.aim = ComboBox(label="Threshold at", choices=list(_AIMS.items()))
-        self.share = FloatSpinBox(label="", value=0.95, min=0.01, max=1, step=0.01, enabled=False)
+        self.share = FloatSpinBox(label="", value=0.95, min=0.01, max=0.99, step=0.01, enabled=False)
         self.aim.changed.connect(lambda aim: self.share.native.setEnabled(bool(aim)))
         tip = "Copy the model under the new name, with a threshold fitted on this study's validation slides."
         self.calibrate_button = button("Calibrate", self._calibrate, tip)
@@ -102,7 +102,8 @@ class ScorePage(Panel):
         """List the study's models, and turn to one that is new."""
         before = set(self.model.choices)
         own = study.model_names()
-        self.model.choices = list(dict.fromkeys([*own, STARTER, *PACKAGED[:-1], *self._other_models]))
+        imported = filter(study.is_import, study.scored_models())
+        self.model.choices = list(dict.fromkeys([*own, STARTER, *PACKAGED[:-1], *imported, *self._other_models]))
         self.model.value = next((name for name in own if name not in before), self.model.value)
 
     def use_model(self, folder: str) -> None:

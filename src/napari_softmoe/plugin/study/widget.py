@@ -13,7 +13,7 @@ from qtpy.QtWidgets import QFileDialog, QTableWidget, QTableWidgetItem, QTabWidg
 from napari_softmoe.errors import UsageError
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.command import OURSELVES, CommandPanel
-from napari_softmoe.plugin.parts.controls import Notice, Text, button, row
+from napari_softmoe.plugin.parts.controls import CAUTION, Notice, Text, button, row
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.study.fields import form
 from napari_softmoe.plugin.study.form import StudyForm
@@ -23,6 +23,7 @@ from napari_softmoe.plugin.view.looking import looking_at
 from napari_softmoe.study.overview import SlideRow, slide_rows
 from napari_softmoe.study.rounds import open_round
 from napari_softmoe.study.standing import Checked, Standing
+from napari_softmoe.study.strays import find_strays
 from napari_softmoe.study.study import Study, is_study, open_study
 
 _COLUMNS = ("Slide", "Label", "Score", "Verdict", "Error", "Split", "Remark")
@@ -44,6 +45,7 @@ class StudyWidget(Panel):
         self.looking = looking_at(napari_viewer)
         self.summary = Text("No study is open.")
         self.notice = Notice(instead="Use the Create and Score tabs to put that right.")
+        self.strays = Notice(CAUTION)
         self.command = CommandPanel()
         self.form = StudyForm()
         self.create_button = button("Create the study", self._create)
@@ -65,7 +67,7 @@ class StudyWidget(Panel):
         for name, page in pages.items():
             self.tabs.setTabEnabled(self.tabs.addTab(page, name), False)
         top = row(self.summary, button("Open a study…", self._choose))
-        self.fill(top, self.notice, self.tabs, self.command, width=400, grows=self.tabs)
+        self.fill(top, self.notice, self.strays, self.tabs, self.command, width=400, grows=self.tabs)
 
     def _slides_page(self) -> Panel:
         self.listed = ComboBox(label="Model")
@@ -93,6 +95,7 @@ class StudyWidget(Panel):
             if fresh:
                 self.tabs.setCurrentWidget(self.listing if self.listed.value else self.training)
             self._list()
+            self.strays.tell("\n".join(find_strays(self.study)))
 
     def _choose(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Choose a study's folder"):

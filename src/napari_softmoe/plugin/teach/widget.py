@@ -14,7 +14,17 @@ from napari_softmoe.errors import SoftMoEError
 from napari_softmoe.geometry import Box
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.parts.background import Loader
-from napari_softmoe.plugin.parts.controls import Notice, Text, button, column, heading, row, small_print, swatch
+from napari_softmoe.plugin.parts.controls import (
+    Notice,
+    Question,
+    Text,
+    button,
+    column,
+    heading,
+    row,
+    small_print,
+    swatch,
+)
 from napari_softmoe.plugin.parts.keys import keyed_button
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.teach.lab import LabPanel
@@ -27,6 +37,7 @@ from napari_softmoe.plugin.view.tools import Brush, size_slider
 from napari_softmoe.storage import RESEARCH_USE
 from napari_softmoe.study.annotating import known_people
 from napari_softmoe.teaching.classroom import Classroom, entry_of, untaught_of
+from napari_softmoe.teaching.lesson import Taught
 from napari_softmoe.teaching.strokes import Brush as Ink
 from napari_softmoe.teaching.strokes import Strokes
 
@@ -41,15 +52,16 @@ _HOW = "Dab where the heatmap is wrong. Drag with the right button to move. Ever
 _ABOUT = "A taught heatmap says so in its name, and enters no accuracy figure and no blinded round."
 _SMALL_VIEW = 0.5
 """A view of less than this share of the slide is corrected first, and the rest after it."""
+_SPARED_COLOUR = "#ff6e00"
 
 
 @dataclass(frozen=True)
 class _Answer:
-    """The layers of the model's own heatmap and of the taught one, and what to bear in mind of the latter."""
+    """The layers of the model's own heatmap and of the taught one."""
 
     before: list[LayerData]
     after: list[LayerData]
-    caution: str
+    taught: Taught
 
 
 class TeachWidget(Panel):
@@ -71,10 +83,22 @@ class TeachWidget(Panel):
         self.status = Text()
         self.notice = Notice(instead="Score the slide again in the Score widget.")
         self.progress = QProgressBar(visible=False)
+        self.question = Question()
+        self._declined: shapely.Geometry = shapely.MultiPolygon()
         self.lab = LabPanel()
         self.controls = self._controls()
         about = small_print(f"{_ABOUT} {RESEARCH_USE}")
-        self.fill(self.title, self.status, self.progress, self.notice, self.controls, self.lab, about, width=330)
+        self.fill(
+            self.title,
+            self.status,
+            self.progress,
+            self.notice,
+            self.controls,
+            self.question,
+            self.lab,
+            about,
+            width=330,
+        )
         self._worker = Loader(self, self._failed)
         self._following = QTimer(self, interval=0, singleShot=True, timeout=self._follow)
         self._progressed.connect(self._show_progress)
@@ -128,6 +152,8 @@ class TeachWidget(Panel):
         self.room = None
         self._untaught = None
         self._answer = None
+        self._declined = shapely.MultiPolygon()
+        self.question.hide()
         self.brush.cancel()
         self.before_button.setChecked(False)
 
@@ -201,7 +227,10 @@ class TeachWidget(Panel):
             self.looking.glass.take(self.brush)
         strokes = self.room.strokes.regions.regions if self.room and teaching else ()
         colours = {"tumor": _INKS["tumor"][2], "other": _INKS["other"][2]}
-        self.looking.show_areas([Area(one.geometry, colours[one.kind]) for one in strokes if one.kind in colours], self)
+        areas = [Area(one.geometry, colours[one.kind]) for one in strokes if one.kind in colours]
+        if teaching and self._answer and not self.question.isHidden():
+            areas.append(Area(self._answer.taught.spared_area, _SPARED_COLOUR))
+        self.looking.show_areas(areas, self)
 
     def _choose(self, ink: Ink) -> None:
         self.ink = ink
@@ -214,11 +243,13 @@ class TeachWidget(Panel):
 
     def _change(self, action: Callable[[Strokes], object]) -> None:
         if room := self.room:
+            self.question.hide()
             with self.notice.catching():
                 action(room.strokes)
-                self.before_button.setChecked(False)
-                self.stage.show_overlays(True)
-                self._teach(room)
+            # Also after a refusal, which may have brought in a colleague's strokes.
+            self.before_button.setChecked(False)
+            self.stage.show_overlays(True)
+            self._teach(room)
 
     def _teach(self, room: Classroom) -> None:
         """Correct what is on screen, and then the whole slide."""
@@ -229,11 +260,12 @@ class TeachWidget(Panel):
         view = canvas.visible_box(self.viewer, room.slide.mpp).clip(whole)
 
         def teach_view(view: Box) -> LayerData:
-            return probability_layer(room.lesson.taught(strokes, view), colours)
+            return probability_layer(room.lesson.taught(strokes, view).heatmap, colours)
 
         def teach_slide() -> _Answer:
             before = earlier.before if earlier else heatmap_layers(room.untaught, colours)
-            return _Answer(before, heatmap_layers(room.lesson.taught(strokes), colours), room.lesson.caution(strokes))
+            taught = room.lesson.taught(strokes)
+            return _Answer(before, heatmap_layers(taught.heatmap, colours), taught)
 
         def show_view(fill: LayerData) -> None:
             self._worker.request(teach_slide, self._show_taught)
@@ -248,7 +280,20 @@ class TeachWidget(Panel):
 
     def _show_taught(self, answer: _Answer) -> None:
         self._answer = answer
+        spared = answer.taught.spared_area
+        if not spared.is_empty and not self._declined.covers(spared):
+            self.question.ask(
+                f"This would also remove {answer.taught.spared_words}, shown in orange. Is none of that tumour?",
+                "Remove it too",
+                partial(self._change, lambda strokes: strokes.agree(spared)),
+                "Keep it",
+                partial(self._keep, spared),
+            )
         self._flip()
+
+    def _keep(self, spared: shapely.MultiPolygon) -> None:
+        self._declined = spared
+        self._hand_brush()
 
     def _flip(self) -> None:
         before = self.before_button.isChecked()
@@ -261,7 +306,7 @@ class TeachWidget(Panel):
         earlier, later = (described_tag(layers[0]).value.positive_mm2 for layers in (answer.before, answer.after))
         shown = "The model's own heatmap" if before else "The taught heatmap"
         areas = f"Outlined before: {earlier:.2f} mm². After: {later:.2f} mm²."
-        self._show_state(f"{shown}. {areas} {answer.caution}".strip())
+        self._show_state(f"{shown}. {areas} {answer.taught.caution}".strip())
 
     def _go_to_unsure(self) -> None:
         heatmap = self.stage.heatmap

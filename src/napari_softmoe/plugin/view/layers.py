@@ -9,7 +9,7 @@ from napari.utils.colormaps import Colormap, DirectLabelColormap
 from numpy.typing import NDArray
 
 from napari_softmoe.geometry import placement, slide_to_world
-from napari_softmoe.heatmaps.heatmap import Flag, Heatmap, Status
+from napari_softmoe.heatmaps.heatmap import Flag, Heatmap, Status, ranks_of
 from napari_softmoe.heatmaps.lesions import find_lesions
 from napari_softmoe.heatmaps.picture import OPACITY, STATUS_RGBA
 from napari_softmoe.slides.slide import LevelView, Slide
@@ -113,16 +113,6 @@ def _name(heatmap: Heatmap, what: str) -> str:
     return f"{info.slide} {what}{info.title.removeprefix(info.model)}"
 
 
-def _ranks(heatmap: Heatmap) -> NDArray[np.float32]:
-    if heatmap.fine is None:
-        return heatmap.rank
-    known = ~np.isnan(heatmap.fine)
-    values = heatmap.fine[known]
-    ranks = np.full_like(heatmap.fine, np.nan)
-    ranks[known] = np.searchsorted(np.sort(values), values) / max(1, values.size - 1)
-    return ranks
-
-
 def probability_layer(heatmap: Heatmap, colours: ColourScale = PROBABILITY) -> LayerData:
     """Describe the finest map of probability, or its rank, on a fixed scale from 0 to 1."""
     rank = colours.shows == "rank"
@@ -139,15 +129,14 @@ def probability_layer(heatmap: Heatmap, colours: ColourScale = PROBABILITY) -> L
         interpolation2d="nearest",
         rgb=False,
     )
-    return _ranks(heatmap) if rank else heatmap.finest, options, "image"
+    return ranks_of(heatmap.place_order()) if rank else heatmap.finest, options, "image"
 
 
 def cutoff_layer(heatmap: Heatmap) -> LayerData:
-    """Describe the heatmap's outline. One that follows whole tiles says little beside the fill, and starts hidden."""
+    """Describe the heatmap's outline."""
     outline = shapely.simplify(heatmap.outline, heatmap.finest_px * _OUTLINE_TOLERANCE, preserve_topology=False)
     tag = Tag("outline", heatmap.info.fingerprint, heatmap)
-    data, options, kind = outline_layer(_name(heatmap, "outline"), tag, outline, heatmap.info.mpp, OUTLINE_COLOUR)
-    return data, options | {"visible": heatmap.fine is not None}, kind
+    return outline_layer(_name(heatmap, "outline"), tag, outline, heatmap.info.mpp, OUTLINE_COLOUR)
 
 
 def status_layer(heatmap: Heatmap) -> LayerData:

@@ -27,9 +27,9 @@ def _visible(stage: Stage, role: str) -> Any:
 def legend_entries(stage: Stage) -> dict[str, Any]:
     """Return the words for each plain colour that is on the canvas."""
     entries = {}
-    outline = _visible(stage, "outline")
-    if outline is not None:
-        entries[f"outline, at {outline.metadata[KEY].value.cutoff:.2f}"] = QColor(OUTLINE_COLOUR)
+    # Without its cutoff, which would tell a blind rater one model from another.
+    if _visible(stage, "outline") is not None:
+        entries["outline"] = QColor(OUTLINE_COLOUR)
     status_layer = _visible(stage, "status")
     for label, (status, words) in enumerate(STATUS_WORDS.items(), 1):
         if status_layer is not None and (status_layer.data == label).any():

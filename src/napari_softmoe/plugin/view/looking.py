@@ -204,7 +204,7 @@ class Looking(QWidget):  # type: ignore[misc]
                 for layer in self.stage.layers_of(heatmap, "probability"):
                     want(layer, not outline_only)
                 for layer in self.stage.layers_of(heatmap, "outline"):
-                    want(layer, outline_only or heatmap.fine is not None)
+                    want(layer, True)
                 self.stage.show_overlays(True)
 
     def _set_opacity(self, percent: int) -> None:

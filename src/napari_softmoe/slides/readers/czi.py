@@ -85,3 +85,7 @@ class CziSource:
 
     def read(self, level: int, box: Box) -> Pixels:
         return np.ascontiguousarray(self._samples.to_rgb(self._read_stored(level, box)))
+
+    def gaps(self, level: int) -> list[Box]:
+        """The list of tiles stands at the file's end, so a partial copy does not open."""
+        return []

@@ -125,6 +125,7 @@ class OmeZarrSource:
 
     def __init__(self, path: Path, scene: int = 1) -> None:
         image = _scenes(path)[scene - 1]
+        self._path = path
         self._axes = image.axes
         lengths = dict(zip(image.axes, image.arrays[0].shape, strict=True))
         if any(length > 1 for axis, length in lengths.items() if axis not in "YXC"):
@@ -148,6 +149,19 @@ class OmeZarrSource:
 
     def read(self, level: int, box: Box) -> Pixels:
         return np.ascontiguousarray(self._samples.to_rgb(self._read_stored(level, box)))
+
+    def gaps(self, level: int) -> list[Box]:
+        """Zarr gives its fill value for a chunk whose file is missing, whether it was never written or never copied."""
+        array = self._arrays[level]
+        file_shape = array.shards or array.chunks
+        x, y = self._axes.index("X"), self._axes.index("Y")
+        gaps = []
+        for place in np.ndindex(*(math.ceil(side / step) for side, step in zip(array.shape, file_shape, strict=True))):
+            if not (self._path / array.path / array.metadata.encode_chunk_key(place)).exists():
+                left, top = place[x] * file_shape[x], place[y] * file_shape[y]
+                gap = Box(left, top, left + file_shape[x], top + file_shape[y])
+                gaps.append(gap.clip(self.header.levels[level].box))
+        return [gap for gap in dict.fromkeys(gaps) if not gap.empty]
 
     def close(self) -> None:
         """A Zarr store keeps no file open."""

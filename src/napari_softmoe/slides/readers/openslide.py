@@ -7,11 +7,12 @@ import numpy as np
 import openslide
 
 from napari_softmoe.geometry import Box
-from napari_softmoe.slides.dicom import is_dicom, is_whole_slide_image, series_files
+from napari_softmoe.slides.dicom import is_dicom, is_uncompressed, is_whole_slide_image, series_files
 from napari_softmoe.slides.files import is_mirax
-from napari_softmoe.slides.source import Header, Pixels, levels_of, on_white, pixel_size, unsupported
+from napari_softmoe.slides.source import Header, Pixels, levels_of, on_white, pixel_size, unsupported, zero_rows
 
 _BEYOND_OPENSLIDE = re.compile(r"unsupported|unrecognized|not supported|bad direction", re.IGNORECASE)
+_STRIP_PX = 512
 
 
 def _entry_file(path: Path) -> Path:
@@ -66,6 +67,13 @@ class OpenSlideSource:
             with openslide.OpenSlide(self._file) as private:
                 image = private.read_region(origin, level, (box.width, box.height))
         return on_white(np.asarray(image))
+
+    def gaps(self, level: int) -> list[Box]:
+        """OpenSlide fails on a part whose file is missing or cut short. Only uncompressed DICOM can hide zeros."""
+        if not is_uncompressed(self._file):
+            return []
+        strips = self.header.levels[level].box.tiles(_STRIP_PX, _STRIP_PX)
+        return [gap for strip in strips for gap in zero_rows(self.read(level, strip), strip)]
 
     def close(self) -> None:
         self._slide.close()

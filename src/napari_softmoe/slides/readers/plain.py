@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from napari_softmoe.geometry import Box
-from napari_softmoe.slides.source import Header, Pixels, check_tile, levels_of, not_brightfield, on_white
+from napari_softmoe.slides.source import Header, Pixels, check_tile, levels_of, not_brightfield, on_white, zero_rows
 
 
 class PlainSource:
@@ -29,6 +29,10 @@ class PlainSource:
 
     def read(self, level: int, box: Box) -> Pixels:
         return self._pixels[box.slices()].copy()
+
+    def gaps(self, level: int) -> list[Box]:
+        """Of these formats only BMP is uncompressed, and so decodes zeros without complaint."""
+        return zero_rows(self._pixels, self.header.levels[0].box) if self.header.format == "bmp" else []
 
     def close(self) -> None:
         self.__dict__.pop("_pixels", None)

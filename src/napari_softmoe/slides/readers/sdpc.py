@@ -157,6 +157,10 @@ class SdpcSource:
     def read(self, level: int, box: Box) -> Pixels:
         return join_tiles(box, *self._tile_px, partial(self._tile, level))
 
+    def gaps(self, level: int) -> list[Box]:
+        """Every tile is stored with a header of its own, so a lost one fails to decode."""
+        return []
+
 
 def _import_av(path: Path) -> Any:
     try:

@@ -125,10 +125,18 @@ class TiffSource:
         with self._decoding_strip:
             return self._recent_strip(level, row, column)
 
+    def _origin(self, level: int) -> tuple[int, int]:
+        x, y = (round(edge / self.header.levels[level].downsample) for edge in self._origin_xy)
+        return x, y
+
+    def gaps(self, level: int) -> list[Box]:
+        x, y = self._origin(level)
+        return [Box(gap.left + x, gap.top + y, gap.right + x, gap.bottom + y) for gap in self._levels[level].gaps()]
+
     def read(self, level: int, box: Box) -> Pixels:
         own = self._levels[level]
         piece = partial(self._piece if own.page.is_tiled else self._strip, level)
-        x, y = (round(edge / self.header.levels[level].downsample) for edge in self._origin_xy)
+        x, y = self._origin(level)
         wanted = Box(box.left - x, box.top - y, box.right - x, box.bottom - y)
         stored = wanted.clip(Box(0, 0, own.page.imagewidth, own.page.imagelength))
         if stored == wanted:

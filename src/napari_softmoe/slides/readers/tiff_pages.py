@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffPage
 
 from napari_softmoe.errors import SlideError
-from napari_softmoe.slides.source import RESCAN, check_tile, unsupported
+from napari_softmoe.geometry import Box
+from napari_softmoe.slides.source import RESCAN, check_tile, unsupported, zero_rows
 
 _JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 _APERIO_YCBCR = 33003
@@ -135,6 +136,30 @@ class TiffLevel:
         """Return (rows, columns, samples), or None where nothing was scanned."""
         stored = self._stored(row * self._columns + column)
         return _rgb_from_ycbcr(stored, self.page) if self.ycbcr and stored is not None else stored
+
+    def _gaps_in(self, page: Any, index: int) -> list[Box]:
+        row, column = divmod(index % self._pieces, self._columns)
+        left, top = column * self.piece_width, row * self.piece_height
+        whole = Box(0, 0, self.page.imagewidth, self.page.imagelength)
+        box = Box(left, top, left + self.piece_width, top + self.piece_height).clip(whole)
+        if not (page.dataoffsets[index] and page.databytecounts[index]):
+            return [box]
+        # In a compressed piece, zeros fail to decode.
+        if self.page.compression != COMPRESSION.NONE:
+            return []
+        data = np.frombuffer(self._bytes(page, index), np.uint8)
+        rows = self.piece_height if self.page.is_tiled else box.height
+        return zero_rows(data[: len(data) // rows * rows].reshape(rows, -1), box)
+
+    def gaps(self) -> list[Box]:
+        """Return the pieces that are left out, and the rows that a copy filled with zeros."""
+        count = self._pieces * self._planes
+        gaps = []
+        for page in self._pages:
+            absent = np.flatnonzero(np.minimum(page.dataoffsets[:count], page.databytecounts[:count]) == 0)
+            for index in range(count) if self.page.compression == COMPRESSION.NONE else absent.tolist():
+                gaps += self._gaps_in(page, index)
+        return list(dict.fromkeys(gaps))
 
     @property
     def richest(self) -> tuple[int, int]:
