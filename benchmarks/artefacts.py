@@ -2,8 +2,7 @@
 
 import numpy as np
 from scipy import ndimage
-
-from napari_softmoe.training.augment import restain
+from skimage.color import hed_from_rgb, rgb_from_hed
 
 
 def _from_centre(pixels):
@@ -54,7 +53,8 @@ def stain(pixels, rng):
     kind = rng.integers(4)
     if kind == 3:
         return (pixels * (pixels.mean(-1, keepdims=True) / 255) ** np.array([0, 0.4, 1.3])).astype(np.uint8)
-    return restain(pixels, np.array([(1, 0.05, 0.05), (0.05, 1, 0.05), (0.2, 0.2, 0.2)][kind]))
+    mixing = hed_from_rgb * np.array([(1, 0.05, 0.05), (0.05, 1, 0.05), (0.2, 0.2, 0.2)][kind]) @ rgb_from_hed
+    return (np.exp(np.log((pixels + 1.0) / 256) @ mixing) * 256 - 0.5).clip(0, 255).astype(np.uint8)
 
 
 ARTEFACTS = {"blur": blur, "fold": fold, "bubble": bubble, "marker": marker, "stain": stain}

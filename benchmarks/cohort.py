@@ -14,11 +14,11 @@ import numpy as np
 import shapely
 from ocelot import DATA
 
+from napari_softmoe.annotation.session import AnnotationSession, Scene
+from napari_softmoe.core.storage import write_csv
 from napari_softmoe.regions.regions import Region, Regions, areas_of
-from napari_softmoe.storage import write_csv
-from napari_softmoe.study.annotating import Annotating, Scene
 from napari_softmoe.study.cohort import Entry
-from napari_softmoe.study.intake import init_study
+from napari_softmoe.study.intake.run import take_in
 from napari_softmoe.study.study import Study, is_study, open_study
 from napari_softmoe.training.folds import with_splits
 
@@ -37,7 +37,7 @@ def _link(target: Path, folder: Path) -> None:
 
 def _add_regions(study: Study) -> None:
     table = Path(__file__).with_name("model_labelled_regions.csv")
-    with table.open(encoding="utf-8") as stream, closing(Annotating(study, "model-labelled", ())) as drawings:
+    with table.open(encoding="utf-8") as stream, closing(AnnotationSession(study, "model-labelled", ())) as drawings:
         for row in csv.DictReader(stream):
             tumour, other = shapely.from_wkt([row["tumour"], row["other"]])
             regions = Regions((Region(areas_of(tumour)), Region(areas_of(tumour | other), "reviewed")))
@@ -58,7 +58,7 @@ def shared_study(work: Path) -> Study:
         for row in rows:
             row["patient"] = row["patient"] or f"anyone of {row['source']}"
         write_csv(work / "labels.csv", COLUMNS, [row for row in rows if row["slide"] not in IMMUNOSTAINS])
-        init_study(work / "study", work / "labels.csv", work / "slides")
+        take_in(work / "study", work / "labels.csv", work / "slides")
         _add_regions(open_study(work / "study"))
     return open_study(work / "study")
 

@@ -1,6 +1,6 @@
 """What the accuracy benchmarks measure of a heatmap, and of all of them together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 from napari_softmoe import Heatmap
 from napari_softmoe.heatmaps.heatmap import Look
 from napari_softmoe.slides.tissue import Tissue
-from napari_softmoe.training.slides import TrainingSlide
-from napari_softmoe.training.truth import OTHER, TUMOUR, Truth
+from napari_softmoe.training.data.examples import Example
+from napari_softmoe.training.data.labels import OTHER, TUMOUR
 
 _STEP_UM = 8.0
 
@@ -46,7 +46,7 @@ def seam_steps(heatmap: Heatmap) -> tuple[float, float]:
     return tuple(float(np.nanmean(one)) if np.isfinite(one).any() else np.nan for one in (across, inside))
 
 
-def measure(heatmap: Heatmap, slide: TrainingSlide, truths: Mapping[str, Truth], tissue: Tissue) -> Measured:
+def measure(heatmap: Heatmap, slide: Example, tissue: Tissue) -> Measured:
     info, step = heatmap.info, _STEP_UM / heatmap.info.mpp
     x, y = np.meshgrid(np.arange(step / 2, info.width, step), np.arange(step / 2, info.height, step))
     shapely.prepare(heatmap.outline)
@@ -55,7 +55,7 @@ def measure(heatmap: Heatmap, slide: TrainingSlide, truths: Mapping[str, Truth],
         (at / tissue.pixel_px).astype(int).clip(0, n - 1) for at, n in zip((y, x), tissue.mask.shape, strict=True)
     )
     on_tissue = tissue.mask[rows, columns]
-    truth = truths.get(slide.entry.slide)
+    truth = slide.sections[0].labels
     classes = truth.classes_at(x, y) if truth and truth.source == "masks" else np.full(lit.shape, -1)
     verdict = heatmap.verdict
     return Measured(

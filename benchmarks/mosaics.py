@@ -11,7 +11,7 @@ from ocelot import OCELOT, cancer_share
 from PIL import Image
 
 from napari_softmoe import load_model
-from napari_softmoe.model_spec import hashed_id
+from napari_softmoe.models.seen import hashed_id
 
 FIELD_MPP, MPP_40X = 0.778, 0.778 / 3
 TILE_PX = 256

@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from napari_softmoe.regions.regions import Region, Regions, areas_of
-from napari_softmoe.reports.overlap import measure_overlap
+from napari_softmoe.reports.statistics.overlap import measure_overlap
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from made.heatmaps import fine_heatmap_of, heatmap_of

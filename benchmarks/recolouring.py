@@ -17,12 +17,13 @@ from cohort import source
 from folds import FOLDS, Bench, Variant
 from skimage.color import lab2rgb, rgb2lab
 
+from napari_softmoe.scoring.tiles import TileReader
+from napari_softmoe.slides.slide import open_slide
 from napari_softmoe.training.cached_scoring import CachedScorer
-from napari_softmoe.training.reading import SectionReader
-from napari_softmoe.training.sampler import Sampler
-from napari_softmoe.training.slides import TrainingSlide
-from napari_softmoe.training.start import blueprint
-from napari_softmoe.training.tiles import PLAIN, Tile
+from napari_softmoe.training.data.examples import Example
+from napari_softmoe.training.data.samplers import PatchSampler
+from napari_softmoe.training.data.tiles import PLAIN, Tile, read_tile
+from napari_softmoe.training.resolved import resolve
 
 TILES_PER_SLIDE = {"ocelot": 1, "atlas": 12}
 OTHER_SOURCE = {"ocelot": "atlas", "atlas": "ocelot"}
@@ -51,24 +52,25 @@ class Sample:
         return (255 * lab2rgb(np.where(self.stained[..., None], moved, self.lab))).round().astype(np.uint8)
 
 
-def known(slide: TrainingSlide) -> bool:
+def known(slide: Example) -> bool:
     return source(slide.entry) == "ocelot" or (source(slide.entry) == "atlas" and not slide.entry.malignant)
 
 
 @torch.no_grad()
 def lit(scorer: CachedScorer, tokens: torch.Tensor) -> np.ndarray:
-    return (scorer.network.wide(tokens).sigmoid() >= scorer.model.spec.quick_point.cutoff).numpy()
+    return (scorer.network.wide(tokens).sigmoid() >= scorer.predictor.wide.operating_point.cutoff).numpy()
 
 
 def main(bench: Bench) -> None:
     recipe = Variant().recipe()
-    reader = SectionReader(blueprint(recipe).preprocessing)
+    wide = resolve(recipe).spec.tiles.wide
     slides = list(filter(known, bench.slides.values()))
-    sampler = Sampler(slides, bench.truths, recipe, recipe.fine.patches)
+    sampler = PatchSampler(slides, recipe, recipe.fine.patches)
     samples = {}
     for slide in slides:
         tiles = sampler.tiles_of(slide, "wide", PLAIN)[: TILES_PER_SLIDE[source(slide.entry)]]
-        pixels = reader.cells(slide.sections[0], [tile.cell for tile in tiles], "wide")
+        reader = TileReader(open_slide(slide.sections[0].address), wide)
+        pixels = np.stack([read_tile(tile, reader, recipe.augment) for tile in tiles])
         samples[slide] = Sample(tiles, rgb2lab(pixels).astype(np.float32))
     usual = {
         name: np.mean([samples[slide].moments() for slide in slides if source(slide.entry) == name], axis=0)
@@ -82,9 +84,9 @@ def main(bench: Bench) -> None:
             sample, name = samples[slide], source(slide.entry)
             pixels = torch.from_numpy(sample.recoloured(usual[OTHER_SOURCE[name]]))
             with torch.no_grad():
-                recoloured = scorer.network.trunk(scorer.network.normalise(pixels), "wide")
-            tokens = {"own colours": scorer.feed.tokens(sample.tiles), "the other's colours": recoloured}
-            shares = np.stack([sampler.shares(slide, tile) for tile in sample.tiles])
+                recoloured = scorer.network.encode(scorer.network.normalise(pixels), "wide")
+            tokens = {"own colours": scorer.cache.tokens(sample.tiles), "the other's colours": recoloured}
+            shares = sampler.shares(sample.tiles)
             for colours, own in tokens.items():
                 outlined = lit(scorer, own)
                 for kind, share in zip(("tumour", "not tumour"), np.moveaxis(shares, -1, 0), strict=True):

@@ -21,10 +21,10 @@ from mosaics import gigapixel, pure_tumour, tissue, with_focus, write_mosaic
 
 from napari_softmoe import Heatmap, load_model, open_heatmap
 from napari_softmoe.heatmaps.heatmap import Look
-from napari_softmoe.scoring.openvino_runtime import OpenVinoRuntime
-from napari_softmoe.scoring.runtime import choose_engine
+from napari_softmoe.models.engine import choose_engine
+from napari_softmoe.models.openvino_runtime import OpenVinoRuntime
 
-RUNS = {"starter-1": ("--model=starter-1",), "default": (), "--quick": ("--quick",)}
+RUNS = {"default": (), "--quick": ("--quick",)}
 
 
 @dataclass(frozen=True)
@@ -49,15 +49,15 @@ def score(slide: Path, *options: str) -> Run:
 def compare(slide: Path, names: list[str]) -> dict[str, Run]:
     runs = {name: score(slide, *RUNS[name]) for name in names}
     for name, run in runs.items():
-        print(f"  {name}: {run}; {runs['starter-1'].seconds / run.seconds:.2f}x starter-1", flush=True)
+        print(f"  {name}: {run}", flush=True)
     return runs
 
 
 def wsinfer(program: str, slide: Path) -> tuple[float, int]:
-    """Return WSInfer's seconds and number of tiles, with starter-1."""
+    """Return WSInfer's seconds and number of tiles, with the starter's close look."""
     work = slide.parent.parent / "wsinfer"
     if not work.exists():
-        timed(*OURS, "export", "wsinfer", "starter-1", "--out", work / "model")
+        timed(*OURS, "export", "wsinfer", "starter", "--out", work / "model")
         (work / ".wsinfer-zoo").mkdir()
         (work / ".wsinfer-zoo" / "wsinfer-zoo-registry.json").write_text('{"models": {}}')
     for name in ("in", "out"):
@@ -80,13 +80,13 @@ def foci(work: Path, program: str | None) -> None:
     if program:
         seconds, tiles = wsinfer(program, slide)
         ratios = ", ".join(f"{name} {seconds / run.seconds:.2f}x" for name, run in runs.items())
-        print(f"  WSInfer with starter-1: {tiles} tiles, {seconds:.1f} s. Against it: {ratios}")
+        print(f"  WSInfer: {tiles} tiles, {seconds:.1f} s. Against it: {ratios}")
 
 
 def tumour(work: Path) -> None:
     names = np.pad(pure_tumour(5), 1, constant_values="")
     print("Pure tumour")
-    compare(write_mosaic(work / "slides" / "tumour.tif", names, stated_mpp=0.25), ["starter-1", "default"])
+    compare(write_mosaic(work / "slides" / "tumour.tif", names, stated_mpp=0.25), ["default"])
 
 
 def memory(work: Path) -> None:
@@ -134,8 +134,7 @@ def main() -> None:
     work, engine = given.work.resolve(), choose_engine("cpu")
     print(f"{machine()}; {engine}")
     small = write_mosaic(work / "slides" / "small.tif", tissue(1, 1))
-    for name in ("starter-1", "default"):
-        score(small, *RUNS[name])  # converts the model, which happens once on a machine
+    score(small)  # converts the model, which happens once on a machine
     parts = {
         "foci": lambda: foci(work, given.wsinfer),
         "tumour": lambda: tumour(work),

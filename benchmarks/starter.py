@@ -12,10 +12,10 @@ from pathlib import Path
 from cohort import SOURCES, shared_study, split
 
 from napari_softmoe.cli.console import progress_bars
+from napari_softmoe.core.storage import write_record
 from napari_softmoe.models.folder import SPEC_FILE, WEIGHTS_FILE
-from napari_softmoe.storage import write_record
+from napari_softmoe.training.folds import run_training
 from napari_softmoe.training.recipe import load_recipe
-from napari_softmoe.training.train import train
 
 NAME = "starter-2"
 STARTER_SOURCES = {
@@ -33,7 +33,7 @@ def main(work: Path, package: Path | None) -> None:
     study = split(shared_study(work), test=[], seed=0, sources=SOURCES)
     recipe = load_recipe("starter", {"sources": STARTER_SOURCES, "training": STARTER_TRAINING})
     with progress_bars() as progress:
-        model = train(study, recipe, NAME, "cpu", progress)
+        model = run_training(study, recipe, NAME, "cpu", progress)
     if package:
         package.mkdir(exist_ok=True)
         for name in (WEIGHTS_FILE, "recipe.toml"):

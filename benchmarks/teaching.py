@@ -23,13 +23,13 @@ from napari_softmoe import Heatmap, Regions
 from napari_softmoe.heatmaps.embeddings import quantised
 from napari_softmoe.heatmaps.heatmap import PatchLogits
 from napari_softmoe.regions.regions import Region, areas_of
-from napari_softmoe.teaching.lesson import Lesson
+from napari_softmoe.teaching.corrector import HeatmapCorrector
 from napari_softmoe.teaching.patches import laid_out
 from napari_softmoe.teaching.strokes import agreeing_everywhere
 from napari_softmoe.training.cached_scoring import CachedScorer
-from napari_softmoe.training.lessons import Tally
-from napari_softmoe.training.slides import TrainingSlide
-from napari_softmoe.training.tiles import Tile
+from napari_softmoe.training.data.examples import Example
+from napari_softmoe.training.data.strokes import Tally
+from napari_softmoe.training.data.tiles import Tile
 
 DAB_UM = 120
 MOSAIC_ROWS, MOSAIC_COLUMNS = 2, 4
@@ -40,7 +40,7 @@ SHOWN = (1, 3, 5, 10, 15, 20)
 class Case:
     """A heatmap to teach, and for each pixel of its fine map whether it is known to be tumour or not."""
 
-    lesson: Lesson
+    lesson: HeatmapCorrector
     tumour: np.ndarray
     other: np.ndarray
 
@@ -61,10 +61,10 @@ class Step:
 
 
 @torch.no_grad()
-def embeddings(scorer: CachedScorer, slide: TrainingSlide) -> dict[tuple[int, int], np.ndarray]:
+def embeddings(scorer: CachedScorer, slide: Example) -> dict[tuple[int, int], np.ndarray]:
     section = slide.sections[0]
-    cells = section.cells("wide")
-    tokens = scorer.feed.tokens([Tile(section, "wide", cell) for cell in cells])
+    cells = section.tiles("wide")
+    tokens = scorer.cache.tokens([Tile(section, "wide", cell) for cell in cells])
     return dict(zip(cells, quantised(scorer.network.embed(tokens).numpy()), strict=True))
 
 
@@ -72,12 +72,12 @@ def pieced(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return np.block([list(arrays[start : start + MOSAIC_COLUMNS]) for start in range(0, len(arrays), MOSAIC_COLUMNS)])
 
 
-def mosaic(scorer: CachedScorer, fields: Sequence[TrainingSlide]) -> Case:
+def mosaic(scorer: CachedScorer, fields: Sequence[Example]) -> Case:
     """Lay fields side by side. Each is a whole number of tiles, so its scores are those that it would get there."""
     heatmaps = [both_looks(scorer, field) for field in fields]
     first = heatmaps[0]
     size = {"width": MOSAIC_COLUMNS * first.info.width, "height": MOSAIC_ROWS * first.info.height}
-    info = first.info.model_copy(update=size | {"operating_point": scorer.model.spec.operating_point})
+    info = first.info.model_copy(update=size | {"operating_point": scorer.predictor.operating_point})
     logits = PatchLogits(
         wide=pieced([one.patch_logits.wide for one in heatmaps]),
         close=pieced([one.patch_logits.close for one in heatmaps]),
@@ -95,15 +95,17 @@ def mosaic(scorer: CachedScorer, fields: Sequence[TrainingSlide]) -> Case:
     step = round(heatmap.finest_px)
     classes = pieced([mask(field.entry.slide) for field in fields])[step // 2 :: step, step // 2 :: step]
     known = (classes != UNKNOWN) & ~np.isnan(heatmap.finest)
-    return Case(Lesson(heatmap, laid_out(heatmap, by_cell)), known & (classes == CANCER), known & (classes != CANCER))
+    return Case(
+        HeatmapCorrector(heatmap, laid_out(heatmap, by_cell)), known & (classes == CANCER), known & (classes != CANCER)
+    )
 
 
-def benign_slide(scorer: CachedScorer, slide: TrainingSlide) -> Case:
+def benign_slide(scorer: CachedScorer, slide: Example) -> Case:
     ungated = both_looks(scorer, slide)
-    info = ungated.info.model_copy(update={"operating_point": scorer.model.spec.operating_point})
+    info = ungated.info.model_copy(update={"operating_point": scorer.predictor.operating_point})
     heatmap = derived(ungated, info, ungated.scored)
     shown = ~np.isnan(heatmap.finest)
-    return Case(Lesson(heatmap, laid_out(heatmap, embeddings(scorer, slide))), np.zeros_like(shown), shown)
+    return Case(HeatmapCorrector(heatmap, laid_out(heatmap, embeddings(scorer, slide))), np.zeros_like(shown), shown)
 
 
 def lit(heatmap: Heatmap) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from napari_softmoe import open_slide
-from napari_softmoe.geometry import Grid
+from napari_softmoe.core.geometry import Grid
 from napari_softmoe.heatmaps.heatmap import Flag
 from napari_softmoe.scoring.quality import quality_flags
 from napari_softmoe.slides.tissue import find_tissue
@@ -31,7 +31,7 @@ from made.slides import write_tiff  # noqa: E402
 def flags_of(slide, tissue, side_um):
     grid = Grid(slide.width, slide.height, side_um / slide.mpp)
     flags = []
-    for cell in np.argwhere(tissue.cells(grid)):
+    for cell in np.argwhere(tissue.tiles(grid)):
         tile = Image.fromarray(slide.read_level(0, grid.box(cell))).resize((224, 224), Image.Resampling.BILINEAR)
         flags.append(quality_flags(np.asarray(tile), side_um, slide.mpp))
     return np.array(flags)

@@ -11,11 +11,10 @@ import transformers
 from ocelot import OCELOT
 from PIL import Image
 
-from napari_softmoe.model_spec import Preprocessing
-from napari_softmoe.models.hub import find_trunk
-from napari_softmoe.models.network import build_vit, normalised
+from napari_softmoe.models.backbones import build_backbone
+from napari_softmoe.models.hub import find_encoder
+from napari_softmoe.models.network import assign
 from napari_softmoe.models.pretrained import read_pretrained
-from napari_softmoe.models.weights import assign
 
 SIDE_PX = 224
 
@@ -23,13 +22,13 @@ SIDE_PX = 224
 @torch.no_grad()
 def compare(source: str) -> None:
     tile = np.array(Image.open(min((OCELOT / "images").iterdir())))[:SIDE_PX, :SIDE_PX]
-    files = find_trunk(source)
+    files = find_encoder(source)
     trunk = read_pretrained(files)
     with torch.device("meta"):
-        network = build_vit(trunk.shape, SIDE_PX)
+        network = build_backbone(trunk.shape, SIDE_PX)
     assign(network, trunk.weights_for(trunk.shape, SIDE_PX), source)
-    preprocessing = Preprocessing(mpp=1, mean=trunk.mean, std=trunk.std)
-    ours = network.eval().forward_features(normalised(torch.from_numpy(tile)[None], preprocessing, torch.float32))[0, 0]
+    images = (torch.from_numpy(tile) / 255 - torch.tensor(trunk.mean)) / torch.tensor(trunk.std)
+    ours = network.eval().forward_features(images.permute(2, 0, 1)[None])[0, 0]
     processor = transformers.AutoImageProcessor.from_pretrained(source, do_resize=False, do_center_crop=False)
     reference = transformers.AutoModel.from_pretrained(source)
     theirs = reference(**processor(tile, return_tensors="pt")).last_hidden_state[0, 0]

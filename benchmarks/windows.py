@@ -2,7 +2,7 @@
 
 xvfb-run -s "-screen 0 1366x768x24" python benchmarks/windows.py WORK [PART]
 
-The parts are opening, scoring, grading, drawing and teaching.
+The parts are opening, panning, scoring, grading, drawing and teaching.
 """
 
 import gc
@@ -29,13 +29,13 @@ from scipy import special
 from skimage.measure import block_reduce
 
 from napari_softmoe import Heatmap, Regions, Slide, Study, open_slide, open_study, save_heatmap
+from napari_softmoe.grading.rounds import RoundOptions, draw_round
 from napari_softmoe.heatmaps.embeddings import keep_embeddings, quantised
 from napari_softmoe.heatmaps.heatmap import HeatmapInfo
-from napari_softmoe.model_spec import WIDE_CELLS
+from napari_softmoe.models.predictor import WIDE_TILES
 from napari_softmoe.plugin import windows
 from napari_softmoe.regions.regions import Region, repaired
-from napari_softmoe.study.intake import init_study
-from napari_softmoe.study.rounds import RoundOptions, draw_round
+from napari_softmoe.study.intake.run import take_in
 
 CASES = 12
 
@@ -68,6 +68,24 @@ def opening(work: Path) -> None:
     viewer.open(path, plugin="napari-softmoe")
     next_frame(canvas)
     print(f"A 100,000 px square slide is on screen in {time.monotonic() - began:.2f} s; peak {peak_mb():.0f} MB")
+
+
+def panning(work: Path) -> None:
+    """Drag across a real 40x scan at its full resolution, by a tenth of the window and by a whole one."""
+    viewer = napari.Viewer()
+    (layer,) = viewer.open(scan_at_40x(work, 5, 5), plugin="napari-softmoe")
+    next_frame(canvas := viewer.window._qt_viewer.canvas.native)
+    pixel = layer.scale[-1]
+    viewer.camera.zoom = 1 / pixel
+    for row, step_px in ((5000, 100), (8000, 1000)):
+        times = []
+        for step in range(14):
+            began = time.monotonic()
+            viewer.camera.center = (row * pixel, (3500 + step * step_px) * pixel)
+            next_frame(canvas)
+            next_frame(canvas)
+            times.append(time.monotonic() - began)
+        say(f"A pan of {step_px} px", times[1:])
 
 
 def scoring(work: Path) -> None:
@@ -108,7 +126,7 @@ def gigapixel_study(work: Path) -> Study:
     if not folder.exists():
         rows = [f"{gigapixel(work / 'giga' / f'{n}.tif', 100_000, n).stem},malignant,test\n" for n in range(CASES)]
         (work / "giga.csv").write_text("slide,label,split\n" + "".join(rows))
-        init_study(folder, work / "giga.csv", work / "giga")
+        take_in(folder, work / "giga.csv", work / "giga")
         study = open_study(folder)
         for number, entry in enumerate(study.entries()):
             heatmap = fine_heatmap(study.open_slide(entry), np.random.default_rng(number), origin="imported")
@@ -196,8 +214,8 @@ def teaching(work: Path) -> None:
     slide = open_slide(gigapixel(work / "giga-200mm2.tif", 56_600))
     rng = np.random.default_rng(0)
     heatmap = fine_heatmap(slide, rng, model_key="made up")
-    for cell in np.ndindex(*(-(-side // WIDE_CELLS) for side in heatmap.grid.shape)):
-        vectors = rng.normal(size=(WIDE_CELLS * heatmap.info.patches,) * 2 + (96,))
+    for cell in np.ndindex(*(-(-side // WIDE_TILES) for side in heatmap.grid.shape)):
+        vectors = rng.normal(size=(WIDE_TILES * heatmap.info.patches,) * 2 + (96,))
         keep_embeddings(heatmap.info, cell, quantised(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)))
     window = windows.scoring_window(slide, heatmap)
     window.window.remove_dock_widget(next(iter(window.window.dock_widgets.values())))
@@ -226,7 +244,7 @@ def teaching(work: Path) -> None:
     window.close()
 
 
-PARTS = {part.__name__: part for part in (opening, scoring, grading, drawing, teaching)}
+PARTS = {part.__name__: part for part in (opening, panning, scoring, grading, drawing, teaching)}
 
 if __name__ == "__main__":
     if sys.argv[2:]:

@@ -14,11 +14,11 @@ import shapely
 from qtpy.QtTest import QTest
 
 from napari_softmoe import open_heatmap, open_slide, read_regions, score_slide
+from napari_softmoe.annotation.session import regions_path
+from napari_softmoe.grading.rounds import open_round
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.practice.study import build_practice_study
-from napari_softmoe.study.annotating import regions_path
-from napari_softmoe.study.rounds import open_round
+from napari_softmoe.workflows.practice import build_practice_study
 
 
 def wait(condition=lambda: True):

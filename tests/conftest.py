@@ -87,19 +87,11 @@ def toy_trunk(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def fine_toy(toy_trunk, tmp_path_factory):
-    """The model ``fine``, with two looks, trained on the labels of slides like `trained_study`'s. It is in no study."""
-    from made.studies import write_cohort
-    from made.trunks import fine_recipe
+def fine_toy(tmp_path_factory):
+    """The model ``fine``, with two looks, from the labels of `trained_study`'s slides. It is in no study."""
+    from made.studies import unpack_toy
 
-    from napari_softmoe import open_study
-    from napari_softmoe.study.intake import init_study
-    from napari_softmoe.training.train import train
-
-    folder = tmp_path_factory.mktemp("fine")
-    write_cohort(folder)
-    init_study(folder / "study", folder / "labels.csv", folder / "slides")
-    return train(open_study(folder / "study"), fine_recipe(toy_trunk), "fine", "cpu")
+    return unpack_toy("fine", tmp_path_factory.mktemp("fine"))
 
 
 @pytest.fixture

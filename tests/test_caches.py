@@ -6,8 +6,9 @@ import pytest
 import tifffile
 from made.slides import section, write_tiff
 
-from napari_softmoe import caches, open_slide
-from napari_softmoe.caches import Cache, content_digest
+from napari_softmoe import open_slide
+from napari_softmoe.core import caches
+from napari_softmoe.core.caches import Cache, content_digest
 from napari_softmoe.slides import coarse
 
 VALUES = np.arange(500, dtype=np.float16).reshape(5, 100)
@@ -125,9 +126,9 @@ def single_level(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_damaged_coarse_level_shows_the_same_tissue(damage, single_level, root):
-    expected = open_slide(single_level).views[1][:]
+    expected = open_slide(single_level).arrays()[1][:]
     DAMAGES[damage](min((root / "levels").iterdir()))
-    assert np.array_equal(open_slide(single_level).views[1][:], expected)
+    assert np.array_equal(open_slide(single_level).arrays()[1][:], expected)
 
 
 def test_zeroed_tiles_that_the_fingerprint_misses_leave_nothing_behind(single_level):
@@ -137,8 +138,8 @@ def test_zeroed_tiles_that_the_fingerprint_misses_leave_nothing_behind(single_le
     single_level.write_bytes(whole[:start] + bytes(end - start) + whole[end:])
     damaged = open_slide(single_level)
     fingerprint, content_key = damaged.fingerprint, damaged.content_key
-    assert not damaged.views[1][:].all()
+    assert not damaged.arrays()[1][:].all()
     single_level.write_bytes(whole)
     restored = open_slide(single_level)
     assert restored.fingerprint == fingerprint and restored.content_key != content_key
-    assert restored.views[1][:].all()
+    assert restored.arrays()[1][:].all()

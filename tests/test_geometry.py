@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_softmoe.geometry import Grid, group_cells, placement, plausible_mpp, slide_to_world, world_to_slide
+from napari_softmoe.core.geometry import Grid, group_tiles, placement, plausible_mpp, slide_to_world, world_to_slide
 
 
 @pytest.mark.parametrize(("width", "columns"), [(1, 1), (512, 2), (513, 2), (514, 3)])
@@ -33,4 +33,4 @@ def test_only_a_microscopes_resolution_is_believed(stated, mpp):
 
 
 def test_bags_are_eight_by_eight():
-    assert [len(bag) for bag in group_cells(np.ones((9, 16), bool))] == [64, 64, 8, 8]
+    assert [len(bag) for bag in group_tiles(np.ones((9, 16), bool))] == [64, 64, 8, 8]

@@ -13,6 +13,7 @@ from distributed import LocalCluster
 from made.labs import SLIDES, draw, read_csv, without_pictures, write_csv, write_model
 from made.manual import PAGES, ROOT, blocks, commands
 from made.studies import write_recipe
+from made.trunks import fine_recipe
 from PIL import Image
 
 import napari_softmoe
@@ -54,11 +55,13 @@ def test_every_example_is_a_valid_call(page):
 
 
 @pytest.fixture
-def follow(desk, run, fine_toy, monkeypatch):
+def follow(desk, run, fine_toy, toy_trunk, monkeypatch):
     """Run a page's commands in order. A window closes as soon as it is open."""
     monkeypatch.setattr("napari_softmoe.cli.view.require_window", lambda: None)
     monkeypatch.setitem(taught_model._FURTHER, "training", {"steps": 2})
     monkeypatch.setitem(taught_model._FURTHER, "augment", {"views": 1})
+
+    Path("toy recipe.toml").write_text(fine_recipe(toy_trunk).as_toml())
 
     def follow(page, first=0, last=None):
         for arguments in commands(ROOT / "docs" / page)[first:last]:
@@ -69,7 +72,7 @@ def follow(desk, run, fine_toy, monkeypatch):
                 arguments += ["--model", desk]
             if name == "train" and "--recipe" not in arguments:
                 arguments += ["--recipe", "starter"]
-            toy = fine_toy.folder / "recipe.toml" if name == "train" else desk
+            toy = "toy recipe.toml" if name == "train" else desk
             run(*(toy if word == "starter" else word for word in arguments), *["--steps=2"] * (name == "train"))
 
     return follow
@@ -173,7 +176,7 @@ def test_teach_the_model(scored, follow, run):
     draw_in_study(run, "009")
     follow("teach.md")
     assert napari_softmoe.open_heatmap("results/case.ome.zarr").info.origin == "taught"
-    assert napari_softmoe.load_model("study/models/taught-1").spec.looks_twice
+    assert napari_softmoe.load_model("study/models/taught-1").spec.tiles.patches > 1
 
 
 def test_recipes(scored, follow, run):

@@ -1,10 +1,13 @@
 import csv
+from contextlib import nullcontext
+from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
 
-from napari_softmoe import storage
-from napari_softmoe.errors import StorageError
+from napari_softmoe.core import storage
+from napari_softmoe.core.errors import SoftMoEError, StorageError
+from napari_softmoe.core.storage import write_text
 
 
 @pytest.mark.parametrize("text", ["../x", "a/b", "..", "CON", "nul.txt", "a:b", "x.", "%2F", "<b>", "病理"])
@@ -51,3 +54,20 @@ def test_records_that_are_not_ours_are_refused(text, cause, tmp_path):
     (tmp_path / "r.json").write_text(text)
     with pytest.raises(StorageError, match=cause):
         storage.read_record(storage.Record, tmp_path / "r.json")
+
+
+@pytest.mark.parametrize(("refusals", "saved"), [(6, "new"), (7, "old")])
+def test_a_rename_is_tried_again_while_a_virus_scanner_holds_the_file(refusals, saved, tmp_path, monkeypatch):
+    path, pauses, rename = tmp_path / "a.txt", [], Path.replace
+    path.write_text("old")
+
+    def held(source, target):
+        if len(pauses) < refusals:
+            raise PermissionError(13, "Access is denied")
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "replace", held)
+    monkeypatch.setattr("time.sleep", pauses.append)
+    with nullcontext() if saved == "new" else pytest.raises(SoftMoEError, match="no other program has it open"):
+        write_text(path, "new")
+    assert path.read_text() == saved and list(tmp_path.iterdir()) == [path] and 3 < sum(pauses) < 4

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logit
 
-from napari_softmoe.errors import SoftMoEError, StudyError
-from napari_softmoe.operating_point import Aim, HeldOutSlide, Patient, fit_operating_point
-from napari_softmoe.verdict import OperatingPoint, Rule, judge
+from napari_softmoe.core.errors import SoftMoEError, StudyError
+from napari_softmoe.heatmaps.operating_point import Aim, HeldOutSlide, Patient, fit_operating_point
+from napari_softmoe.heatmaps.verdict import OperatingPoint, Rule, judge
 
 
 def logits(probabilities):
@@ -18,12 +18,12 @@ def logits(probabilities):
 LOW, HIGH = logits([0.1, 0.2, 0.3]), logits([0.9, 0.8, 0.7])
 
 
-def fit(slides, malignant, cell_mm2=1, rule="top_k", **aim):
+def fit(slides, malignant, tile_mm2=1, rule="top_k", **aim):
     held_out = [
         HeldOutSlide(str(number), Patient(str(number), bool(label)), [np.float32(slide)], len(slide))
         for number, (slide, label) in enumerate(zip(slides, malignant, strict=True))
     ]
-    return fit_operating_point(held_out, cell_mm2, Aim(rule, **aim))
+    return fit_operating_point(held_out, tile_mm2, Aim(rule, **aim))
 
 
 def point(rule="top_k", **changes):
@@ -129,7 +129,7 @@ def test_an_uncalibrated_point_gives_no_early_verdict():
 
 
 def test_top_k_takes_its_cutoff_from_benign_slides_and_records_the_largest_area():
-    fitted = fit([logits(np.linspace(0, 0.2, 21)), logits([0.9] * 40)], [False, True], cell_mm2=0.5)
+    fitted = fit([logits(np.linspace(0, 0.2, 21)), logits([0.9] * 40)], [False, True], tile_mm2=0.5)
     assert (fitted.cutoff, fitted.max_area_mm2) == pytest.approx((0.19, 20))
 
 

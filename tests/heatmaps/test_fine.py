@@ -9,9 +9,9 @@ from made.heatmaps import POINT, fine_heatmap_of, heatmap_of
 from scipy.special import expit
 
 from napari_softmoe import SoftMoEError, open_heatmap, save_heatmap
-from napari_softmoe.geometry import Grid
+from napari_softmoe.core.geometry import Grid
 from napari_softmoe.heatmaps.lesions import find_lesions
-from napari_softmoe.heatmaps.outline import cell_polygons
+from napari_softmoe.heatmaps.outline import tile_polygons
 from napari_softmoe.heatmaps.picture import overlay
 
 
@@ -39,7 +39,7 @@ def test_the_outline_stays_on_the_slide_and_off_the_glass():
 @given(arrays(bool, (6, 7)))
 def test_without_a_fine_map_the_outline_is_exactly_the_cells(selected):
     grid = Grid(650, 600, 100.0)
-    found = cell_polygons(selected, grid)
+    found = tile_polygons(selected, grid)
     assert found.is_valid
     assert found.symmetric_difference(shapely.union_all(shapely.box(*grid.corners(np.argwhere(selected)).T))).area == 0
 

@@ -8,7 +8,7 @@ from made.heatmaps import heatmap_of
 
 from napari_softmoe import SoftMoEError, open_heatmap, save_heatmap
 from napari_softmoe.heatmaps.lesions import find_hotspots, find_lesions
-from napari_softmoe.heatmaps.outline import cell_polygons
+from napari_softmoe.heatmaps.outline import tile_polygons
 
 HEATMAP = heatmap_of([[0.9, 0.1, np.nan, 0.1, 0.6], [0.1, 0.99, 0.1, 0.1, 0.1]], 100.5, mpp=0.5)
 
@@ -59,14 +59,14 @@ def test_lesions_have_area_and_peak():
     lesions = find_lesions(HEATMAP)
     assert lesions.area_mm2 == pytest.approx(np.array([2, 1]) * 0.05025**2)
     assert lesions.peak == pytest.approx([0.99, 0.6])
-    assert cell_polygons(HEATMAP.positive, HEATMAP.grid).area == pytest.approx(2 * 100.5**2 + 100 * 100.5)
+    assert tile_polygons(HEATMAP.positive, HEATMAP.grid).area == pytest.approx(2 * 100.5**2 + 100 * 100.5)
 
 
 def test_hotspots_keep_apart_and_rank_uses_the_logit():
-    assert [spot.cell for spot in find_hotspots(HEATMAP)] == [(1, 1), (0, 4)]
+    assert [spot.tile for spot in find_hotspots(HEATMAP)] == [(1, 1), (0, 4)]
     tied = replace(heatmap_of([[1, 1, 1]]), logit=np.float32([[30, 50, 40]]))
     assert tied.rank.tolist() == [[0, 1, 0.5]]
-    assert [spot.cell for spot in find_hotspots(tied, gap_cells=0)] == [(0, 1), (0, 2), (0, 0)]
+    assert [spot.tile for spot in find_hotspots(tied, gap_tiles=0)] == [(0, 1), (0, 2), (0, 0)]
 
 
 def test_while_tiles_are_pending_a_low_one_is_no_hotspot():

@@ -7,8 +7,8 @@ import pytest
 from made.heatmaps import POINT, fine_heatmap_of
 
 from napari_softmoe.heatmaps.lesions import find_hotspots
+from napari_softmoe.interop.qupath.objects import export_heatmap
 from napari_softmoe.plugin.view.layers import RANK, probability_layer
-from napari_softmoe.qupath.objects import export_heatmap
 
 
 @pytest.fixture(params=["top_k", "top_peaks"])
@@ -27,7 +27,7 @@ def test_the_cursor_shows_a_hotspots_own_number(heatmap):
 
 
 def test_the_first_hotspot_ranks_highest(heatmap):
-    assert heatmap.rank[find_hotspots(heatmap)[0].cell] == 1
+    assert heatmap.rank[find_hotspots(heatmap)[0].tile] == 1
     assert heatmap.rank[0, 0] == 1
     assert probability_layer(heatmap, RANK)[0][3, 1] == 1
 

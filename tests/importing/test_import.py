@@ -11,7 +11,7 @@ from PIL import Image
 
 from napari_softmoe import open_heatmap, open_slide, open_study
 from napari_softmoe.slides.tissue import find_tissue
-from napari_softmoe.study.standing import Standing
+from napari_softmoe.study.validity import Validity
 
 HOT = shapely.box(237, 151, 437, 251)
 # Tiles of 100 px that start off our grid. Those inside HOT score 0.9.
@@ -66,7 +66,7 @@ def test_wsinfers_tiles_keep_their_scores_and_lie_on_the_tissue(name, data, run,
         cell = int(row["miny"]) // 189, int(row["minx"]) // 189
         assert heatmap.probability[cell] == pytest.approx(float(row["prob_Tumor"]), abs=1e-6)
     real = open_slide(path)
-    assert find_tissue(real, real.mpp).cells(heatmap.grid)[heatmap.scored].all()
+    assert find_tissue(real, real.mpp).tiles(heatmap.grid)[heatmap.scored].all()
 
 
 @pytest.mark.parametrize(
@@ -199,7 +199,7 @@ def test_in_a_study_the_name_stands_for_a_model(run, tmp_path):
     assert lists == [["a1", "a1_2"], ["b"], ["c"], ["z.csv"]]
     study = open_study(tmp_path / "study")
     standings = [checked.standing for checked in study.heatmaps("theirs").each()]
-    assert standings == [Standing.IMPORTED, Standing.IMPORTED, Standing.STALE, Standing.MISSING]
+    assert standings == [Validity.IMPORTED, Validity.IMPORTED, Validity.STALE, Validity.MISSING]
     assert "not checked for leaks" in study.heatmap("theirs", study.entry("a1")).sentence
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import norm
 
-from napari_softmoe.reports.kappa import kappa_interval
-from napari_softmoe.reports.statistics import Outcome, compare, evaluate
+from napari_softmoe.reports.statistics.classification import SlideOutcome, compare, evaluate
+from napari_softmoe.reports.statistics.kappa import kappa_interval
 
 SHARED_BY_SLIDES = 0.7
 """The correlation between the scores of one patient's slides."""
@@ -59,7 +59,9 @@ class Design:
         for _ in range(2):
             scores = gap * (malignant - 0.5) + SHARED_BY_MODELS**0.5 * common + (1 - SHARED_BY_MODELS) ** 0.5 * noise()
             rows = zip(malignant.tolist(), scores.tolist(), names, strict=True)
-            yield [Outcome(str(at), ill, score, score >= 0, None, name) for at, (ill, score, name) in enumerate(rows)]
+            yield [
+                SlideOutcome(str(at), ill, score, score >= 0, None, name) for at, (ill, score, name) in enumerate(rows)
+            ]
 
 
 def coverage(design, runs, seed=0):

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import logit
 
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
-from napari_softmoe.verdict import OperatingPoint
+from napari_softmoe.heatmaps.verdict import OperatingPoint
 
 POINT = OperatingPoint(cutoff=0.5, threshold=0.6, max_area_mm2=1e6)
 

@@ -66,17 +66,17 @@ def write_tiles(path, scores, column="score"):
     return write_csv(path, [{"x": x, "y": y, column: score} for (x, y), score in zip(places, scores, strict=True)])
 
 
-def immunostain(path):
+def immunostain(path, seed=0):
     """Brown and blue tissue where `draw` has pink."""
     pixels = section(192, 128, (32, 0, 192, 128))
-    noise = np.random.default_rng(0).integers(-15, 16, (128, 160, 1))
+    noise = np.random.default_rng(seed).integers(-15, 16, (128, 160, 1))
     pixels[:, 32:] = np.where(np.arange(160)[:, None] % 32 < 20, (150, 105, 70), (170, 175, 205)) + noise
     return write_tiff(path, pixels)
 
 
 def without_pictures(monkeypatch):
     """Leave each heatmap's picture empty. Drawing it costs more than scoring so small a slide."""
-    monkeypatch.setattr("napari_softmoe.scoring.outputs.save_picture", lambda *given, **_: given[-1].touch())
+    monkeypatch.setattr("napari_softmoe.heatmaps.publishing.save_picture", lambda *given, **_: given[-1].touch())
 
 
 def command(*arguments):

@@ -10,7 +10,8 @@ PATIENCE_S = 180
 
 SLOW_DOWN = """
 import signal, time
-from napari_softmoe.scoring import batch, pipeline
+from napari_softmoe.scoring import batch
+from napari_softmoe.scoring import pipeline
 signal.signal(signal.SIGINT, signal.default_int_handler)  # children of a background job ignore it
 batch.CHECKPOINT_S = 0.1
 def slowed(*arguments, infer=pipeline._infer):

@@ -1,17 +1,21 @@
+import zipfile
+from pathlib import Path
+
 import numpy as np
 import shapely
 import tomli_w
 
 from made.slides import section, write_tiff
 from napari_softmoe import open_study
+from napari_softmoe.annotation.session import AnnotationSession
+from napari_softmoe.grading.rounds import RoundOptions, draw_round
+from napari_softmoe.grading.session import Grade, RoundSession
+from napari_softmoe.models.folder import load_model
+from napari_softmoe.models.predictors import open_predictor
 from napari_softmoe.scoring.batch import Batch, Job
 from napari_softmoe.scoring.run import Scorer
-from napari_softmoe.scoring.runtime import choose_engine
-from napari_softmoe.study.annotating import Annotating
-from napari_softmoe.study.grading import Opinion, Sitting
-from napari_softmoe.study.intake import init_study
-from napari_softmoe.study.rounds import RoundOptions, draw_round
-from napari_softmoe.training.recipe import load_recipe
+from napari_softmoe.study.intake.run import take_in
+from napari_softmoe.study.owners import claim_folder
 
 CELL_PX = 32
 TOY = {
@@ -56,15 +60,20 @@ def write_recipe(path, **changes):
     return path
 
 
-def build_trained_study(folder):
-    from napari_softmoe.training.train import train
+def unpack_toy(name, folder):
+    """Lay out a stored model that was once trained on `write_cohort`'s slides: toy by TOY, or fine by `fine_recipe`."""
+    with zipfile.ZipFile(Path(__file__).with_name("toy_models.zip")) as archive:
+        archive.extractall(folder, [file for file in archive.namelist() if file.startswith(f"{name}/")])
+    return load_model(folder / name)
 
+
+def build_trained_study(folder):
     write_cohort(folder)
-    init_study(folder / "study", folder / "labels.csv", folder / "slides")
+    take_in(folder / "study", folder / "labels.csv", folder / "slides")
     study = open_study(folder / "study")
-    model = train(study, load_recipe(str(write_recipe(folder / "toy.toml"))), "toy", "cpu")
+    model = unpack_toy("toy", study.folder / "models")
     jobs = [Job(study.slide_path(entry)) for entry in study.entries("test", "gray_zone")]
-    list(Batch(Scorer(model, choose_engine("cpu")), study.note_scoring(model)).score(jobs))
+    list(Batch(Scorer(open_predictor(model, "cpu")), claim_folder(study, model).folder).score(jobs))
     return study
 
 
@@ -72,17 +81,17 @@ def add_grades_and_regions(study, raters):
     """Each synthetic rater draws the true lesions, calls their heatmaps high, and sees no lesion on the others."""
     round_, _ = draw_round(study, "r1", RoundOptions(["toy"], repeats=2))
     for rater in raters:
-        queue = Annotating(study, rater)
+        queue = AnnotationSession(study, rater)
         for scene in queue.scenes:
             drawing = queue.load(scene)[1]
             if box := lesion_of(int(scene.id[1:])):
                 drawing.stroke("tumor", shapely.box(*box).exterior.coords)
             drawing.finish("done" if box else "no_tumor")
         queue.close()
-        sitting = Sitting(round_, rater)
+        sitting = RoundSession(round_, rater)
         for case in sitting.cases:
             sitting.show(case.alias, round_.heatmap(case))
             opinion = ("high", "") if lesion_of(int(case.slide[1:])) else ("limited", "no_visible_lesion")
-            sitting.save(Opinion(*opinion, comment=rater), {})
+            sitting.save(Grade(*opinion, comment=rater), {})
         sitting.book.close()
     return round_

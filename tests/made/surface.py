@@ -1,4 +1,4 @@
-"""All that a user's script can rely on, as plain data. It calls nothing that the first release lacked."""
+"""All that a user's script can rely on, as plain data."""
 
 import csv
 import inspect
@@ -15,6 +15,8 @@ from napari_softmoe.cli.app import app, main
 
 OLD_STUDY = Path(__file__).parents[1] / "promises" / "version_1.zip"
 DRAWING = "study/regions/synthetic/s13.geojson"
+MADE_BY_USERS = ("SlideAddress", "SoftMoEError", "TileSpec", "Prediction")
+"""The other classes are only handed out, and the manual does not show how to make one."""
 JSON_CALLS = {
     "info": "info slides/s13.tif",
     "regions": f"regions {DRAWING}",
@@ -44,7 +46,7 @@ def calls():
             lines += [f"{name} | {flag} | {_default(option)}" for flag in (*option.opts, *option.secondary_opts)]
     for name in napari_softmoe.__all__:
         public = getattr(napari_softmoe, name)
-        if callable(public):
+        if inspect.isfunction(public) or name in MADE_BY_USERS:
             lines += _signature(name, public)
     return lines
 

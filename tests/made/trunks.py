@@ -36,3 +36,21 @@ def fine_recipe(trunk, /, **changes):
         },
     }
     return load_recipe("starter", {name: toy.get(name, {}) | changes.get(name, {}) for name in toy | changes})
+
+
+def tile_recipe(folder, parent, **changes):
+    """A recipe of format version 2 for a model that scores whole tiles on a frozen encoder."""
+    from napari_softmoe.training.recipe import load_recipe
+
+    (folder / "old.toml").write_text(f'format_version = 2\nextends = "{parent}"')
+    return load_recipe(str(folder / "old.toml"), changes)
+
+
+def keeps_settings(recipe, frozen):
+    """Tell whether a recipe has every setting that an earlier release resolved it to."""
+    now = recipe.model_dump(mode="json")
+    tables = {name: then for name, then in frozen.items() if name not in ("format_version", "description")}
+    return all(
+        (then and now[name] and {key: now[name][key] for key in then}) == then and bool(now[name]) == bool(then)
+        for name, then in tables.items()
+    )

@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch.nn.functional import cosine_similarity, gelu
 
-from napari_softmoe.model_spec import PRESETS, Architecture, Preprocessing, Tail
-from napari_softmoe.models.network import Network
 from napari_softmoe.models.soft_moe import SoftMoE
 from napari_softmoe.models.sparse_moe import SparseMoE
+from napari_softmoe.models.spec import Architecture, HeadShape, Preprocessing
+from napari_softmoe.models.weights import build_network
 
 
 def randomised(layer):
@@ -74,12 +74,12 @@ def test_the_balance_loss_is_higher_for_a_lopsided_router():
 @pytest.mark.parametrize(
     ("architecture", "count"),
     [
-        (PRESETS["paper"], 1_890_492_421),
-        (Architecture(tail=Tail(slots=1)), 1_889_902_597),
-        (PRESETS["paper-dense"], 303_291_394),
+        (Architecture(), 1_890_492_421),
+        (Architecture(tail=HeadShape(slots=1)), 1_889_902_597),
+        (Architecture(tail=HeadShape(mlp="dense")), 303_291_394),
     ],
 )
 def test_the_papers_parameter_counts(architecture, count):
     with torch.device("meta"):
-        network = Network(architecture, Preprocessing(mpp=0.25))
+        network = build_network(architecture, Preprocessing(mpp=0.25))
     assert sum(weight.numel() for weight in network.parameters()) == count

@@ -1,21 +1,23 @@
 import json
 import os
+from fnmatch import fnmatch
 from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
 import timm
 import torch
-from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+from huggingface_hub.errors import LocalEntryNotFoundError
 from made.processes import python
+from made.trunks import tile_recipe
 from safetensors.torch import load_file, save_file
 from timm.layers import SwiGLUPacked
 
 from napari_softmoe import SoftMoEError
-from napari_softmoe.models.hub import find_trunk
+from napari_softmoe.models.hub import find_encoder
 from napari_softmoe.models.pretrained import read_pretrained
 from napari_softmoe.training.recipe import load_recipe
-from napari_softmoe.training.start import blueprint, initial_network
+from napari_softmoe.training.resolved import resolve
 
 SMALL = {"embed_dim": 32, "depth": 2, "num_heads": 2, "patch_size": 8, "img_size": 32}
 SWIGLU = {"mlp_layer": SwiGLUPacked, "act_layer": torch.nn.SiLU}
@@ -39,12 +41,11 @@ def shaken(model):
 def network_on(folder, recipe="linear", **tables):
     changes = {"trunk": {"source": str(folder), "depth": None}, "input": {"input_px": 32}, **tables}
     changes["tail"] = {"pool": "class", "look_back": 0} | changes.get("tail", {})
-    chosen = load_recipe(recipe, changes)
-    return initial_network(blueprint(chosen), chosen).eval()
+    return resolve(tile_recipe(folder, recipe, **changes)).network().eval()
 
 
 def class_token(network):
-    return network.features(network.trunk(IMAGES))
+    return network.features(network.encode(IMAGES, "close"))
 
 
 def publish(folder, name):
@@ -59,7 +60,8 @@ def publish(folder, name):
 def test_a_foundation_models_structure_gives_timms_output(name, tmp_path):
     expected = publish(tmp_path, name).forward_features(IMAGES)[:, 0]
     torch.testing.assert_close(class_token(network_on(tmp_path)), expected)
-    assert network_on(tmp_path, "starter")(torch.zeros(1, 32, 32, 3, dtype=torch.uint8)).shape == (1, 2)
+    (patches,) = network_on(tmp_path, "starter").outputs(torch.zeros(1, 32, 32, 3, dtype=torch.uint8), "close")
+    assert patches.shape == (1, 2, 2)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +79,7 @@ def test_a_transformers_checkpoint_gives_its_own_librarys_output(kind, options, 
     shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8, "image_size": 32}
     model = shaken(getattr(transformers, f"{kind}Model")(getattr(transformers, f"{kind}Config")(**shape | options)))
     model.save_pretrained(tmp_path, max_shard_size="30KB")
-    assert len(find_trunk(str(tmp_path)).shards) > 1
+    assert len(find_encoder(str(tmp_path)).shards) > 1
     torch.testing.assert_close(
         class_token(network_on(tmp_path)), model(IMAGES).last_hidden_state[:, 0], atol=1e-4, rtol=0
     )
@@ -100,13 +102,13 @@ def test_a_missing_weight_is_never_passed_over(tmp_path):
 
 def test_a_trunk_that_cannot_be_fetched_says_how_to_work_offline(tmp_path):
     code = "from napari_softmoe.models.hub import *\n"
-    code += "try: find_trunk('facebook/dinov2-small')\nexcept ModelError as e: print(e)"
+    code += "try: find_encoder('facebook/dinov2-small')\nexcept ModelError as e: print(e)"
     said = python(code, env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)})
     assert "To work offline" in said and "facebook--dinov2-small" in said
 
 
 def read(folder, **overrides):
-    return read_pretrained(find_trunk(str(folder)), **overrides)
+    return read_pretrained(find_encoder(str(folder)), **overrides)
 
 
 def publish_like_uni2(folder, registers):
@@ -191,43 +193,39 @@ def hub(tmp_path, monkeypatch):
     """Stands in for the hub's client: ``main`` is a commit's name, and asking for a file in ``failing`` gets a 503."""
     hub = SimpleNamespace(main="old", failing=(), root=tmp_path / "hub")
 
-    def download(_, name, revision):
-        if name in hub.failing:
+    def download(_, revision, allow_patterns):
+        if any(fnmatch(name, pattern) for name in hub.failing for pattern in allow_patterns):
             answer = OSError()
             answer.response = SimpleNamespace(status_code=503)
             raise LocalEntryNotFoundError("not in the cache") from answer
-        path = hub.root / (revision or hub.main) / name
-        if not path.exists():
-            raise EntryNotFoundError(name)
-        return path
+        return hub.root / (revision or hub.main)
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     publish_for_transformers(hub.root / "old")
     return hub
 
 
 def test_a_recorded_revision_outlives_a_new_upload(hub):
-    first = find_trunk("lab/trunk")
+    first = find_encoder("lab/trunk")
     hub.main = publish_for_transformers(hub.root / "new").name
-    assert find_trunk("lab/trunk").sha256 != first.sha256
-    assert find_trunk("lab/trunk", first.revision, first.sha256).sha256 == first.sha256
+    assert find_encoder("lab/trunk").sha256 != first.sha256
+    assert find_encoder("lab/trunk", first.revision, first.sha256).sha256 == first.sha256
 
 
 def test_a_servers_error_is_no_missing_file(hub):
     (hub.root / "old" / "pytorch_model.bin").touch()
     hub.failing = ["model.safetensors"]
     with pytest.raises(SoftMoEError, match="answered 503"):
-        find_trunk("lab/trunk")
+        find_encoder("lab/trunk")
     hub.failing = ["preprocessor_config.json"]
     with pytest.raises(SoftMoEError, match="answered 503"):
-        read_pretrained(find_trunk("lab/trunk"))
+        read_pretrained(find_encoder("lab/trunk"))
 
 
 def test_a_recipe_overrides_the_trunk_and_the_commit_is_recorded(hub):
     overrides = {"mean": [0.1, 0.2, 0.3], "std": [0.4, 0.5, 0.6], "heads": 4, "revision": "old"}
     hub.main = "gone"
-    plan = blueprint(load_recipe("linear", {"trunk": {"source": "lab/trunk", "depth": 2, **overrides}}))
-    assert (plan.preprocessing.mean, plan.preprocessing.std) == ((0.1, 0.2, 0.3), (0.4, 0.5, 0.6))
-    assert (plan.architecture.backbone.heads, plan.trunk.revision) == (4, "old")
-    assert list(load_recipe("linear").settings()["trunk"]) == ["source", "depth"]
+    spec = resolve(load_recipe("linear", {"trunk": {"source": "lab/trunk", "depth": 2, **overrides}})).spec
+    assert (spec.mean, spec.std) == ((0.1, 0.2, 0.3), (0.4, 0.5, 0.6))
+    assert (spec.architecture.backbone.heads, spec.trunk.revision) == (4, "old")

@@ -9,8 +9,8 @@ from qtpy.QtGui import QKeySequence, QWheelEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
-from napari_softmoe.geometry import slide_to_world
-from napari_softmoe.plugin.view.looking import looking_at
+from napari_softmoe.core.geometry import slide_to_world
+from napari_softmoe.plugin.view.toolbar import toolbar_of
 
 LEFT, RIGHT, PLAIN = Qt.MouseButton.LeftButton, Qt.MouseButton.RightButton, Qt.KeyboardModifier.NoModifier
 LAST_KEY = "F12"
@@ -90,7 +90,7 @@ class Mouse:
     """Acts at slide positions. Its events go to the window, and Qt finds the widget, as for a real mouse."""
 
     def __init__(self, viewer):
-        self.viewer, self.looking = viewer, looking_at(viewer)
+        self.viewer, self.looking = viewer, toolbar_of(viewer)
         QApplication.processEvents()  # a bar that has just appeared moves the canvas
         self.screen = self.looking.screen_widget
         self.window = self.screen.window().windowHandle()

@@ -8,9 +8,9 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
 from napari_softmoe import read_regions
+from napari_softmoe.annotation.session import regions_path
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.study.annotating import regions_path
 
 
 @pytest.fixture

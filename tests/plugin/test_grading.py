@@ -7,13 +7,13 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QAbstractButton, QLabel, QMainWindow
 
 from napari_softmoe import read_regions
+from napari_softmoe.core.storage import data_folder
+from napari_softmoe.grading.rounds import RoundOptions, draw_round
+from napari_softmoe.grading.store import cases_shown, read_grades
+from napari_softmoe.grading.tally import consensus_grades, standing_grades
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.legend import legend_entries
-from napari_softmoe.storage import data_folder
-from napari_softmoe.study.grades import cases_shown, read_grades
-from napari_softmoe.study.rounds import RoundOptions, draw_round
-from napari_softmoe.study.tally import consensus_grades, standing_grades
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from made.heatmaps import heatmap_of
 from made.slides import section, write_tiff
 
 from napari_softmoe import SoftMoEError, open_heatmap, open_slide, read_regions, save_heatmap
-from napari_softmoe.geometry import slide_to_world
+from napari_softmoe.core.geometry import slide_to_world
 from napari_softmoe.plugin import samples
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.layers import RANK

@@ -9,11 +9,11 @@ from qtpy.QtCore import QPoint
 from qtpy.QtWidgets import QAbstractButton, QLabel, QWidget
 
 from napari_softmoe import SoftMoEError
+from napari_softmoe.grading.rounds import RoundOptions, draw_round
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.parts.controls import Notice
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.layers import heatmap_layers
-from napari_softmoe.study.rounds import RoundOptions, draw_round
 
 
 def colour(widget, at):

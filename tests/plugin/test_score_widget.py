@@ -9,10 +9,10 @@ from made.slides import section, write_tiff
 from PIL import Image
 
 from napari_softmoe import load_model, open_slide, score_slide
-from napari_softmoe.geometry import world_to_slide
-from napari_softmoe.model_spec import hashed_id
+from napari_softmoe.core.geometry import world_to_slide
+from napari_softmoe.models.seen import hashed_id
+from napari_softmoe.plugin.state.slide_scoring import SlideScoring
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.scoring.session import Session
 
 PLUGIN = "napari-softmoe"
 
@@ -29,14 +29,14 @@ def widget(viewer, dock, toy, user, tmp_path):
 @pytest.fixture
 def go_on(widget, user, monkeypatch):
     """Press Score, and hold the run after its first batch until this event is set."""
-    go_on, score = threading.Event(), Session.score
+    go_on, score = threading.Event(), SlideScoring.score
 
     def held(session):
         for _ in score(session):
             go_on.wait()
             yield
 
-    monkeypatch.setattr(Session, "score", held)
+    monkeypatch.setattr(SlideScoring, "score", held)
     user.click(widget.score_button)
     try:
         user.wait(lambda: widget.results.heatmap and widget.results.heatmap.scored.any())
@@ -158,7 +158,7 @@ def test_a_mosaic_of_real_fields_lights_up_where_the_masks_have_cancer(viewer, d
     shown = viewer.layers["mosaic heatmap (quick look)"].data
     at = ((np.arange(2048) + 0.5) / heatmap.finest_px).astype(int)
     lit = (shown >= heatmap.cutoff)[np.ix_(at, at)]
-    assert lit[cancer == 2].mean() > 0.6 and lit[cancer == 1].mean() < 0.3
+    assert lit[cancer == 2].mean() > 0.7 and lit[cancer == 1].mean() < 0.3
 
 
 def test_experts_colour_the_visible_patches(viewer, dock, toy, user, tmp_path):

@@ -7,7 +7,7 @@ from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QApplication
 
 from napari_softmoe.cli.app import app
-from napari_softmoe.study.rounds import open_round
+from napari_softmoe.grading.rounds import open_round
 
 
 def finish(user, widget, button):

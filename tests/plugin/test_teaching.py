@@ -4,8 +4,8 @@ import shapely
 from made.slides import section, write_tiff
 
 from napari_softmoe import open_slide, read_regions
+from napari_softmoe.plugin.state.recent_models import remember_model
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.scoring.recent import remember_model
 
 
 def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, fine_toy, user, tmp_path):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from made.trunks import keeps_settings
 
 from napari_softmoe import load_model, open_heatmap, score_slide
 from napari_softmoe.training.recipe import load_recipe
@@ -56,6 +57,4 @@ def test_the_study_reports_the_same_figures(run):
 @pytest.mark.parametrize("name", FROZEN["recipes"])
 def test_a_recipe_keeps_its_meaning_and_so_does_its_copy_in_the_model(name):
     for path in (f"recipes/{name}.toml", f"study/models/{name}/recipe.toml"):
-        now = load_recipe(path).model_dump(mode="json")
-        for table, then in FROZEN["recipes"][name].items():
-            assert (then and {key: now[table][key] for key in then}) == then and bool(now[table]) == bool(then)
+        assert keeps_settings(load_recipe(path), FROZEN["recipes"][name])

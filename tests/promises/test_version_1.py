@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from napari_softmoe import SoftMoEError, load_model, open_heatmap, open_study, read_regions, score_slide
-from napari_softmoe.study.grading import Sitting
-from napari_softmoe.study.rounds import open_round
+from napari_softmoe.grading.rounds import open_round
+from napari_softmoe.grading.session import RoundSession
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_the_heatmap_opens_and_the_model_still_gives_it(old):
 
 
 def test_grades_and_regions_open_and_reach_the_report(old, run):
-    sitting = Sitting(open_round(open_study(old)), "synthetic")
+    sitting = RoundSession(open_round(open_study(old)), "synthetic")
     assert sitting.graded == len(sitting.cases) == 4 and sitting.load(0)[0].width == 768
     sitting.book.close()
     regions = read_regions(old / "regions/synthetic/s13.geojson")

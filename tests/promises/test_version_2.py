@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from made.trunks import keeps_settings
 
 from napari_softmoe import load_model, open_heatmap, open_study, read_regions, score_slide
 from napari_softmoe.teaching.strokes import Strokes
@@ -42,7 +43,7 @@ def test_the_models_keep_their_keys_and_give_their_heatmaps_again(expected, run)
 
 
 def test_a_recipe_keeps_its_meaning(expected):
-    assert load_recipe("recipe.toml").settings() == expected["recipe"] | {"description": ""}
+    assert keeps_settings(load_recipe("recipe.toml"), expected["recipe"])
 
 
 def test_grades_regions_and_strokes_open_and_give_the_same_report(expected, run):

@@ -128,5 +128,6 @@ def test_the_wsinfer_model_gives_our_logits_at_any_batch_size(toy, run, tmp_path
     pixels = torch.from_numpy(section(32, 160, lesion=(0, 0, 32, 64)).reshape(5, 32, 32, 3))
     mean, std = (torch.tensor(config["transform"][2]["arguments"][name]) for name in ("mean", "std"))
     theirs = torch.jit.load(tmp_path / "m" / "torchscript_model.pt")(((pixels / 255 - mean) / std).permute(0, 3, 1, 2))
-    torch.testing.assert_close(theirs, load_network(toy)(pixels), atol=1e-4, rtol=0)
+    (ours,) = load_network(toy).outputs(pixels, "close")
+    torch.testing.assert_close(theirs[:, 1] - theirs[:, 0], ours.flatten(), atol=1e-4, rtol=0)
     assert (config["spec_version"], config["patch_size_pixels"], config["spacing_um_px"]) == ("1.0", 32, 2)

@@ -9,8 +9,8 @@ from made.labs import build_lab
 from made.slides import section, write_tiff
 
 from napari_softmoe import SoftMoEError
-from napari_softmoe.qupath import shown
-from napari_softmoe.qupath.shown import Shown, locate
+from napari_softmoe.interop.qupath import shown
+from napari_softmoe.interop.qupath.shown import QuPathImage, locate
 
 PLAIN = "DefaultImageServerBuilder"
 
@@ -19,8 +19,8 @@ def test_a_scene_is_told_by_its_size_and_never_guessed(tmp_path):
     with tifffile.TiffWriter(path := tmp_path / "s.ome.tif", ome=True) as tiff:
         for width in (300, 280, 280):
             tiff.write(section(width, 256), photometric="rgb", metadata={"PhysicalSizeX": 2.0, "PhysicalSizeY": 2.0})
-    assert locate(path, Shown(PLAIN, (300, 256))).address.scene == 1
-    for doubtful in (Shown(PLAIN, (280, 256)), None):
+    assert locate(path, QuPathImage(PLAIN, (300, 256))).address.scene == 1
+    for doubtful in (QuPathImage(PLAIN, (280, 256)), None):
         with pytest.raises(SoftMoEError, match="cannot tell which"):
             locate(path, doubtful)
 
@@ -28,10 +28,10 @@ def test_a_scene_is_told_by_its_size_and_never_guessed(tmp_path):
 def test_the_corner_follows_whether_qupath_crops_to_the_scanned_area(tmp_path, monkeypatch):
     path = write_tiff(tmp_path / "s.tif", section(256, 256))
     monkeypatch.setattr(shown, "_scanned_area", lambda _: ((128, 0), (128, 200)))
-    assert locate(path, Shown(PLAIN, (128, 200))).corner == (128, 0)
-    assert locate(path, Shown(PLAIN, (256, 256), (0, 0))).corner == (0, 0)
+    assert locate(path, QuPathImage(PLAIN, (128, 200))).corner == (128, 0)
+    assert locate(path, QuPathImage(PLAIN, (256, 256), (0, 0))).corner == (0, 0)
     with pytest.raises(SoftMoEError, match="as a cropped image"):
-        locate(path, Shown("CroppedImageServerBuilder", (128, 200)))
+        locate(path, QuPathImage("CroppedImageServerBuilder", (128, 200)))
 
 
 def test_messages_name_the_slide_and_a_remedy_inside_qupath(run, tmp_path):

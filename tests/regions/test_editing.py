@@ -6,9 +6,9 @@ import shapely
 from made.slides import section, write_tiff
 
 from napari_softmoe import SoftMoEError, open_slide, read_regions
-from napari_softmoe.geometry import Box
-from napari_softmoe.regions.editing import Drawing, enclosed, unreviewed_warning
-from napari_softmoe.study.wand import grow
+from napari_softmoe.annotation.editing import Drawing, enclosed, unreviewed_warning
+from napari_softmoe.annotation.wand import grow
+from napari_softmoe.core.geometry import Box
 
 
 def square(start, end):

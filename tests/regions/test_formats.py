@@ -13,7 +13,7 @@ from made.heatmaps import heatmap_of
 from PIL import Image
 
 from napari_softmoe import SoftMoEError, read_regions, save_heatmap
-from napari_softmoe.raster import pixel_edges, pixel_polygons
+from napari_softmoe.core.raster import pixel_edges, pixel_polygons
 from napari_softmoe.regions import masks
 from napari_softmoe.regions.masks import read_mask
 

@@ -10,7 +10,7 @@ from made.slides import section
 
 from napari_softmoe.regions.files import write_regions
 from napari_softmoe.regions.regions import Region, Regions, areas_of
-from napari_softmoe.reports.overlap import measure_overlap
+from napari_softmoe.reports.statistics.overlap import measure_overlap
 
 
 def boxes(*corners):

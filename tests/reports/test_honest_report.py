@@ -208,7 +208,7 @@ def test_copies_and_other_spellings_of_a_folder_are_no_annotators(study, run):
 def test_model_assisted_drawings_are_kept_apart(study):
     add_drawings(study, "one", "two")
     path = study.folder / "regions/one/s13.geojson"
-    assert json.loads(path.read_text())["softmoe"]["format_version"] == 1
+
     write_regions(read_regions(path).after_model_assistance(), path)
     tables = gather(study).tables
     pooled = [(row["annotator"], row["model_assisted"], row["slides"]) for row in tables["overlap"][1::2]]

@@ -10,7 +10,7 @@ from made.heatmaps import fine_heatmap_of, heatmap_of
 from napari_softmoe import save_heatmap
 from napari_softmoe.regions.files import write_regions
 from napari_softmoe.regions.regions import Region, Regions, areas_of, repaired
-from napari_softmoe.reports.overlap import measure_overlap, outcome_areas
+from napari_softmoe.reports.statistics.overlap import measure_overlap, outcome_areas
 
 CELL, WIDTH, HEIGHT, FINE = 10.5, 30, 21, 20
 

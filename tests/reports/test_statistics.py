@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from made.cohorts import Design, coverage, kappa_coverage
 from scipy.stats import binomtest
 from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_score
 
-from napari_softmoe.reports.agreement import fleiss_kappa, kappas, paired_kappas
-from napari_softmoe.reports.intervals import wilson
-from napari_softmoe.reports.kappa import kappa_interval
-from napari_softmoe.reports.ranking import delong, score_interval
-from napari_softmoe.reports.statistics import Outcome, compare, evaluate, per_patient
+from napari_softmoe.reports.statistics.agreement import fleiss_kappa, kappas, paired_kappas
+from napari_softmoe.reports.statistics.classification import SlideOutcome, compare, evaluate, per_patient
+from napari_softmoe.reports.statistics.intervals import wilson
+from napari_softmoe.reports.statistics.kappa import cohens_kappa, kappa_interval
+from napari_softmoe.reports.statistics.ranking import delong, score_interval
 
 GRADES = np.repeat([1.0, 2, 3, 4, 5] * 2, [37, 20, 3, 8, 4, 2, 12, 1, 8, 18])
 POOR = np.arange(113) >= 72
@@ -16,7 +18,7 @@ POOR = np.arange(113) >= 72
 
 def outcomes(labels, scores, threshold=0.5, patients=None):
     return [
-        Outcome(str(n), bool(label), score, bool(score >= threshold), score, patients[n] if patients else "")
+        SlideOutcome(str(n), bool(label), score, bool(score >= threshold), score, patients[n] if patients else "")
         for n, (label, score) in enumerate(zip(labels, scores, strict=True))
     ]
 
@@ -66,7 +68,7 @@ def test_copies_of_one_patients_slide_do_not_narrow_the_interval():
 
 
 def test_slides_without_a_verdict_are_counted_beside_the_figures():
-    found = evaluate([*outcomes([0, 1], [0.1, 0.9]), Outcome("x", True, None, None)])
+    found = evaluate([*outcomes([0, 1], [0.1, 0.9]), SlideOutcome("x", True, None, None)])
     assert (found["slides"], found["no_verdict_malignant"], found["sensitivity"]) == (3, 1, 1)
 
 
@@ -139,7 +141,7 @@ def test_predictive_values_have_wilsons_intervals():
 
 def test_a_patient_is_malignant_if_any_slide_is_and_benign_only_if_all_are():
     slides = outcomes([0, 1, 0, 0, 0], [0.9, 0.2, 0.1, 0.3, 0.1], patients=["a", "A", "b", "b", "c"])
-    slides.append(Outcome("x", False, None, None, patient="c"))
+    slides.append(SlideOutcome("x", False, None, None, patient="c"))
     found = [(patient.malignant, patient.score, patient.called_malignant) for patient in per_patient(slides)]
     assert found == [(True, 0.9, True), (False, 0.3, False), (False, None, None)]
 
@@ -163,3 +165,21 @@ def test_one_event_gets_poissons_lower_end():
 def test_the_score_interval_of_a_coin_is_even():
     low, high = score_interval(0.5, 10, 10)
     assert 0.2 < low < 0.3 and high == pytest.approx(1 - low)
+
+
+@given(st.lists(st.integers(1, 30), min_size=9, max_size=9), st.booleans())
+def test_kappa_and_its_error_are_those_of_statsmodels(counts, weighted):
+    from statsmodels.stats import inter_rater
+
+    table = np.reshape(counts, (3, 3))
+    expected = inter_rater.cohens_kappa(table, wt="linear" if weighted else None)
+    assert cohens_kappa(table, weighted=weighted) == pytest.approx((expected.kappa, expected.std_kappa), abs=1e-9)
+
+
+def test_fleiss_kappa_is_that_of_statsmodels():
+    from statsmodels.stats import inter_rater
+
+    cases = np.random.default_rng(0).choice(["high", "moderate", "limited"], (20, 4), p=[0.6, 0.3, 0.1])
+    assert fleiss_kappa(cases.tolist()) == pytest.approx(
+        inter_rater.fleiss_kappa(inter_rater.aggregate_raters(cases)[0])
+    )

@@ -36,7 +36,7 @@ def score(run, toy, tmp_path):
 @pytest.fixture
 def scored_cells(monkeypatch):
     cells, record = [], ScoringRun.record
-    monkeypatch.setattr(ScoringRun, "record", lambda run, s, t: cells.extend(s.cells) or record(run, s, t))
+    monkeypatch.setattr(ScoringRun, "record", lambda run, s, t: cells.extend(s.tiles) or record(run, s, t))
     return cells
 
 
@@ -101,8 +101,8 @@ def test_another_slide_of_the_same_name_replaces_nothing_unasked(score, tmp_path
 
 
 def test_a_full_run_continues_a_quick_one_and_a_quick_one_never_undoes_it(slide, run, fine_toy, tmp_path, monkeypatch):
-    looks, score_cells = [], Scorer.score_cells
-    monkeypatch.setattr(Scorer, "score_cells", lambda *given: looks.append(given[-1]) or score_cells(*given))
+    looks, score_tiles = [], Scorer.score_tiles
+    monkeypatch.setattr(Scorer, "score_tiles", lambda *given: looks.append(given[-1]) or score_tiles(*given))
 
     def score(*options):
         looks.clear()

@@ -1,5 +1,5 @@
 from napari_softmoe import score_slide
-from napari_softmoe.scoring import runtime
+from napari_softmoe.models import engine as runtime
 
 
 def test_a_very_large_model_is_not_converted_and_its_heatmap_says_so(trained_study, toy, monkeypatch):

@@ -6,15 +6,15 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from made.predictors import Purple
 from made.slides import section, write_tiff
 
 from napari_softmoe import SoftMoEError, open_slide, score_slide
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.geometry import Box
+from napari_softmoe.plugin.state.slide_scoring import SlideScoring
 from napari_softmoe.scoring.expert_map import ExpertReader
 from napari_softmoe.scoring.order import Order
 from napari_softmoe.scoring.run import Scorer
-from napari_softmoe.scoring.runtime import choose_engine
-from napari_softmoe.scoring.session import Session
 
 
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12)), st.tuples(*[st.integers(-3, 14)] * 4))
@@ -37,12 +37,12 @@ def test_a_compact_lesion_is_found_in_the_first_quarter():
 
 
 @pytest.fixture
-def session(toy, tmp_path):
+def session(tmp_path):
     slide = open_slide(write_tiff(tmp_path / "s.tif", section(640, 512, lesion=(320, 160, 448, 288))))
-    return Session(slide, Scorer(toy, choose_engine("cpu")))
+    return SlideScoring(slide, Scorer(Purple()))
 
 
-def test_the_view_comes_first_and_the_end_is_that_of_a_plain_run(session, toy):
+def test_the_view_comes_first_and_the_end_is_that_of_a_plain_run(session):
     session.plan(None, None, None)
     session.look_at(Box(512, 384, 640, 512))
     for _ in session.score():
@@ -53,7 +53,7 @@ def test_the_view_comes_first_and_the_end_is_that_of_a_plain_run(session, toy):
     session.plan(None, None, None)
     assert session.wanted == 320 - 16
     list(session.score())
-    np.testing.assert_array_equal(session.run.snapshot().logit, score_slide(session.slide, toy).logit)
+    np.testing.assert_array_equal(session.run.snapshot().logit, score_slide(session.slide, Purple()).logit)
 
 
 def test_a_region_scores_only_its_cells_and_is_never_benign(session):

@@ -9,9 +9,9 @@ from made.slides import write_tiff
 from PIL import Image
 
 from napari_softmoe import load_model, open_heatmap, open_slide, score_slide
-from napari_softmoe.practice.drawing import draw_slide, save_slide
+from napari_softmoe.models.predictors import open_predictor
 from napari_softmoe.scoring.run import Scorer
-from napari_softmoe.scoring.runtime import choose_engine
+from napari_softmoe.workflows.practice_slides import draw_slide, save_slide
 
 CMU = "CMU-1-Small-Region"
 CREDITS = ("CC BY-NC 4.0", "OCELOT", "Pathology Atlas", "Rahman", "Shi et al.", "Han et al.", "model-labelled")
@@ -19,7 +19,7 @@ CREDITS = ("CC BY-NC 4.0", "OCELOT", "Pathology Atlas", "Rahman", "Shi et al.", 
 
 @pytest.fixture(scope="module")
 def score():
-    scorer = Scorer(load_model(), choose_engine("cpu"))
+    scorer = Scorer(open_predictor(load_model(), "cpu"))
 
     def score(path):
         with open_slide(path) as slide:
@@ -100,7 +100,7 @@ def watched(*arguments, **variables):
 
 
 def test_no_connection_is_tried_and_a_warm_run_needs_no_torch(reference, data, tmp_path):
-    pytest.importorskip("napari_softmoe.scoring.openvino_runtime")
+    pytest.importorskip("napari_softmoe.models.openvino_runtime")
     arguments = ("score", data / "slides" / f"{CMU}.svs", "--out")
     cold, warm = (watched(*arguments, tmp_path / out, NAPARI_SOFTMOE_CACHE=tmp_path / "cache") for out in "ab")
     assert "CONNECTION" not in cold + warm

@@ -5,13 +5,13 @@ import sys, threading
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from napari_softmoe import load_model
-from napari_softmoe.scoring.runtime import choose_engine
+from napari_softmoe.models.engine import choose_engine
 
 model, together = load_model(sys.argv[1]), threading.Barrier(8)
 runtime, side = choose_engine("cpu").load(model), model.spec.input_px
 def score(_):
     together.wait()
-    return runtime.logits(np.zeros((1, side, side, 3), np.uint8)).item()
+    return runtime.outputs(np.zeros((1, side, side, 3), np.uint8), "close")[0].item()
 sys.setswitchinterval(1e-6)
 print(len(set(ThreadPoolExecutor(8).map(score, range(8)))))
 """

@@ -7,29 +7,28 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made.heatmaps import POINT, fine_heatmap_of
+from made.predictors import in_two_looks
 from made.slides import section, spoil_tile, write_tiff
 from scipy.special import expit, logit
 
 from napari_softmoe import open_heatmap, open_slide, save_heatmap, score_slide
-from napari_softmoe.heatmaps.fine_map import cell_logits, seamless
+from napari_softmoe.heatmaps.fine_map import seamless, tile_logits
 from napari_softmoe.heatmaps.heatmap import Look, Status
 from napari_softmoe.heatmaps.lesions import find_hotspots
-from napari_softmoe.operating_point import Aim
+from napari_softmoe.heatmaps.operating_point import Aim
+from napari_softmoe.models.spec import Architecture, ModelSpec
 from napari_softmoe.scoring.pipeline import Scores
 from napari_softmoe.scoring.run import Scorer, ScoringRun
-from napari_softmoe.scoring.runtime import choose_engine
 from napari_softmoe.study.cohort import Entry
-from napari_softmoe.training.fine_points import LEVELS, LookCounts, fit_cutoff, fit_gate, gather_evidence
-from napari_softmoe.training.validation import ValidationSlide, fit_points
+from napari_softmoe.training.calibration import ValidationSlide, fit_points
+from napari_softmoe.training.cutoffs import LEVELS, LookCounts, count_validation, fit_cutoff, fit_gate
 
 LESION = (320, 160, 448, 288)
 
 
-@pytest.fixture(scope="module")
-def scorer(fine_toy):
-    gated = fine_toy.spec.operating_point.model_copy(update={"gate": 0.1})
-    model = replace(fine_toy, spec=fine_toy.spec.model_copy(update={"operating_point": gated}))
-    return Scorer(model, choose_engine("cpu"))
+@pytest.fixture
+def scorer():
+    return Scorer(in_two_looks())
 
 
 @pytest.fixture
@@ -39,7 +38,7 @@ def slide(tmp_path):
 
 def passes(run, slide, scorer, monkeypatch):
     seen, record = [], run.record
-    monkeypatch.setattr(run, "record", lambda s, t: seen.extend((s.look, cell) for cell in s.cells) or record(s, t))
+    monkeypatch.setattr(run, "record", lambda s, t: seen.extend((s.look, cell) for cell in s.tiles) or record(s, t))
     list(run.steps(slide, scorer))
     return seen
 
@@ -58,7 +57,7 @@ def test_all_tissue_is_seen_wide_before_the_most_suspicious_is_seen_close(scorer
 
 def test_a_full_run_continues_a_stored_quick_one_to_the_same_end(scorer, slide, tmp_path, monkeypatch):
     quick = scorer.whole(slide, quick=True)
-    assert quick.finished and quick.info.quick and quick.info.operating_point == scorer.model.spec.quick_point
+    assert quick.finished and quick.info.quick and quick.info.operating_point == scorer.predictor.wide.operating_point
     save_heatmap(quick, tmp_path / "quick.ome.zarr")
     run = scorer.begin(slide, scorer.describe(slide))
     run.adopt(open_heatmap(tmp_path / "quick.ome.zarr"))
@@ -68,8 +67,9 @@ def test_a_full_run_continues_a_stored_quick_one_to_the_same_end(scorer, slide, 
     assert run.snapshot().content_hash == scorer.whole(slide).content_hash != quick.content_hash
 
 
-def test_both_engines_give_the_same_fine_map(scorer, slide):
-    np.testing.assert_allclose(scorer.whole(slide).fine, score_slide(slide, scorer.model, exact=True).fine, atol=0.1)
+def test_both_engines_give_the_same_fine_map(fine_toy, slide):
+    fast, exact = (score_slide(slide, fine_toy, device="cpu", exact=exact) for exact in (False, True))
+    np.testing.assert_allclose(fast.fine, exact.fine, atol=0.1)
 
 
 @pytest.mark.parametrize("quick", [False, True])
@@ -89,7 +89,7 @@ def made_run(cells, gate=None):
 def enter(run, look, cell, logits):
     side = 8 if look == "wide" else 4
     patches = logits[cell[0] * side : (cell[0] + 1) * side, cell[1] * side : (cell[1] + 1) * side][None]
-    run.record(Scores([cell], cell_logits(patches, side).ravel(), np.zeros(1, np.uint8), look, patches), 0)
+    run.record(Scores([cell], tile_logits(patches, side).ravel(), np.zeros(1, np.uint8), look, patches), 0)
 
 
 @settings(max_examples=3)
@@ -119,11 +119,13 @@ def test_steps_between_instances_go_and_a_real_slope_stays():
         before = abs(np.diff(leaning, axis=axis)).mean(1 - axis)
         assert steps[7::8].mean() < before[7::8].mean() / 6
         assert steps.max() < before.max() / 4
+        # A seam's step is 1.4 times its neighbour's, because it is levelled by its mean along the seam and not exactly.
+        assert steps[7::8].mean() < 1.5 * steps[6:-1:8].mean()
     np.testing.assert_allclose(seamless(slope, 8)[:, 3:-3], expit(slope)[:, 3:-3], atol=1e-4)
 
 
 def test_a_cell_has_the_mean_probability_of_its_patches():
-    assert expit(cell_logits(logit(np.array([[0.1, 0.3], [0.5, 0.7]])), 2)).item() == pytest.approx(0.4)
+    assert expit(tile_logits(logit(np.array([[0.1, 0.3], [0.5, 0.7]])), 2)).item() == pytest.approx(0.4)
 
 
 def reaching(*probabilities):
@@ -172,7 +174,7 @@ def test_the_gate_may_lose_a_little_tumour_and_no_more(missed, lowest, highest):
         enter(run, "wide", cell, wide)
     for cell in np.ndindex(20, 20):
         enter(run, "close", cell, np.full((80, 80), 3, np.float32))
-    evidence = gather_evidence(run.snapshot(), True, None)
+    evidence = count_validation(run.snapshot(), True, None)
     assert lowest < fit_gate([evidence], 0.8) <= highest
     assert fit_gate([replace(evidence, outlined=0 * evidence.outlined)], 0.8) is None
 
@@ -203,8 +205,8 @@ def test_top_peaks_scores_a_focus_that_is_smaller_than_a_tile():
 @pytest.mark.parametrize("rule", ["top_peaks", "top_k"])
 def test_the_hotspots_are_the_tiles_that_made_the_score_with_the_numbers_that_the_map_shows(rule):
     heatmap = run_with_a_small_focus(rule).snapshot()
-    hotspots = find_hotspots(heatmap, 3, gap_cells=0)
-    assert expit([heatmap.deciding[spot.cell] for spot in hotspots]).mean() == pytest.approx(heatmap.verdict.score)
+    hotspots = find_hotspots(heatmap, 3, gap_tiles=0)
+    assert expit([heatmap.deciding[spot.tile] for spot in hotspots]).mean() == pytest.approx(heatmap.verdict.score)
     assert [heatmap.describe(*spot.xy) for spot in hotspots] == [f"{spot.probability:.3f}" for spot in hotspots]
 
 
@@ -215,8 +217,8 @@ def test_a_small_sure_focus_is_a_hotter_spot_than_a_broad_doubt_and_shows_while_
     status = focus.status.copy()
     status[3, 2] = Status.PENDING
     whole = replace(focus, probability=means, logit=logit(means))
-    assert find_hotspots(whole)[0].cell == (2, 0)
-    assert [spot.cell for spot in find_hotspots(replace(whole, status=status))] == [(2, 0)]
+    assert find_hotspots(whole)[0].tile == (2, 0)
+    assert [spot.tile for spot in find_hotspots(replace(whole, status=status))] == [(2, 0)]
 
 
 @pytest.mark.parametrize("rule", ["top_peaks", "top_k"])
@@ -230,7 +232,7 @@ def test_thresholds_are_fitted_on_the_scores_that_the_verdicts_use(rule, scorer,
     entries = [Entry(slide=label, label=label) for label in ("benign", "malignant")]
     scored = [ValidationSlide.of(entry, "", [(one, None)]) for entry, one in zip(entries, ungated, strict=True)]
     fitted = fit_points(
-        scorer.model.spec.model_copy(update={"operating_point": None, "quick_point": None}), scored, Aim(rule)
+        ModelSpec(name="m", mpp=2, instance_px=32, architecture=Architecture()), scored, Aim(rule)
     ).points
 
     def score(heatmap, point, quick):

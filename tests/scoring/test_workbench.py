@@ -6,8 +6,8 @@ import shapely
 from made.slides import section, write_tiff
 
 from napari_softmoe import open_heatmap, open_slide
-from napari_softmoe.scoring.recent import recent_models, remember_model
-from napari_softmoe.scoring.workbench import Choices, Task, Workbench
+from napari_softmoe.plugin.state.recent_models import recent_models, remember_model
+from napari_softmoe.plugin.state.scoring_queue import Choices, ScoringQueue, Task
 
 NOTHING = shapely.MultiPolygon()
 
@@ -26,14 +26,14 @@ def score(bench, session, drawn=NOTHING, **choices):
 
 
 def test_a_heatmap_and_corrected_tissue_come_back_in_another_window(slides, toy):
-    bench = Workbench()
+    bench = ScoringQueue()
     session = bench.open(Task(slides[0], toy))
     mask = session.tissue.mask.astype(np.uint8)
     mask[:, mask.shape[1] // 2 :] = 0
     bench.correct_tissue(session, mask)
     heatmap = score(bench, session)
     assert heatmap.scored.sum() == 16
-    later = Workbench()
+    later = ScoringQueue()
     (kept,) = later.kept(slides[0].fingerprint).offered()
     assert open_heatmap(kept.path).content_hash == heatmap.content_hash and str(kept).startswith("toy, 2 µm per pixel")
     session = later.open(Task(slides[0], toy))
@@ -44,7 +44,7 @@ def test_a_heatmap_and_corrected_tissue_come_back_in_another_window(slides, toy)
 
 
 def test_a_region_stays_with_its_slide_and_going_on_scores_the_rest(slides, toy):
-    bench, corner = Workbench(), shapely.box(0, 0, 64, 64)
+    bench, corner = ScoringQueue(), shapely.box(0, 0, 64, 64)
     first, second = (bench.open(Task(slide, toy)) for slide in slides)
     bench.only_region[slides[0].fingerprint] = True
     assert score(bench, second, corner).finished
@@ -53,7 +53,7 @@ def test_a_region_stays_with_its_slide_and_going_on_scores_the_rest(slides, toy)
 
 
 def test_turning_to_another_slide_stops_nothing_and_another_resolution_does(slides, toy):
-    bench = Workbench()
+    bench = ScoringQueue()
     first = bench.open(Task(slides[0], toy))
     bench.start(first, Choices(), None, NOTHING)
     bench.turn_to(Task(slides[1], toy))
@@ -65,11 +65,11 @@ def test_turning_to_another_slide_stops_nothing_and_another_resolution_does(slid
 
 
 def test_the_whole_wide_look_comes_first_and_a_quick_one_can_be_continued(slides, fine_toy):
-    bench = Workbench()
+    bench = ScoringQueue()
     session = bench.open(Task(slides[0], fine_toy))
     quick = score(bench, session, quick=True)
     assert quick.info.quick and quick.finished and session.done == 8 and "given the wide look" in session.summary()
-    session = (later := Workbench()).open(Task(slides[0], fine_toy))
+    session = (later := ScoringQueue()).open(Task(slides[0], fine_toy))
     later.plan(session, Choices(), None, None)
     assert not session.run.snapshot().unseen.any() and session.can_continue
     full = score(later, session)

@@ -5,8 +5,8 @@ import openslide
 import pytest
 
 from napari_softmoe import open_slide
-from napari_softmoe.errors import SlideError
-from napari_softmoe.geometry import Grid
+from napari_softmoe.core.errors import SlideError
+from napari_softmoe.core.geometry import Grid
 from napari_softmoe.slides.address import find_addresses, list_scenes
 from napari_softmoe.slides.source import UnsupportedSlideError
 from napari_softmoe.slides.tissue import find_tissue
@@ -59,7 +59,7 @@ def test_the_one_scene_opens_with_its_mpp(name, size, awkward):
     ],
 )
 def test_every_level_has_the_right_colours(name, rgb, tolerance, awkward):
-    for view in open_slide(awkward / name).views:
+    for view in open_slide(awkward / name).arrays():
         assert view[:].mean((0, 1)) == pytest.approx(rgb, abs=tolerance)
 
 
@@ -72,7 +72,7 @@ def test_aperios_ycbcr_reads_as_in_openslide(awkward):
 def test_padded_philips_levels_keep_the_tissue_in_place(awkward):
     slide = open_slide(awkward / "philips_extra_pad.tiff")
     assert (slide.downsamples, slide.mpp) == ([1, 2, 4, 8, 16], pytest.approx(0.499))
-    for view, step in list(zip(slide.views, slide.downsamples, strict=True))[1:]:
+    for view, step in list(zip(slide.arrays(), slide.downsamples, strict=True))[1:]:
         xy = np.argwhere(view[:, :, 1] < 200)[:, ::-1] * step
         for centre, half in (((428, 428), xy[:, 0] < 2000), ((4028, 3028), xy[:, 0] > 2000)):
             assert (xy[half].min(0) + xy[half].max(0) + step) / 2 == pytest.approx(centre, abs=16)
@@ -104,7 +104,7 @@ def test_an_immunostain_is_all_tissue_and_gets_a_warning(awkward):
     tissue = find_tissue(open_slide(awkward / "ihc.jpg"), 1)
     inside = slice(int(256 / tissue.pixel_px), int(768 / tissue.pixel_px))
     assert tissue.mask[inside, inside].mean() > 0.97  # the rest is gaps at its edge
-    assert tissue.cells(Grid(1024, 1024, 64))[4:12, 4:12].all()
+    assert tissue.tiles(Grid(1024, 1024, 64))[4:12, 4:12].all()
     assert tissue.mask.mean() == pytest.approx(0.25, abs=0.02)
     assert "immunostain" in tissue.warning
 

@@ -113,7 +113,7 @@ def test_an_inexact_downsample_reads_the_same_pixels_as_openslide(data):
     assert slide.level_for(4) == 1
     with openslide.OpenSlide(path) as reference:
         expected = np.asarray(reference.read_region((0, 0), 1, reference.level_dimensions[1]).convert("RGB"))
-    assert abs(slide.views[1][1000:1400, 900:2000] - expected[1000:1400, 900:2000].astype(float)).mean() < 0.5
+    assert abs(slide.arrays()[1][1000:1400, 900:2000] - expected[1000:1400, 900:2000].astype(float)).mean() < 0.5
 
 
 @pytest.mark.parametrize("codec", ["jpeg", "hevc"])

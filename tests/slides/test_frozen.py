@@ -7,7 +7,7 @@ from made.scanners import shrunk
 from PIL import Image
 
 from napari_softmoe import open_slide
-from napari_softmoe.geometry import Grid
+from napari_softmoe.core.geometry import Grid
 from napari_softmoe.scoring.quality import quality_flags
 from napari_softmoe.slides.tissue import tissue_in
 

@@ -11,8 +11,7 @@ from made.slides import section, write_tiff
 from PIL import Image, ImageCms
 
 from napari_softmoe import open_slide
-from napari_softmoe.errors import SlideError
-from napari_softmoe.slides.slide import LevelView
+from napari_softmoe.core.errors import SlideError
 
 PIXELS = section(256, 192, (30, 20, 200, 150), (60, 60, 120, 100))
 YCBCR = np.asarray(Image.fromarray(PIXELS).convert("YCbCr"))
@@ -143,7 +142,7 @@ def test_zarr_channels_are_put_in_order(tmp_path):
 def test_zarr_levels_lie_on_level_0(second, scale, downsamples, tmp_path):
     slide = open_slide(write_zarr(tmp_path / "a.zarr", [(PIXELS, 0.5), (second, scale)]))
     assert slide.downsamples == downsamples
-    assert np.array_equal(slide.views[-1][:], shrunk(PIXELS, downsamples[-1]))
+    assert np.array_equal(slide.arrays()[-1][:], shrunk(PIXELS, downsamples[-1]))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +178,7 @@ def test_ndpi_reads_as_in_openslide_and_tiffslide(tmp_path):
             for level, step in enumerate((1, 4)):
                 own = reference.level_downsamples.index(step)
                 expected = np.asarray(reference.read_region((12 * step, 4 * step), own, (90, 70)), float)[..., :3]
-                assert abs(slide.views[level][4:74, 12:102] - expected).max() <= 1
+                assert abs(slide.arrays()[level][4:74, 12:102] - expected).max() <= 1
 
 
 def test_czi(tmp_path):
@@ -193,5 +192,5 @@ def test_an_icc_profile_changes_only_views_that_ask_for_it(tmp_path):
     swapped = profile.replace(b"rXYZ", b"xXYZ").replace(b"bXYZ", b"rXYZ").replace(b"xXYZ", b"bXYZ")
     slide = open_slide(write_tiff(tmp_path / "a.tif", PIXELS, iccprofile=swapped))
     assert slide.has_icc and error_of(slide.path) == 0
-    assert abs(LevelView(slide, 0, icc=True)[10:90, 5:] - PIXELS[10:90, 5:, ::-1].astype(int)).max() <= 1
+    assert abs(slide.arrays(icc=True)[0][10:90, 5:] - PIXELS[10:90, 5:, ::-1].astype(int)).max() <= 1
     assert not open_slide(write_tiff(tmp_path / "b.tif", PIXELS, iccprofile=b"not a profile")).has_icc

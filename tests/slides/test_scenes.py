@@ -12,7 +12,7 @@ from made.scanners import shrunk, write_czi, write_dicom, write_ome, write_scn, 
 from made.slides import section, write_tiff
 
 from napari_softmoe import open_slide
-from napari_softmoe.errors import SlideError
+from napari_softmoe.core.errors import SlideError
 from napari_softmoe.slides.address import SlideAddress, find_addresses, list_scenes, refuse_shared_ids
 from napari_softmoe.slides.source import UnsupportedSlideError
 
@@ -20,7 +20,7 @@ LARGE, SMALL, PHOTO = section(400, 320), section(256, 128, seed=1), section(100,
 
 
 def pixels_of(addresses):
-    return [open_slide(address).views[0][:].tobytes() for address in addresses]
+    return [open_slide(address).arrays()[0][:].tobytes() for address in addresses]
 
 
 def as_stored(*images):
@@ -54,7 +54,7 @@ def test_each_scene_has_its_own_id_and_keys(tmp_path):
     with pytest.raises(SlideError, match="no scene 3"):
         open_slide(path, scene=3)
     with pytest.raises(SlideError, match="same slide id"):
-        refuse_shared_ids([second.address, SlideAddress(tmp_path / "A_scene2.svs")])
+        refuse_shared_ids((one.id, one) for one in (second.address, SlideAddress(tmp_path / "A_scene2.svs")))
 
 
 def test_the_main_scene_keeps_the_released_fingerprint(data):
@@ -84,7 +84,7 @@ def test_leica_scenes_lie_where_openslide_puts_them(tmp_path):
         for level, size in enumerate(reference.level_dimensions):
             expected = np.array(reference.read_region((0, 0), level, size))
             expected[expected[..., 3] == 0] = 255
-            assert np.array_equal(np.minimum(first.views[level][:], second.views[level][:]), expected[..., :3])
+            assert np.array_equal(np.minimum(first.arrays()[level][:], second.arrays()[level][:]), expected[..., :3])
     assert (first.mpp, second.mpp) == (2, 2)
 
 

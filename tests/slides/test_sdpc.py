@@ -22,7 +22,7 @@ def sample(tmp_path_factory):
 )
 def test_tiles_are_joined_even_past_4_gib(gap, tmp_path):
     slide = open_slide(write_sdpc(tmp_path / "a.sdpc", PIXELS, gap=gap))
-    assert (slide.mpp, slide.downsamples, slide.views[1].shape) == (0.25, [1, 2], (50, 65, 3))
+    assert (slide.mpp, slide.downsamples, slide.arrays()[1].shape) == (0.25, [1, 2], (50, 65, 3))
     assert abs(slide.read(0, 0, 130, 100) - PIXELS.astype(float)).mean() < 1.5
     slide.close()
     slide.path.unlink()

@@ -100,9 +100,9 @@ def test_a_single_level_gets_coarse_levels_that_are_built_once(tmp_path, monkeyp
     path = write_tiff(tmp_path / "a.tif", pixels)
     assert open_slide(path).downsamples == [1, 4, 16]
     expected = pixels[:, :8992].reshape(125, 16, 562, 16, 3).mean((1, 3))
-    assert abs(open_slide(path).views[2][:, :562] - expected).max() <= 1
+    assert abs(open_slide(path).arrays()[2][:, :562] - expected).max() <= 1
     monkeypatch.delattr("napari_softmoe.slides.readers.tiff.TiffSource.read")
-    assert abs(open_slide(path).views[2][:, :562] - expected).max() <= 1
+    assert abs(open_slide(path).arrays()[2][:, :562] - expected).max() <= 1
 
 
 def test_the_fingerprint_follows_content_alone(tmp_path):

@@ -4,7 +4,7 @@ from made.slides import GLASS, PINK, PURPLE, write_tiff
 from PIL import Image
 
 from napari_softmoe import open_slide
-from napari_softmoe.geometry import Grid
+from napari_softmoe.core.geometry import Grid
 from napari_softmoe.slides.tissue import find_tissue, tissue_in
 
 
@@ -15,7 +15,7 @@ def found_beside_dark_tissue(tmp_path, paint, glass=GLASS):
     paint(light[:, 400:800])
     noise = np.random.default_rng(0).normal(0, 1.5, light.shape)
     slide = open_slide(write_tiff(tmp_path / "a.tif", (light * glass + noise).clip(0, 255).astype(np.uint8)))
-    return find_tissue(slide, 2).cells(Grid(1200, 400, 400))[0].tolist()
+    return find_tissue(slide, 2).tiles(Grid(1200, 400, 400))[0].tolist()
 
 
 def patch(colour, rows=slice(50, 350), columns=slice(50, 350)):
@@ -62,7 +62,7 @@ def test_the_nearly_blank_slide_keeps_only_its_fragments(data):
 def test_no_cancer_is_taken_for_glass(data):
     for path in sorted((data / "ocelot" / "images").iterdir())[::6]:
         cancer = np.asarray(Image.open(data / "ocelot" / "masks" / f"{path.stem}.png")) == 2
-        cells = find_tissue(open_slide(path), 0.778).cells(Grid(1024, 1024, 256))
+        cells = find_tissue(open_slide(path), 0.778).tiles(Grid(1024, 1024, 256))
         assert cells[cancer.reshape(4, 256, 4, 256).mean((1, 3)) > 0.05].all(), path.name
 
 

@@ -11,9 +11,9 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 from made.labs import SLIDES, Lab, command, draw, edit, save_as_a_spreadsheet, write_csv, write_model
 
 from napari_softmoe import open_heatmap
+from napari_softmoe.grading.rounds import open_round
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.report import gather
-from napari_softmoe.study.rounds import open_round
 
 TEST_SLIDES = st.sampled_from([name for name, split in SLIDES.items() if split == "test"])
 FIGURES = ("score", "verdict", "label")

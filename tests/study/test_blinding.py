@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from napari_softmoe import SoftMoEError
-from napari_softmoe.study.grading import ConsensusSitting, Opinion, Sitting
-from napari_softmoe.study.rounds import RoundOptions, draw_round
-from napari_softmoe.study.tally import standing_grades
+from napari_softmoe.grading.rounds import RoundOptions, draw_round
+from napari_softmoe.grading.session import ConsensusSession, Grade, RoundSession
+from napari_softmoe.grading.tally import standing_grades
 
 ALL = ("013", "014", "015", "016")
 
@@ -18,13 +18,13 @@ def round_(small_lab, run):
     return draw_round(small_lab.study, "r", RoundOptions(["first"]))[0]
 
 
-def grade(round_, rater, given, slides=ALL, kind=Sitting):
+def grade(round_, rater, given, slides=ALL, kind=RoundSession):
     sitting = kind(round_, rater)
     with closing(sitting.book):
         for case in (case for case in sitting.cases if case.slide in slides):
             sitting.show(case.alias, round_.heatmap(case))
             if given:
-                sitting.save(Opinion(given), {})
+                sitting.save(Grade(given), {})
     return [case.slide for case in sitting.cases]
 
 
@@ -47,20 +47,20 @@ def test_a_rater_who_has_not_finished_cannot_open_the_consensus(round_):
     grade(round_, "Ann", "high")
     grade(round_, "Bo", "limited", ["013"])
     with pytest.raises(SoftMoEError, match="Bo, who has cases left"):
-        ConsensusSitting(round_, "Bo")
+        ConsensusSession(round_, "Bo")
 
 
 def test_under_another_name_the_consensus_shows_no_case_that_a_rater_has_yet_to_grade(round_):
     grade(round_, "Ann", "high")
     grade(round_, "Cy", "moderate")
     grade(round_, "Bo", "limited", ["013"])
-    assert grade(round_, "meeting", None, kind=ConsensusSitting) == ["013"]
+    assert grade(round_, "meeting", None, kind=ConsensusSession) == ["013"]
 
 
 def test_once_colleagues_grades_were_on_screen_a_first_grade_stays_and_a_late_one_is_not_blinded(round_):
     grade(round_, "Ann", "high")
     grade(round_, "Bo", "limited")
-    grade(round_, "meeting", None, ["013"], kind=ConsensusSitting)
+    grade(round_, "meeting", None, ["013"], kind=ConsensusSession)
     with pytest.raises(SoftMoEError, match="first grade is kept"):
         grade(round_, "Bo", "high", ["013"])
     grade(round_, "Late", "high")

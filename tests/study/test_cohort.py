@@ -7,8 +7,9 @@ import pytest
 from made.labs import SLIDES, Lab, draw, edit, read_csv, save_as_a_spreadsheet, write_csv
 
 from napari_softmoe import SoftMoEError, open_study
-from napari_softmoe.study.ids import is_altered
-from napari_softmoe.study.intake import init_study
+from napari_softmoe.core.ids import is_altered
+from napari_softmoe.study.intake.run import take_in
+from napari_softmoe.training.leaks import refuse_twins
 
 
 @pytest.fixture(params=["as written now", "from the first release"])
@@ -88,7 +89,7 @@ def test_slides_that_have_moved_are_the_same_slides(lab, run):
 def test_several_inits_at_once_lose_no_batch(lab):
     batches = [batch(lab, f"b{number}", slide=f"new{number}", patient=f"n{number}") for number in range(4)]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda given: init_study(lab.folder, given[3], given[5]), batches))
+        list(pool.map(lambda given: take_in(lab.folder, given[3], given[5]), batches))
     assert len(lab.study.cohort) == len(SLIDES) + 4
 
 
@@ -148,10 +149,10 @@ def test_a_study_beside_other_slides_of_the_same_names_does_not_take_them(either
 
 
 def test_the_same_file_in_two_splits_is_refused(lab):
-    lab.study.refuse_shared_slides("validation", "test")
+    refuse_twins(lab.study, ("validation", "test"), None)
     shutil.copy(lab.slide("011"), lab.slide("013"))
     with pytest.raises(SoftMoEError, match="slide 011 in validation and slide 013 in test are the same file"):
-        open_study(str(lab.folder)).refuse_shared_slides("validation", "test")
+        refuse_twins(open_study(str(lab.folder)), ("validation", "test"), None)
 
 
 def test_a_format_that_cannot_be_read_is_named_by_init_and_in_a_row(lab, run, tmp_path):

@@ -6,35 +6,35 @@ import pytest
 from made.processes import python
 
 from napari_softmoe import read_regions
-from napari_softmoe.study.annotating import regions_path
-from napari_softmoe.study.grades import read_grades
-from napari_softmoe.study.rounds import RoundOptions, draw_round
+from napari_softmoe.annotation.session import regions_path
+from napari_softmoe.grading.rounds import RoundOptions, draw_round
+from napari_softmoe.grading.store import read_grades
 
 # Forking a process that has imported everything is what makes 50 kills quick.
 KILLER = """
 import os, random, signal, sys, time
 from napari_softmoe import open_study
-from napari_softmoe.study.annotating import Annotating, Scene
-from napari_softmoe.study.grading import Opinion, Sitting
-from napari_softmoe.study.rounds import open_round
+from napari_softmoe.annotation.session import AnnotationSession, Scene
+from napari_softmoe.grading.session import Grade, RoundSession
+from napari_softmoe.grading.rounds import open_round
 
 study = open_study(sys.argv[1])
 round_ = open_round(study)
 heatmap = round_.heatmap(case := round_.plan.cases[0])
 
 def work(rater, life, started):
-    sitting, queue = Sitting(round_, rater), Annotating(study, rater)
+    sitting, queue = RoundSession(round_, rater), AnnotationSession(study, rater)
     drawing = queue.load(Scene(study.entry("s13")))[1]
     sitting.show(case.alias, heatmap)
     os.write(started, b".")
     for step in range(500):
-        sitting.save(Opinion("high", comment=f"{life} {step}"), {})
+        sitting.save(Grade("high", comment=f"{life} {step}"), {})
         os.write(1, f"grade {rater} {life} {step}\\n".encode())
         drawing.stroke("tumor", [(step, life), (step + 1, life), (step, life + 1)])
         os.write(1, f"stroke {rater} {life} {step}\\n".encode())
 
 random.seed(0)
-Annotating(study, "warm").load(Scene(study.entry("s13")))
+AnnotationSession(study, "warm").load(Scene(study.entry("s13")))
 for life in range(25):
     children = []
     for rater in "ab":

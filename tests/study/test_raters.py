@@ -8,14 +8,21 @@ import pytest
 import shapely
 
 from napari_softmoe import SoftMoEError, open_study, read_regions
+from napari_softmoe.annotation.session import (
+    AnnotationSession,
+    Scene,
+    annotators,
+    drawn_files,
+    regions_path,
+    stray_drawings,
+)
+from napari_softmoe.grading.rounds import RoundOptions, draw_round, open_round
+from napari_softmoe.grading.session import ConsensusSession, Grade, RoundSession
+from napari_softmoe.grading.store import GradeBook, GradeRecord, raters_in, read_grades
+from napari_softmoe.grading.tally import standing_grades
 from napari_softmoe.heatmaps.store import open_heatmap, save_heatmap
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.grading import add_round
-from napari_softmoe.study.annotating import Annotating, Scene, annotators, drawn_files, regions_path, stray_drawings
-from napari_softmoe.study.grades import GradeBook, GradeRecord, raters_in, read_grades
-from napari_softmoe.study.grading import ConsensusSitting, Opinion, Sitting
-from napari_softmoe.study.rounds import RoundOptions, draw_round, open_round
-from napari_softmoe.study.tally import standing_grades
 
 
 @pytest.fixture
@@ -23,14 +30,14 @@ def round_(study):
     return draw_round(study, "r", RoundOptions(["toy"]))[0]
 
 
-def grade(round_, rater, kind=Sitting, **by_slide):
+def grade(round_, rater, kind=RoundSession, **by_slide):
     sitting = kind(round_, rater)
     with closing(sitting.book):
         for case in sitting.cases:
             if case.slide in by_slide:
                 given = by_slide[case.slide]
                 sitting.show(case.alias, round_.heatmap(case))
-                sitting.save(given if isinstance(given, Opinion) else Opinion(given), {})
+                sitting.save(given if isinstance(given, Grade) else Grade(given), {})
     return sitting
 
 
@@ -96,12 +103,12 @@ def test_grades_follow_later_exclusions_and_corrected_labels(round_, study):
 
 def test_a_consensus_settles_disputes_and_keeps_the_first_grades(round_):
     with pytest.raises(SoftMoEError, match="no disagreement"):
-        ConsensusSitting(round_, "panel")
+        ConsensusSession(round_, "panel")
     rest = dict.fromkeys((case.slide for case in round_.plan.cases), "high")
-    grade(round_, "a", **rest | {"s14": Opinion("limited", flagged=True)})
+    grade(round_, "a", **rest | {"s14": Grade("limited", flagged=True)})
     grade(round_, "b", **rest | {"s13": "limited", "s14": "limited"})
     before = standing(round_)
-    assert sorted(case.slide for case in grade(round_, "panel", ConsensusSitting, s13="moderate").cases) == [
+    assert sorted(case.slide for case in grade(round_, "panel", ConsensusSession, s13="moderate").cases) == [
         "s13",
         "s14",
     ]
@@ -110,24 +117,24 @@ def test_a_consensus_settles_disputes_and_keeps_the_first_grades(round_):
     assert [(row["grade"], row["first_grades"]) for row in found["consensus"]] == [("moderate", "a: high; b: limited")]
     (settled,) = (row for row in found["grade_shares"] if row["by"] == "consensus")
     assert (settled["high"], settled["moderate"], settled["limited"]) == (len(rest) - 2, 1, 1)
-    sitting = Sitting(round_, "b")
+    sitting = RoundSession(round_, "b")
     sitting.walk.go([case.slide for case in sitting.cases].index("s13"))
     sitting.walk.clock = iter(range(99)).__next__
     sitting.show(sitting.cases[sitting.index].alias, sitting.load(sitting.index)[1])
     sitting.walk.drawn()
     with closing(sitting.book), pytest.raises(SoftMoEError, match="first grade is kept"):
-        sitting.answer(Opinion("moderate"), {})
+        sitting.answer(Grade("moderate"), {})
 
 
 def draw(study, rater, slide, side=50):
-    with closing(Annotating(study, rater)) as queue:
+    with closing(AnnotationSession(study, rater)) as queue:
         drawing = queue.load(Scene(study.entry(slide)))[1]
         drawing.apply("tumor", shapely.box(0, 0, side, side))
         return drawing
 
 
 def test_a_case_that_was_only_paged_through_counts_as_seen(round_, study):
-    sitting = Sitting(round_, "Dr Lee")
+    sitting = RoundSession(round_, "Dr Lee")
     seen, unseen = sitting.cases[:2]
     sitting.show(seen.alias, round_.heatmap(seen))
     sitting.book.close()
@@ -155,6 +162,9 @@ def test_a_stale_heatmap_is_not_compared_with_and_no_command_is_asked_for(study)
     cohort = study.folder / "cohort.csv"
     cohort.write_text(cohort.read_text().replace(",test,2.0,", ",test,1.0,").replace(",test,2,", ",test,1,"))
     study = open_study(study.folder)
-    with closing(Annotating(study, "a")) as queue, pytest.raises(SoftMoEError, match="toy is left out") as refused:
+    with (
+        closing(AnnotationSession(study, "a")) as queue,
+        pytest.raises(SoftMoEError, match="toy is left out") as refused,
+    ):
         queue.heatmap(Scene(study.entry("s13")))
     assert "napari-softmoe" not in str(refused.value)

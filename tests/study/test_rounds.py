@@ -11,10 +11,10 @@ from itertools import pairwise
 import pytest
 
 from napari_softmoe import SoftMoEError
-from napari_softmoe.study.grades import read_grades
-from napari_softmoe.study.grading import Opinion, Sitting
-from napari_softmoe.study.rounds import RoundOptions, draw_round, locate_round, open_round
-from napari_softmoe.study.tally import standing_grades
+from napari_softmoe.grading.rounds import RoundOptions, draw_round, locate_round, open_round
+from napari_softmoe.grading.session import Grade, RoundSession
+from napari_softmoe.grading.store import read_grades
+from napari_softmoe.grading.tally import standing_grades
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def round_(study):
 
 def give(sitting, index, *opinion):
     sitting.show(sitting.cases[index].alias, sitting.load(index)[1])
-    sitting.save(Opinion(*opinion), {})
+    sitting.save(Grade(*opinion), {})
 
 
 def test_a_round_is_a_seeded_draw_from_the_test_slides(study, run):
@@ -54,23 +54,23 @@ def test_two_models_are_mixed_under_aliases(study, run):
 
 
 def test_a_change_appends_and_reopening_resumes(round_):
-    sitting = Sitting(round_, "../<b>=1+1")
+    sitting = RoundSession(round_, "../<b>=1+1")
     for index, grade in ((0, "high"), (1, "moderate"), (0, "limited")):
         give(sitting, index, grade)
     with pytest.raises(SoftMoEError, match="in use by another window"):
-        Sitting(round_, "../<B>=1+1")
+        RoundSession(round_, "../<B>=1+1")
     sitting.book.close()
     assert sitting.book.path.parent == round_.grades_folder
     assert [record.grade for record in read_grades(sitting.book.path)] == ["high", "moderate", "limited"]
     assert [record.grade for _, record in standing_grades(round_)] == ["limited", "moderate"]
     with closing(sqlite3.connect(sitting.book.path)) as database, pytest.raises(sqlite3.Error, match="only appended"):
         database.execute("DELETE FROM grades")
-    assert Sitting(round_, "../<b>=1+1 ").index == 2
+    assert RoundSession(round_, "../<b>=1+1 ").index == 2
 
 
 def test_a_round_keeps_its_own_heatmaps_and_notices_a_change(round_, study):
     shutil.rmtree(study.folder / "heatmaps")
-    sitting = Sitting(round_, "rater")
+    sitting = RoundSession(round_, "rater")
     one, other = (round_.folder / "heatmaps" / f"{case.heatmap_hash}.ome.zarr" for case in sitting.cases[:2])
     shutil.rmtree(one)
     shutil.copytree(other, one)
@@ -83,13 +83,13 @@ def test_a_round_keeps_its_own_heatmaps_and_notices_a_change(round_, study):
 def test_a_missing_slide_is_named_by_its_alias(round_, study):
     settings = study.folder / "study.toml"
     settings.write_text("format_version = 1\n")
-    sitting = Sitting(locate_round(round_.folder), "rater")
+    sitting = RoundSession(locate_round(round_.folder), "rater")
     with pytest.raises(SoftMoEError, match=f"Case {sitting.cases[0].alias}: its slide is missing"):
         sitting.load(0)
 
 
 def test_a_grade_that_cannot_be_written_is_not_counted(round_, monkeypatch):
-    sitting, connect = Sitting(round_, "rater"), sqlite3.connect
+    sitting, connect = RoundSession(round_, "rater"), sqlite3.connect
     give(sitting, 0, "high")
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "connect", lambda path, **_: connect(f"{path.as_uri()}?mode=ro", uri=True))

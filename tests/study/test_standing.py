@@ -13,9 +13,9 @@ from made.labs import draw, edit, read_csv, save_as_a_spreadsheet, write_csv, wr
 from made.slides import section
 
 from napari_softmoe import load_model, open_heatmap, open_study, save_heatmap
-from napari_softmoe.model_spec import hashed_id
-from napari_softmoe.study.overview import slide_rows
-from napari_softmoe.study.rounds import open_round
+from napari_softmoe.grading.rounds import open_round
+from napari_softmoe.models.seen import hashed_id
+from napari_softmoe.plugin.state.slide_list import slide_rows
 
 CURRENT = dict.fromkeys(["013", "014", "015", "016"], "current")
 

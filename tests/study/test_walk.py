@@ -4,7 +4,7 @@ import pytest
 
 from napari_softmoe import SoftMoEError
 from napari_softmoe.study.names import checked_name, lookalike, original_of, usual_spelling
-from napari_softmoe.study.walk import Walk
+from napari_softmoe.study.worklist import Worklist
 
 
 class Sitter:
@@ -12,7 +12,7 @@ class Sitter:
 
     def __init__(self, answered=(), earlier=()):
         self.answered, self.now = set(answered), 100.0
-        self.walk = Walk(5, lambda index: index not in self.answered, 0.1, earlier)
+        self.walk = Worklist(5, lambda index: index not in self.answered, 0.1, earlier)
         self.walk.clock = lambda: self.now
 
     def look(self, seconds):

@@ -9,7 +9,7 @@ from made.slides import section, write_tiff
 from made.studies import keep_only, lesion_of
 
 from napari_softmoe import open_heatmap, score_slide
-from napari_softmoe.storage import cache_folder
+from napari_softmoe.core.storage import cache_folder
 from napari_softmoe.teaching.strokes import Strokes
 from napari_softmoe.training import taught_model
 
@@ -58,7 +58,7 @@ def test_teaching_a_scored_slide_loads_neither_torch_nor_the_network(teach, run)
     watched = """
 import sys
 from napari_softmoe.cli.app import main
-from napari_softmoe.scoring.runtime import Engine
+from napari_softmoe.models.engine import Engine
 del Engine.load
 try:
     main()

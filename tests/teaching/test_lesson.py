@@ -9,10 +9,10 @@ from made.heatmaps import fine_heatmap_of, heatmap_of
 from made.slides import section, write_tiff
 
 from napari_softmoe import SoftMoEError, open_slide
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.heatmaps.embeddings import quantised
 from napari_softmoe.regions.regions import Region, Regions, areas_of
-from napari_softmoe.teaching.lesson import Lesson
+from napari_softmoe.teaching.corrector import HeatmapCorrector
 from napari_softmoe.teaching.patches import check_teachable, laid_out
 from napari_softmoe.teaching.strokes import Strokes, agreeing_everywhere, saved_strokes
 
@@ -28,7 +28,7 @@ def lesson_of(probabilities=(0.9, 0.9, 0.1), glass_kind=None, mimicry=0.0, kind=
     vectors = looks[kind] + np.random.default_rng(0).normal(0, 0.02, (*KIND.shape, 24))
     embeddings = quantised(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
     tiles = {(y, x): embeddings[8 * y : 8 * y + 8, 8 * x : 8 * x + 8] for y, x in np.ndindex(4, 12)}
-    return Lesson(heatmap, replace(laid_out(heatmap, tiles), on_tissue=glass_kind != kind))
+    return HeatmapCorrector(heatmap, replace(laid_out(heatmap, tiles), on_tissue=glass_kind != kind))
 
 
 def dabs(*places, radius=60):

@@ -10,17 +10,15 @@ import shapely
 import torch
 from made.studies import keep_only, lesion_of
 from made.trunks import fine_recipe
-from safetensors.torch import load_file
 from scipy.special import expit
 
 from napari_softmoe import SoftMoEError, load_model, open_heatmap, open_study, score_slide
 from napari_softmoe.cli.app import main
-from napari_softmoe.features.head import FeatureHead
-from napari_softmoe.features.studies import open_scene
+from napari_softmoe.core.caches import Cache
+from napari_softmoe.interop.features import open_scene
+from napari_softmoe.models.predictors import FeaturePredictor, open_predictor
 from napari_softmoe.scoring.run import Scorer
-from napari_softmoe.training.feature_objective import FeatureNetwork
-from napari_softmoe.training.folds import fold_studies
-from napari_softmoe.training.runs import run_training
+from napari_softmoe.training.folds import fold_studies, run_training
 
 BRIEF = """
 extends = "{}"
@@ -60,7 +58,9 @@ def test_the_file_has_tridents_layout_and_the_trunks_features(exported, trained_
     assert coords.min(0).tolist() == [32, 32] and coords.max(0).tolist() == [704, 448]
     network, (x, y) = load_network(fine_toy), coords[40]
     pixels = torch.from_numpy(trained_study.open_slide("s13").read(x, y, 32, 32)[None].copy())
-    np.testing.assert_allclose(features[40], network.trunk(network.normalise(pixels))[0].mean((0, 1)), atol=0.05)
+    np.testing.assert_allclose(
+        features[40], network.encode(network.normalise(pixels), "close")[0].mean((0, 1)), atol=0.05
+    )
 
 
 def test_a_rerun_writes_only_what_is_missing_and_stamp_gets_micrometres(
@@ -70,7 +70,7 @@ def test_a_rerun_writes_only_what_is_missing_and_stamp_gets_micrometres(
     run(*arguments, tmp_path, "--stamp")
     with h5py.File(tmp_path / "s18.h5") as file:
         assert file.attrs["tile_size_um"] == 64 and file["coords"][:].min() == 64
-    monkeypatch.delattr(Scorer, "score_cells")
+    monkeypatch.delattr(Scorer, "score_tiles")
     assert "s18: 308 tiles" in run(*arguments, exported).out
 
 
@@ -88,7 +88,7 @@ def test_a_model_learns_and_scores_from_features_alone(recipe, exported, blind, 
     assert (heatmap.info.operating_point.rule == "attention") == (recipe == "attention-mil")
     run("calibrate", blind.folder, "--model=m", "--name=sure", "--specificity=0.5")
     with pytest.raises(SoftMoEError, match="cannot read pixels"):
-        Scorer(blind.load_model("sure"), None)
+        open_predictor(blind.load_model("sure"))
 
 
 def test_another_study_is_told_to_give_its_own_features(exported, study, run):
@@ -103,18 +103,6 @@ def test_another_study_is_told_to_give_its_own_features(exported, study, run):
     elsewhere = open_study(other)
     assert elsewhere.heatmaps("m").of(elsewhere.entry("s13")).remedy.endswith("--features FOLDER")
     assert "--features" not in study.heatmaps("m").of(study.entries("train")[0]).remedy
-
-
-def test_the_numpy_head_is_the_trained_network(exported, study, run):
-    train_on(exported, study, run, "attention-mil", "--steps=5")
-    model = study.load_model("m")
-    network = FeatureNetwork(model.spec.architecture.backbone).eval()
-    network.load_state_dict(load_file(model.folder / "weights.safetensors"))
-    with h5py.File(exported / "s13.h5") as file:
-        features = file["features"][:]
-    assert FeatureHead(model).score(features).slide == pytest.approx(
-        network(torch.from_numpy(features)).item(), abs=1e-5
-    )
 
 
 def test_a_file_of_clam_is_placed_by_its_steps_and_one_of_another_encoder_is_refused(exported, study, run, tmp_path):
@@ -156,24 +144,23 @@ def test_folds_and_seeds_give_out_of_fold_rows_and_their_ensemble(exported, blin
         assert not blind.entry(row["slide"]).identities("", member.salt) & set(member.trained_on)
         assert blind.entry(row["slide"]).identities("", model.spec.salt) & model.spec.seen
     features = np.random.default_rng(0).normal(size=(9, model.spec.architecture.backbone.width)).astype(np.float32)
-    each = [FeatureHead(load_model(folder)).score(features).tiles for folder in (model.folder / "members").iterdir()]
-    np.testing.assert_allclose(expit(FeatureHead(model).score(features).tiles), expit(each).mean(axis=0), atol=1e-6)
+    each = [
+        FeaturePredictor(load_model(folder)).predict(features).logits for folder in (model.folder / "members").iterdir()
+    ]
+    np.testing.assert_allclose(
+        expit(FeaturePredictor(model).predict(features).logits), expit(each).mean(axis=0), atol=1e-6
+    )
 
 
 def test_an_ensemble_on_pixels_shares_the_trunks_work_and_averages_its_members(study, toy_trunk, monkeypatch, tmp_path):
-    from napari_softmoe.training.tile_feed import TileFeed
 
     monkeypatch.setenv("NAPARI_SOFTMOE_CACHE", str(tmp_path / "cache"))
     keep_only(study, "s00", "s01", "s08", "s09")
-    passed, run_trunk = [], TileFeed._run_trunk
-    monkeypatch.setattr(
-        TileFeed,
-        "_run_trunk",
-        lambda feed, tiles, pixels: passed.extend(map(feed.key, tiles)) or run_trunk(feed, tiles, pixels),
-    )
+    passed, put = [], Cache.put
+    monkeypatch.setattr(Cache, "put", lambda cache, key, values: passed.append(key) or put(cache, key, values))
     recipe = fine_recipe(toy_trunk, sources={"tiles_per_slide": 8}, training={"steps": 3, "candidate_bags": 1})
     model = run_training(open_study(study.folder), recipe, "both", "cpu", seeds=2)
-    assert len(passed) < 1.1 * len(set(passed))
+    assert 500 < len(passed) == len(set(passed))
     slide = study.open_slide("s01")
     members = [score_slide(slide, folder, exact=True, quick=True) for folder in (model.folder / "members").iterdir()]
     mean = np.mean([member.patch_logits.wide for member in members], axis=0)

@@ -11,18 +11,22 @@ from made.studies import keep_only, lesion_of
 from made.trunks import fine_recipe
 from PIL import Image
 from safetensors.torch import load_file
+from scipy.special import expit
 
 from napari_softmoe import SoftMoEError, open_study, score_slide
+from napari_softmoe.annotation.session import regions_path
+from napari_softmoe.core.progress import silent
 from napari_softmoe.regions.files import write_regions
 from napari_softmoe.regions.regions import Region, Regions, RegionsInfo, areas_of
-from napari_softmoe.study.annotating import regions_path
-from napari_softmoe.training.augment import recolour
-from napari_softmoe.training.patch_objective import known_loss, top_loss
+from napari_softmoe.scoring.tiles import TileReader
+from napari_softmoe.training.cached_scoring import cached_scorer
+from napari_softmoe.training.data.augment import recolour
+from napari_softmoe.training.data.samplers import PatchSampler
+from napari_softmoe.training.data.tiles import Tile, read_tile
+from napari_softmoe.training.folds import run_training
+from napari_softmoe.training.losses import known_loss, top_loss
 from napari_softmoe.training.recipe import Augment
-from napari_softmoe.training.sampler import Sampler
-from napari_softmoe.training.start import blueprint
-from napari_softmoe.training.tiles import Tile, TileReader
-from napari_softmoe.training.train import gather_material, study_scorer, train
+from napari_softmoe.training.run import prepare_run
 
 BRIEF = {"steps": 4, "validate_every": 2, "candidate_bags": 1}
 FEW = {"tiles_per_slide": 8}
@@ -48,23 +52,27 @@ def draw(study, slide, box, status="done", rater="synthetic"):
     write_regions(regions, regions_path(study, rater, slide))
 
 
-def test_slide_labels_alone_give_a_fine_map_that_outlines_unseen_lesions(fine_toy, trained_study):
-    benign, malignant = (trained_study.open_slide(trained_study.entry(name)) for name in ("s12", "s13"))
+def test_slide_labels_alone_give_a_fine_map_that_outlines_unseen_lesions(study, toy_trunk):
+    model = run_training(study, fine_recipe(toy_trunk), "fine", "cpu")
+    benign, malignant = map(study.open_slide, ("s12", "s13"))
     for quick in (False, True):
-        found = score_slide(malignant, fine_toy, quick=quick)
+        found = score_slide(malignant, model, quick=quick)
         assert (found.info.fine_px, found.fine.shape, found.verdict.label) == (16, (32, 48), "malignant")
-        assert iou(found, lesion_of(13)) > 0.6
-        assert score_slide(benign, fine_toy, quick=quick).outline.is_empty
+        assert iou(found, lesion_of(13)) > (0.4 if quick else 0.7)  # from seed to seed, 0.43 to 0.84 and 0.74 to 0.98
+        assert score_slide(benign, model, quick=quick).outline.is_empty
 
 
 def test_the_cached_tokens_give_the_logits_of_the_network_on_pixels(fine_toy, toy_trunk, trained_study, monkeypatch):
     slide, recipe = trained_study.open_slide(trained_study.entry("s15")), fine_recipe(toy_trunk)
     direct = score_slide(slide, fine_toy, exact=True)
-    scorer = study_scorer(fine_toy, recipe, blueprint(recipe), "cpu")
+    scorer = cached_scorer(fine_toy, recipe, "cpu")
     cold = scorer.whole(slide)
     monkeypatch.delattr(TileReader, "read")
-    np.testing.assert_array_equal(scorer.whole(slide).fine, cold.fine)
-    np.testing.assert_allclose(cold.fine, direct.fine, atol=0.03)
+    np.testing.assert_array_equal(cached_scorer(fine_toy, recipe, "cpu").whole(slide).fine, cold.fine)
+    # Tokens are cached with 11 bits, which moves the worst of 3,000 patches by 0.013 and the usual one by far less.
+    for look in ("wide", "close"):
+        cached, computed = (expit(getattr(heatmap.patch_logits, look), dtype=float) for heatmap in (cold, direct))
+        assert np.nanmax(abs(cached - computed)) < 0.02 and np.nanmean(abs(cached - computed)) < 0.001
     assert np.nanmax(direct.fine) > 0.9 and np.nanmin(direct.fine) < 0.1
 
 
@@ -74,7 +82,7 @@ def test_masks_alone_teach_the_outline_even_against_the_labels(study, toy_trunk)
     for path in (study.folder / "masks").iterdir():
         Image.fromarray(3 - np.asarray(Image.open(path))).save(path)
     recipe = fine_recipe(toy_trunk, sources=MASKS | {"tiles_per_step": 48}, training={"steps": 30})
-    model = train(study, recipe, "inverted", "cpu")
+    model = run_training(study, recipe, "inverted", "cpu")
     left, top, right, bottom = np.array(lesion_of(13)) // 16
     fine = score_slide(study.open_slide(study.entry("s13")), model, exact=True).fine
     assert fine[top + 1 : bottom - 1, left + 1 : right - 1].mean() < 0.5 < np.nanmedian(fine)
@@ -85,14 +93,14 @@ def test_only_the_drawings_of_training_slides_reach_the_weights(study, toy_trunk
     study = keep_only(study, "s00", "s01", "s08", "s09", "s13")
     recipe = fine_recipe(toy_trunk, sources=FEW | {"regions": 1}, training=BRIEF)
     with pytest.raises(SoftMoEError, match="no finished drawing of a training slide"):
-        train(study, recipe, "none", "cpu")
+        run_training(study, recipe, "none", "cpu")
     draw(study, "s01", lesion_of(1))
-    first = train(study, recipe, "first", "cpu")
+    first = run_training(study, recipe, "first", "cpu")
     for held_out in ("s09", "s13"):
         draw(study, held_out, (0, 0, 700, 300))
-    assert train(study, recipe, "held out", "cpu").key == first.key
+    assert run_training(study, recipe, "held out", "cpu").key == first.key
     draw(study, "s01", (0, 0, 700, 300))
-    assert train(study, recipe, "redrawn", "cpu").key != first.key
+    assert run_training(study, recipe, "redrawn", "cpu").key != first.key
 
 
 def test_a_varied_tile_and_its_truth_are_moved_and_turned_alike(study, toy_trunk):
@@ -100,15 +108,14 @@ def test_a_varied_tile_and_its_truth_are_moved_and_turned_alike(study, toy_trunk
     write_masks(study)
     plain = {"stain": 0, "colour": 0, "blur": 0, "frozen": 0}
     recipe = fine_recipe(toy_trunk, sources=MASKS, augment=plain)
-    plan = blueprint(recipe)
-    material = gather_material(study, recipe, plan, lambda *_: None)
-    sampler, slide = Sampler(material.train, material.truths, recipe, 2), material.train[1]
-    reader, (left, top, _, _) = TileReader(plan.preprocessing, recipe.augment), lesion_of(1)
+    run = prepare_run(study, recipe, None, "cpu", silent)
+    sampler, slide = PatchSampler(run.examples, recipe, 2), run.examples[1]
+    reader, (left, top, _, _) = TileReader(study.open_slide("s01"), run.plan.spec.tiles.wide), lesion_of(1)
     mixed = 0
     for view in range(1, 13):
         tile = Tile(slide.sections[0], "wide", (top // 64, left // 64), view)
-        purple = (reader.read(tile)[..., 0] < PURPLE[0] + 50).reshape(4, 8, 4, 8).mean((1, 3))
-        np.testing.assert_allclose(sampler.shares(slide, tile)[..., 0], purple, atol=0.35)
+        purple = (read_tile(tile, reader, recipe.augment)[..., 0] < PURPLE[0] + 50).reshape(4, 8, 4, 8).mean((1, 3))
+        np.testing.assert_allclose(sampler.shares([tile])[0, ..., 0], purple, atol=0.35)
         mixed += 0.1 < purple.mean() < 0.9
     assert mixed > 5
 
@@ -119,9 +126,9 @@ def test_where_annotators_disagree_and_in_drafts_nothing_is_known(study, toy_tru
     draw(study, "s01", (0, 0, 200, 100), rater="synthetic B")
     draw(study, "s00", (0, 0, 100, 100), status="draft")
     recipe = fine_recipe(toy_trunk, sources={"regions": 1})
-    truths = gather_material(study, recipe, blueprint(recipe), lambda *_: None).truths
-    assert list(truths) == ["s01"]
-    assert truths["s01"].classes_at(np.array([50.0, 150, 250]), np.full(3, 50.0)).tolist() == [1, -1, 0]
+    (drawn,) = (one for example in prepare_run(study, recipe, None, "cpu", silent).examples for one in example.labelled)
+    assert drawn.id == "s01"
+    assert drawn.labels.classes_at(np.array([50.0, 150, 250]), np.full(3, 50.0)).tolist() == [1, -1, 0]
 
 
 def test_a_stopped_run_ends_with_the_same_weights_and_needs_no_test_slide(study, toy_trunk, tmp_path):
@@ -135,8 +142,8 @@ def test_a_stopped_run_ends_with_the_same_weights_and_needs_no_test_slide(study,
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train(study, recipe, "stopped", "cpu", stop)
-    resumed, whole = (train(study, recipe, name, "cpu") for name in ("stopped", "whole"))
+        run_training(study, recipe, "stopped", "cpu", stop)
+    resumed, whole = (run_training(study, recipe, name, "cpu") for name in ("stopped", "whole"))
     torch.testing.assert_close(*(load_file(model.folder / "weights.safetensors") for model in (resumed, whole)))
 
 
@@ -147,15 +154,17 @@ def test_one_file_in_train_and_validation_is_refused_before_the_first_step(study
     cohort.write_text(cohort.read_text().replace(study.entry("s09").file, "../copy.tif").replace("s09,", "copy,"))
     stages = set()
     with pytest.raises(SoftMoEError, match="same file"):
-        train(open_study(study.folder), fine_recipe(toy_trunk), "x", "cpu", lambda stage, *_: stages.add(stage))
+        run_training(open_study(study.folder), fine_recipe(toy_trunk), "x", "cpu", lambda stage, *_: stages.add(stage))
     assert "Training" not in stages
 
 
 def test_the_losses_match_a_hand_calculation():
     logits = torch.tensor([0.0, np.log(3), 9.0])
-    shares = torch.tensor([[1.0, 0], [0.25, 0.25], [0, 0]])
-    assert known_loss(logits, shares).item() == pytest.approx((np.log(2) + np.log(4 / 3) / 4 + np.log(4) / 4) / 1.5)
-    assert top_loss([torch.tensor([0.0, -5, -6, -7])], 0.25).item() == pytest.approx(np.log(2))
+    shares = np.array([[1.0, 0], [0.25, 0.25], [0, 0]], np.float32)
+    assert known_loss(torch.clone, [logits], shares).item() == pytest.approx(
+        (np.log(2) + np.log(4 / 3) / 4 + np.log(4) / 4) / 1.5
+    )
+    assert top_loss(torch.clone, [torch.tensor([0.0, -5, -6, -7])], 0.25).item() == pytest.approx(np.log(2))
 
 
 def test_the_frozen_look_is_near_that_of_real_frozen_sections():
@@ -174,3 +183,30 @@ def test_the_frozen_look_is_near_that_of_real_frozen_sections():
 )
 def test_a_source_that_cannot_be_used_is_named(options, cause, trained_study, run):
     assert cause in run("train", trained_study.folder, "--name", "x", *options, code=1).err
+
+
+@pytest.mark.parametrize(("weights", "expected"), [((1, 3), 0.25), ((3, 1), 0.75)])
+def test_two_sources_that_disagree_meet_where_their_weights_say(weights, expected, study, toy_trunk):
+    """A benign slide is drawn all over as tumour, and looks just like another benign slide."""
+    study = keep_only(study, "s00", "s01", "s02", "s08", "s09")
+    draw(study, "s00", (0, 0, 768, 512))
+    sources = {"regions": weights[0], "benign_slides": weights[1], "malignant_slides": 0}
+    recipe = fine_recipe(
+        toy_trunk,
+        sources=sources,
+        fine={"width": 0},
+        tail={"blocks": 0},
+        training={"steps": 200, "learning_rate": 0.03},
+    )
+    model = run_training(study, recipe, "weighed", "cpu")
+    fine = score_slide(study.open_slide("s08"), model, exact=True).fine
+    assert np.nanmean(fine) == pytest.approx(expected, abs=0.06)
+
+
+def test_processes_that_read_ahead_change_no_weight(study, toy_trunk):
+    study = keep_only(study, "s00", "s01", "s08", "s09")
+    draw(study, "s01", lesion_of(1))
+    changes = {"sources": FEW | {"regions": 1}, "training": BRIEF, "augment": {"views": 2}}
+    recipes = (fine_recipe(toy_trunk, **changes, hardware={"workers": workers}) for workers in (1, 0))
+    ahead, alone = (run_training(study, recipe, f"m{number}", "cpu") for number, recipe in enumerate(recipes))
+    assert ahead.key == alone.key

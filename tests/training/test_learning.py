@@ -2,6 +2,7 @@
 
 import csv
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,19 +13,27 @@ import torch
 from made.processes import start, wait_for
 from made.slides import section, write_tiff
 from made.studies import CELL_PX, keep_only, lesion_of, write_recipe
-from made.trunks import write_trunk
+from made.trunks import fine_recipe, tile_recipe, write_trunk
 from safetensors.torch import load_file
 
-from napari_softmoe import load_model, open_heatmap, open_study
+from napari_softmoe import load_model, open_study
+from napari_softmoe.scoring.run import score_slide
+from napari_softmoe.training.folds import run_training
 from napari_softmoe.training.recipe import load_recipe
-from napari_softmoe.training.train import train
 
 QUICK = {"steps": 12, "validate_every": 4, "candidate_bags": 2, "validation_bags": 2}
 
 
-def test_camel2_finds_small_lesions_from_slide_labels(trained_study):
+@pytest.fixture(scope="module")
+def learnt(trained_study, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("learnt")
+    study = open_study(shutil.copytree(trained_study.folder, folder / "study"))
+    return run_training(study, load_recipe(str(write_recipe(folder / "toy.toml"))), "learnt", "cpu")
+
+
+def test_camel2_finds_small_lesions_from_slide_labels(trained_study, learnt):
     for entry in trained_study.entries("test"):
-        heatmap = open_heatmap(trained_study.heatmap_path("toy", entry.slide))
+        heatmap = score_slide(trained_study.open_slide(entry), learnt)
         assert heatmap.verdict.label == entry.label
         if box := lesion_of(int(entry.slide[1:])):
             left, top, right, bottom = np.array(box) // CELL_PX
@@ -33,24 +42,24 @@ def test_camel2_finds_small_lesions_from_slide_labels(trained_study):
             assert heatmap.logit[lesion].min() > heatmap.logit[heatmap.scored & ~lesion].max()
 
 
-def test_the_model_folder_has_card_curve_and_no_patient_id(toy):
-    assert (toy.folder / "learning_curve.svg").exists()
-    assert "Research use only" in (toy.folder / "README.md").read_text(encoding="utf-8")
-    assert "patient 0" not in (toy.folder / "model.json").read_text()
-    assert load_recipe(str(toy.folder / "recipe.toml")).training.steps == 120
-    with (toy.folder / "learning_curve.csv").open() as stream:
+def test_the_model_folder_has_card_curve_and_no_patient_id(learnt):
+    assert (learnt.folder / "learning_curve.svg").exists()
+    assert "Research use only" in (learnt.folder / "README.md").read_text(encoding="utf-8")
+    assert "patient 0" not in (learnt.folder / "model.json").read_text()
+    assert load_recipe(str(learnt.folder / "recipe.toml")).training.steps == 120
+    with (learnt.folder / "learning_curve.csv").open() as stream:
         assert [row["step"] for row in csv.DictReader(stream)] == ["60", "120"]
 
 
 def test_test_labels_change_neither_weights_nor_operating_point(study, tmp_path):
     recipe = load_recipe(str(write_recipe(tmp_path / "r.toml", training=QUICK)))
-    first = train(study, recipe, "first", "cpu")
+    first = run_training(study, recipe, "first", "cpu")
     cohort = study.folder / "cohort.csv"
     swapped = cohort.read_text().replace("benign,test", "?").replace("malignant,test", "benign,test")
     cohort.write_text(swapped.replace("?", "malignant,test"))
     changed = open_study(study.folder)
     assert [e.label for e in changed.entries("test")] != [e.label for e in study.entries("test")]
-    second = train(changed, recipe, "second", "cpu")
+    second = run_training(changed, recipe, "second", "cpu")
     assert (first.key, first.spec.operating_point) == (second.key, second.spec.operating_point)
 
 
@@ -78,7 +87,9 @@ def test_a_killed_run_resumes_to_the_same_weights(study, tmp_path, run):
     assert not study.model_folder("killed").exists()
     steps = []
     recipe = load_recipe(str(tmp_path / "r.toml"))
-    resumed = train(study, recipe, "killed", "cpu", lambda stage, done, _: steps.extend([done] * (stage == "Training")))
+    resumed = run_training(
+        study, recipe, "killed", "cpu", lambda stage, done, _: steps.extend([done] * (stage == "Training"))
+    )
     assert steps[0] > 10
     run(*arguments, "whole")
     assert resumed.key == study.load_model("whole").key
@@ -112,7 +123,7 @@ def test_two_processes_end_with_identical_weights(study, tmp_path):
     first, second = (torch.load(tmp_path / f"rank{n}.pt") for n in "01")
     assert all(torch.equal(first[name], second[name]) for name in first)
     # The second process's bags count: alone, the first ends elsewhere.
-    alone = train(study, load_recipe(str(recipe)), "one", "cpu")
+    alone = run_training(study, load_recipe(str(recipe)), "one", "cpu")
     heads = [load_file(m.folder / "weights.safetensors")["head.weight"] for m in (alone, study.load_model("two"))]
     assert not torch.allclose(*heads, atol=1e-4)
 
@@ -149,7 +160,7 @@ def test_a_bad_recipe_names_its_fault(text, cause, trained_study, run, tmp_path)
 
 
 @pytest.mark.parametrize("name", ["starter-1", "dense-vit", "sparse-moe", "linear", "resnet50"])
-def test_each_small_recipe_trains_on_a_frozen_trunk(name, study, tmp_path):
+def test_each_former_recipe_trains_on_a_frozen_trunk(name, study, tmp_path):
     trunk = write_trunk(tmp_path / "trunk", resnet=name == "resnet50")
     changes = {
         "trunk": {"source": str(trunk), "depth": None},
@@ -157,8 +168,33 @@ def test_each_small_recipe_trains_on_a_frozen_trunk(name, study, tmp_path):
         "training": QUICK | {"steps": 4, "fade_steps": 2 * (name == "starter-1")},
         "hardware": {"precision": "bfloat16" if name == "starter-1" else "auto"},
     }
-    model = train(keep_only(study, "s00", "s01", "s08", "s09"), load_recipe(name, changes), "small", "cpu")
+    model = run_training(
+        keep_only(study, "s00", "s01", "s08", "s09"), tile_recipe(tmp_path, name, **changes), "small", "cpu"
+    )
     assert model.spec.trunk.source == str(trunk.resolve())
     trained = load_file(model.folder / "weights.safetensors")
     assert "head.weight" in trained and not any("patch_embed" in key or "layer1" in key for key in trained)
     assert 0 < model.spec.operating_point.threshold < 1
+
+
+BASELINES = {
+    "dense-vit": {"tail.mlp": "dense"},
+    "sparse-moe": {"tail.mlp": "sparse_moe"},
+    "resnet50": {"trunk.source": "timm/resnet50.a1_in1k"},
+}
+
+
+@pytest.mark.parametrize("name", BASELINES)
+def test_each_baseline_differs_from_the_starter_in_one_thing_and_gives_a_fine_map(name, study, tmp_path):
+    def settings(recipe):
+        tables = load_recipe(recipe).model_dump(exclude={"description", "format_version"}, exclude_none=True)
+        return {f"{table}.{key}": value for table, own in tables.items() for key, value in own.items()}
+
+    assert settings(name) == settings("starter") | BASELINES[name]
+    trunk = write_trunk(tmp_path / "trunk", resnet=name == "resnet50")
+    tail = {"mlp": load_recipe(name).tail.mlp}
+    recipe = fine_recipe(trunk, tail=tail, sources={"tiles_per_slide": 8}, training={"steps": 2, "candidate_bags": 1})
+    model = run_training(keep_only(study, "s00", "s01", "s08", "s09"), recipe, "baseline", "cpu")
+    fast, exact = (score_slide(study.open_slide("s01"), model, exact=exact, quick=True) for exact in (False, True))
+    assert fast.info.fine_px == 16
+    assert np.nanmean(abs(fast.fine - exact.fine)) < 0.05

@@ -1,28 +1,33 @@
 """The loop against hand calculations, and the trainer's numbers against the network's own."""
 
+from contextlib import nullcontext
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from accelerate import Accelerator
 from made.slides import section, write_tiff
 from made.studies import CELL_PX
-from made.trunks import write_trunk
+from made.trunks import tile_recipe, write_trunk
 from safetensors.torch import load_file
 from torch import nn
 
 from napari_softmoe import open_study
-from napari_softmoe.models.network import malignancy
+from napari_softmoe.core.progress import silent
+from napari_softmoe.models.predictor import TileSpec
 from napari_softmoe.models.sparse_moe import SparseMoE
-from napari_softmoe.progress import silent
-from napari_softmoe.study.intake import init_study
-from napari_softmoe.training.bags import SlideBags
-from napari_softmoe.training.camel2 import warming_fraction
+from napari_softmoe.scoring.tiles import TileReader
+from napari_softmoe.study.intake.run import take_in
+from napari_softmoe.training.data.samplers import Term
+from napari_softmoe.training.data.tiles import read_tile
+from napari_softmoe.training.hardware import sharded_classes
 from napari_softmoe.training.loop import Trainer
-from napari_softmoe.training.objective import Validation
-from napari_softmoe.training.reading import SectionReader
-from napari_softmoe.training.recipe import Schedule, load_recipe
-from napari_softmoe.training.start import blueprint
-from napari_softmoe.training.train import gather_material, make_trainer, sharded_classes
+from napari_softmoe.training.losses import warming_fraction
+from napari_softmoe.training.recipe import load_recipe
+from napari_softmoe.training.resolved import resolve
+from napari_softmoe.training.run import prepare_run
 
 SMALL = ["starter-1", "dense-vit", "sparse-moe", "linear", "resnet50"]
 
@@ -32,36 +37,33 @@ class OneNumber(nn.Module):
         super().__init__()
         self.number = nn.Parameter(torch.zeros(1))
 
-    def tail_state(self):
+    def head_state(self):
         return self.state_dict()
+
+    def forward(self, tokens, look):
+        return self.number.sum()
 
 
 class Downhill:
     """The gradient is always 1, so each step of Adam is as long as its learning rate."""
 
-    def __init__(self, results, keeps_last):
-        self.module, self.keeps_last = nn.ModuleDict({"network": OneNumber()}), keeps_last
-        self.results, self.validated = iter(results), []
+    cache = SimpleNamespace(autocast=nullcontext)
 
-    def prepare(self):
-        pass
-
-    def fetch(self, rng):
-        return None
-
-    def loss(self, model, fetched, step, rng):
-        return model["network"].number.sum()
-
-    def validate(self, model):
-        self.validated.append(model["network"].number.item())
-        return Validation(*next(self.results))
+    def loader(self, steps, device):
+        return [[Term([], lambda score, _: score(None))] for _ in steps]
 
 
 def descend(folder, results, keeps_last=False, **schedule):
-    objective = Downhill(results, keeps_last)
-    schedule = Schedule(steps=4, learning_rate=1, validate_every=1, **schedule)
-    best = Trainer(objective.module["network"], objective, schedule, Accelerator(cpu=True), folder).run(lambda _: None)
-    return objective.validated, load_file(best)["number"].item()
+    schedule = {"steps": 4, "learning_rate": 1, "validate_every": 1, "average_steps": 0} | schedule
+    recipe = load_recipe("starter" if keeps_last else "paper", {"training": schedule})
+    results, validated = iter(results), []
+
+    def validate(score):
+        validated.append(score(None).item())
+        return next(results)
+
+    best = Trainer(OneNumber(), Downhill(), recipe, Accelerator(cpu=True), folder).run(validate, lambda _: None)
+    return validated, load_file(best)["number"].item()
 
 
 def test_the_learning_rate_falls_along_a_cosine(tmp_path):
@@ -81,8 +83,8 @@ def test_the_best_checkpoint_has_the_highest_auc_and_then_the_lowest_loss(tmp_pa
 
 def small_recipe(name, tmp_path, **changes):
     trunk = {"source": str(write_trunk(tmp_path / "trunk", resnet=name == "resnet50")), "depth": None}
-    return load_recipe(
-        name, {"trunk": trunk, "input": {"mpp": 2.0, "instance_px": CELL_PX, "input_px": CELL_PX}} | changes
+    return tile_recipe(
+        tmp_path, name, trunk=trunk, input={"mpp": 2.0, "instance_px": CELL_PX, "input_px": CELL_PX}, **changes
     )
 
 
@@ -96,30 +98,36 @@ def fields(tmp_path_factory):
         write_tiff(folder / "slides" / f"s{number}.tif", section(3 * CELL_PX, 3 * CELL_PX, lesion=lesion, seed=number))
         rows.append(f"s{number},{'malignant' if lesion else 'benign'},{split}")
     (folder / "labels.csv").write_text("\n".join(rows))
-    init_study(folder / "study", folder / "labels.csv", folder / "slides")
+    take_in(folder / "study", folder / "labels.csv", folder / "slides")
     return open_study(folder / "study")
 
 
 def trainer_for(recipe, study, folder):
-    plan = blueprint(recipe)
-    material = gather_material(study, recipe, plan, silent)
-    return make_trainer(material, recipe, plan, Accelerator(cpu=True), folder), material
+    run = prepare_run(study, recipe, None, "cpu", silent)
+    return run.trainer(run.of(study, "train"), folder), run.of(study, "validation")
 
 
 @pytest.mark.parametrize("name", SMALL)
 def test_each_small_recipe_learns_a_lesion_and_trains_on_the_networks_own_logits(name, fields, tmp_path):
     schedule = {"steps": 10, "learning_rate": 0.002, "average_steps": 0, "positive_fraction": 0.6}
     recipe = small_recipe(name, tmp_path, training=schedule, augment={"views": 1})
-    trainer, material = trainer_for(recipe, fields, tmp_path)
-    trainer.objective.prepare()
-    (bag,) = SlideBags(material.validation[1]).bags
-    pixels = torch.from_numpy(SectionReader(trainer.network.preprocessing).cells(bag.section, bag.cells))
-    cold = trainer.objective.logits(trainer.model, bag)
-    torch.testing.assert_close(cold, malignancy(trainer.network(pixels)), atol=0.05 * cold.std().item(), rtol=0)
-    trainer.run(lambda _: None)
-    cached, direct = trainer.objective.logits(trainer.model, bag), malignancy(trainer.network(pixels)).detach()
-    torch.testing.assert_close(cached, direct, atol=0.05 * direct.std().item(), rtol=0)
-    in_lesion = torch.tensor([column < 2 for _, column in bag.cells])
+    trainer, validation = trainer_for(recipe, fields, tmp_path)
+    (bag,) = trainer.steps.sampler.held_out(validation[1]).bags
+    reader = TileReader(fields.open_slide("s3"), TileSpec(2.0, CELL_PX, CELL_PX))
+    pixels = torch.from_numpy(np.stack([read_tile(tile, reader, recipe.augment) for tile in bag]))
+
+    @torch.no_grad()
+    def both_ways():
+        (direct,) = trainer.network.eval().outputs(pixels, "close")
+        cached = trainer.network(trainer.steps.cache.tokens(bag), "close")
+        # Tokens are cached with 11 bits, and a random encoder's differ so little that standardising magnifies that.
+        torch.testing.assert_close(cached, direct, atol=0.05 * direct.std().item(), rtol=0)
+        return direct.flatten()
+
+    both_ways()
+    trainer.run(partial(trainer.steps.validate, examples=validation), lambda _: None)
+    direct = both_ways()
+    in_lesion = torch.tensor([tile.index[1] < 2 for tile in bag])
     assert direct[in_lesion].min() > 0 > direct[~in_lesion].max()
 
 
@@ -129,15 +137,14 @@ def test_camel2_starts_from_the_whole_bag():
 
 def test_head_and_experts_get_a_gradient_in_mixed_precision(fields, tmp_path):
     trainer, _ = trainer_for(small_recipe("starter-1", tmp_path, hardware={"precision": "bfloat16"}), fields, tmp_path)
-    rng = np.random.default_rng(0)
-    trainer.objective.loss(trainer.model, trainer.objective.fetch(rng), 0, rng).backward()
+    trainer._loss(trainer.steps[0]).backward()
     network = trainer.network
-    assert all(weight.grad.abs().sum() > 0 for weight in (network.head.weight, network.tail_blocks[0].mlp.experts.w1))
+    assert all(weight.grad.abs().sum() > 0 for weight in (network.head.weight, network.routed_layer[0].experts.w1))
 
 
 def test_only_classes_that_a_network_has_are_sharded():
-    assert sharded_classes(load_recipe("paper")) == ["Attention", "Mlp", "SoftMoE"]
-    assert sharded_classes(load_recipe("paper", {"tail": {"mlp": "dense"}})) == ["Attention", "Mlp"]
+    assert sharded_classes(resolve(load_recipe("paper")).spec) == ["Attention", "Mlp", "SoftMoE"]
+    assert sharded_classes(resolve(load_recipe("paper", {"tail": {"mlp": "dense"}})).spec) == ["Attention", "Mlp"]
 
 
 def test_a_trace_of_the_sparse_experts_names_no_device():

@@ -14,7 +14,7 @@ from napari_softmoe import load_model
 from napari_softmoe.regions.files import write_regions
 from napari_softmoe.regions.regions import Region, Regions, areas_of
 from napari_softmoe.training import taught_model
-from napari_softmoe.training.runs import run_training
+from napari_softmoe.training.folds import run_training
 
 SPLITS = ["train"] * 8 + ["validation"] * 4 + ["test"] * 2
 BRIEF = 'extends = "feature-camel2"\nfeatures = { hidden = 8 }\ntraining = { steps = 30, learning_rate = 0.02 }'
@@ -76,7 +76,7 @@ def test_one_feature_file_in_two_splits_is_refused(twin, lab, features, train):
 @pytest.mark.parametrize("foreign", [False, True])
 def test_an_immunostain_gets_no_verdict_through_features_or_in_folds(foreign, lab, features, train, run):
     immunostain(lab.slide("name12"))
-    immunostain(lab.slide("name2"))
+    immunostain(lab.slide("name2"), seed=1)
     features()
     for path in (lab.root / "f").glob("*.h5") if foreign else ():
         with h5py.File(path, "r+") as file:

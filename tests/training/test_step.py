@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from napari_softmoe.training.augment import augment
-from napari_softmoe.training.camel2 import camel2_loss, choose_positives, positive_count
+from napari_softmoe.training.data.augment import recolour
+from napari_softmoe.training.losses import camel2_loss, positive_count
 from napari_softmoe.training.recipe import Augment
 
 
@@ -17,16 +17,16 @@ def test_passing_only_the_chosen_instances_gives_the_gradient_of_the_masked_loss
     weight, malignant, benign = torch.randn(5, requires_grad=True), torch.randn(64, 5), torch.randn(40, 5)
     logits = malignant @ weight
     terms = torch.cat([-logits.sort().values[-6:].sigmoid().log(), -(-benign @ weight).sigmoid().log()])
-    loss = camel2_loss(lambda x: x @ weight, choose_positives(lambda x: x @ weight, [malignant], 0.1), benign)
+    loss = camel2_loss(lambda x: x @ weight, [malignant, benign], 0.1)
     torch.testing.assert_close(torch.autograd.grad(loss, weight), torch.autograd.grad(terms.mean(), weight))
 
 
 def test_the_highest_candidate_bag_is_used():
     bags = [torch.tensor([3.0, 3.0]), torch.tensor([-9.0, 4.0]), torch.tensor([1.0])]
-    assert choose_positives(lambda x: x, bags, 0.1).tolist() == [4.0]
+    assert camel2_loss(torch.clone, bags, 0.1, benign_bags=0).item() == pytest.approx(np.log1p(np.exp(-4)), rel=1e-4)
 
 
 def test_stain_jitter_changes_tissue_and_leaves_glass_white():
     bag = np.stack([np.full((8, 8, 3), colour, np.uint8) for colour in (255, (180, 90, 170))])
-    glass, tissue = augment(bag, Augment(stain=0.3), np.random.default_rng(0))
+    glass, tissue = (recolour(tile, Augment(stain=0.3), np.random.default_rng(0)) for tile in bag)
     assert glass.min() == 255 and abs(tissue.astype(int) - bag[1]).max() > 3

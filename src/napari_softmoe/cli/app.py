@@ -28,7 +28,7 @@ from napari_softmoe.cli import (
 from napari_softmoe.cli.console import warn
 from napari_softmoe.cli.import_ import import_
 from napari_softmoe.cli.round import round_
-from napari_softmoe.errors import SoftMoEError, UsageError
+from napari_softmoe.core.errors import SoftMoEError, UsageError
 
 app = typer.Typer(
     help="See where a model finds cancer on a whole-slide image, and measure whether it is right. Research use only.",

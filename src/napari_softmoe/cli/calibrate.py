@@ -5,13 +5,12 @@ from typing import Annotated, Literal
 
 import typer
 
+import napari_softmoe as softmoe
 from napari_softmoe.cli.console import (
     DeviceOption,
     ExactOption,
     StudyArgument,
-    checked_study,
-    progress_bars,
-    warn,
+    terminal,
 )
 
 
@@ -38,35 +37,16 @@ def calibrate(
     ] = None,
 ) -> None:
     """Copy a model, with a threshold fitted on this study's validation slides. Only then does it give verdicts."""
-    from napari_softmoe.operating_point import Aim, how_fitted
-    from napari_softmoe.scoring.runtime import choose_engine
-    from napari_softmoe.training import calibration
-
-    opened = checked_study(study)
-    if opened.is_import(model):
-        name = (name or model).strip()
-        fitted = calibration.calibrate_import(opened, model, name, Aim(rule or "top_k", 3, sensitivity, specificity))
-        for warning in fitted.warnings:
-            warn(f"Warning: {warning}")
-        print(f"Wrote {opened.heatmap_folder(name)}. {how_fitted(fitted)}")
-        return
-    chosen = opened.load_model(model)
-    name = name or f"{chosen.name}-calibrated"
-    engine = choose_engine(device, exact=exact)
-    with progress_bars() as progress:
-        made = calibration.calibrate(
-            opened,
-            chosen,
+    with terminal() as listener:
+        softmoe.calibrate_model(
+            study,
             name,
-            engine,
-            rule,
-            progress,
+            model,
+            rule=rule,
             sensitivity=sensitivity,
             specificity=specificity,
             features=features,
+            device=device,
+            exact=exact,
+            listener=listener,
         )
-    for warning in made.spec.warnings:
-        warn(f"Warning: {warning}")
-    if point := made.spec.operating_point:
-        print(f"Wrote {made.folder}: rule {point.rule}, cutoff {point.cutoff:.6g}, threshold {point.threshold:.6g}.")
-        print(f"{how_fitted(point)} Next: score the study with --model {made.name}.")

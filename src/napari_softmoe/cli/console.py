@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from napari_softmoe.errors import UsageError
-from napari_softmoe.progress import PROGRESS_LINES, PROGRESS_MARK, Progress
+from napari_softmoe.core.errors import UsageError
+from napari_softmoe.core.progress import PROGRESS_LINES, PROGRESS_MARK, Listener, Progress, silent
 
 if TYPE_CHECKING:
     from napari_softmoe.study.study import Study
@@ -25,7 +25,7 @@ ModelOption = Annotated[str, typer.Option(help="'starter', a model of the study,
 MppOption = Annotated[float | None, typer.Option(help="Micrometres per pixel, in place of what the slide says.")]
 ReaderOption = Annotated[
     str | None,
-    typer.Option(help="tiff, openslide, czi, sdpc, ome-zarr or pillow, in place of the usual one."),
+    typer.Option(help="tiff, tiffslide, openslide, czi, sdpc, ome-zarr or pillow, in place of the usual one."),
 ]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 ExactOption = Annotated[bool, typer.Option("--exact", help="Compute in float32 with torch, which is slower.")]
@@ -56,14 +56,9 @@ def warn(message: object) -> None:
 
 
 def checked_study(folder: Path) -> "Study":
-    """Open a study, and name whatever in it is not where it belongs."""
-    from napari_softmoe.study.strays import find_strays
-    from napari_softmoe.study.study import open_study
+    from napari_softmoe.workflows.calling import current_study
 
-    study = open_study(folder)
-    for stray in find_strays(study):
-        warn(f"Warning: {stray}")
-    return study
+    return current_study(folder, Terminal(silent))
 
 
 def _plain(value: object) -> str:
@@ -149,3 +144,44 @@ def progress_bars() -> Iterator[Progress]:
                     bars.remove_task(tasks.pop(stage))
 
         yield bar
+
+
+def columns_by_role(**named: str | None) -> dict[str, str]:
+    return {role: name for role, name in named.items() if name}
+
+
+class Terminal(Listener):
+    """Results go to standard output, and all else to standard error."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self.failed = False
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        self._progress(stage, done, total)
+
+    def say(self, message: object) -> None:
+        print(message, flush=True)
+
+    def note(self, *messages: object) -> None:
+        for message in messages:
+            self.say(message)
+
+    def warn(self, *messages: object) -> None:
+        for message in messages:
+            warn(f"Warning: {message}")
+
+    def fail(self, *messages: object) -> None:
+        for message in messages:
+            warn(f"Error: {message}")
+            self.failed = True
+
+
+@contextmanager
+def terminal() -> Iterator[Terminal]:
+    """Yield a listener. The command exits with 1 if a part of its work has failed."""
+    with progress_bars() as progress:
+        listener = Terminal(progress)
+        yield listener
+    if listener.failed:
+        raise typer.Exit(1)

@@ -17,8 +17,8 @@ def demo(
     window: Annotated[bool, typer.Option(help="Show the result in napari, if there is a screen.")] = True,
 ) -> None:
     """Build a synthetic practice study, score it, and show it in napari."""
-    from napari_softmoe.practice.study import build_practice_study
     from napari_softmoe.slides.slide import open_slide
+    from napari_softmoe.workflows.practice import build_practice_study
 
     if slide:
         results = folder.with_name(f"{folder.name}-slides")

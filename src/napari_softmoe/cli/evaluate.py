@@ -1,12 +1,12 @@
 """``evaluate``."""
 
 import math
-from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
+import napari_softmoe as softmoe
 from napari_softmoe.cli.console import (
     ColumnOption,
     EncodingOption,
@@ -14,14 +14,12 @@ from napari_softmoe.cli.console import (
     LabelsOption,
     NoHeaderOption,
     SheetOption,
+    columns_by_role,
     pairs,
     show,
-    warn,
+    terminal,
 )
-from napari_softmoe.errors import UsageError
-
-if TYPE_CHECKING:
-    from napari_softmoe.reports.score_table import ModelRows
+from napari_softmoe.core.errors import UsageError
 
 
 def _thresholds(options: list[str]) -> dict[str, float]:
@@ -37,47 +35,6 @@ def _thresholds(options: list[str]) -> dict[str, float]:
             raise UsageError(f"--threshold {option}", "is not a number", "Give one, such as 0.5.")
         found[model.strip().casefold()] = threshold
     return found
-
-
-def _threshold_of(models: list[str], given: dict[str, float]) -> dict[str, float]:
-    for name in given.keys() - {"", *map(str.casefold, models)}:
-        raise UsageError(f"--threshold {name}=", "names no model of the table", f"Choose from {', '.join(models)}.")
-    for model in models:
-        if model.casefold() not in given and "" not in given:
-            raise UsageError(
-                f"Model {model}", "has no threshold", f'Add --threshold "{model}=0.5", with its own number.'
-            )
-    return {model: given[model.casefold() if model.casefold() in given else ""] for model in models}
-
-
-def _figures(rows: "ModelRows", threshold: float) -> dict[str, Any]:
-    from napari_softmoe.reports import statistics
-    from napari_softmoe.reports.groups import in_ranges
-
-    outcomes = rows.at(threshold)
-    figures = {**statistics.evaluate(outcomes), "threshold": threshold, "left_out": sum(rows.left_out.values())}
-    figures["organs"] = {organ: statistics.evaluate(part) for organ, part in statistics.by_organ(outcomes).items()}
-    if any(rows.groups.values()):
-        groups = statistics.grouped(outcomes, in_ranges(rows.groups))
-        figures["groups"] = {group: statistics.evaluate(part) for group, part in groups.items()}
-    patients = statistics.per_patient(outcomes)
-    if len(patients) < len(outcomes):
-        figures["per_patient"] = statistics.evaluate(patients)
-    return figures
-
-
-def _side_by_side(models: dict[str, "ModelRows"], thresholds: dict[str, float]) -> dict[str, Any]:
-    from napari_softmoe.reports.statistics import compare
-
-    outcomes = {name: rows.at(thresholds[name]) for name, rows in models.items()}
-    comparisons = {}
-    for first, second in combinations(models, 2):
-        found = compare(outcomes[first], outcomes[second])
-        if not found["slides"]:
-            warn(f"{first} and {second} share no slide, so they are not compared. Is there a column of slide ids?")
-        comparisons[f"{first} against {second}"] = {"first": first, "second": second, **found}
-    figures = {name: _figures(rows, thresholds[name]) for name, rows in models.items()}
-    return {"models": figures, "comparisons": comparisons}
 
 
 def evaluate(
@@ -104,31 +61,22 @@ def evaluate(
     sheet: SheetOption = None,
 ) -> None:
     """Print the report's statistics for any table of scores. Several models are compared on the slides they share."""
-    from napari_softmoe.reports.score_table import Selection, read_models
-    from napari_softmoe.storage import RESEARCH_USE
-    from napari_softmoe.study.tables import TableOptions
-
-    given = _thresholds(threshold)
-    named = {
-        "label": label_column,
-        "patient": patient_column,
-        "organ": organ_column,
-        "slide": slide_column,
-        "model": model_column,
-    }
-    options = TableOptions({role: name for role, name in named.items() if name}, not no_header, encoding, sheet)
-    selection = Selection(pairs(labels), score_column or (), model or (), split or (), by)
-    models = read_models(table, options, selection)
-    thresholds = _threshold_of(list(models), given)
-    for remark in next(iter(models.values())).remarks:
-        warn(remark)
-    for name, rows in models.items():
-        for reason, count in rows.left_out.items():
-            whose = f" for {name}" if len(models) > 1 else ""
-            warn(f"{count} rows of {table}{whose} are {reason}, and are left out.")
-    if len(models) > 1:
-        figures = _side_by_side(models, thresholds)
-    else:
-        (name,) = models
-        figures = _figures(models[name], thresholds[name])
-    show(figures | {"notice": RESEARCH_USE}, as_json=as_json)
+    columns = columns_by_role(
+        label=label_column, patient=patient_column, organ=organ_column, slide=slide_column, model=model_column
+    )
+    with terminal() as listener:
+        figures = softmoe.evaluate_table(
+            table,
+            _thresholds(threshold),
+            labels=pairs(labels),
+            columns=columns,
+            scores=score_column or (),
+            models=model or (),
+            splits=split or (),
+            by=by,
+            header=not no_header,
+            encoding=encoding,
+            sheet=sheet,
+            listener=listener,
+        )
+    show(figures, as_json=as_json)

@@ -20,8 +20,8 @@ def qupath(
 ) -> None:
     """Write GeoJSON that QuPath imports: tiles with measurements, lesions and hotspots."""
     from napari_softmoe.heatmaps.store import open_heatmap
-    from napari_softmoe.qupath.objects import export_heatmap
-    from napari_softmoe.qupath.studies import StudyExport
+    from napari_softmoe.interop.qupath.objects import export_heatmap
+    from napari_softmoe.interop.qupath.studies import StudyExport
 
     faults = []
     if source.is_dir() and not source.name.endswith(".zarr") and not (source / ".zattrs").exists():
@@ -38,8 +38,8 @@ def qupath(
 @app.command()
 def standalone(model: ModelArgument, out: FolderOption) -> None:
     """Write a model with its trunk folded in, for a machine with no network."""
+    from napari_softmoe.models.export import export_standalone
     from napari_softmoe.models.folder import load_model
-    from napari_softmoe.models.standalone import export_standalone
 
     export_standalone(load_model(model), out)
     print(f"Wrote {out}. It holds the trunk's weights too: check their licence before you pass it on.")
@@ -48,8 +48,8 @@ def standalone(model: ModelArgument, out: FolderOption) -> None:
 @app.command()
 def wsinfer(model: ModelArgument, out: FolderOption) -> None:
     """Write a model that WSInfer and its QuPath extension load."""
+    from napari_softmoe.models.export import export_wsinfer
     from napari_softmoe.models.folder import load_model
-    from napari_softmoe.qupath.wsinfer import export_wsinfer
 
     export_wsinfer(load_model(model), out)
     print(f"Wrote {out}. It gives probabilities only: the operating point does not travel with it.")
@@ -58,8 +58,8 @@ def wsinfer(model: ModelArgument, out: FolderOption) -> None:
 @app.command()
 def benchmark(study: StudyArgument, out: FolderOption) -> None:
     """Write a study's finished drawings as a folder that another lab can score against."""
+    from napari_softmoe.annotation.benchmark import export_benchmark
     from napari_softmoe.study.aliases import KEY_FILE
-    from napari_softmoe.study.benchmark import export_benchmark
 
     print(f"Wrote {export_benchmark(checked_study(study), out)} drawings to {out}.")
     print(f"{study / KEY_FILE} says which slide each number stands for. Keep it to yourself.")

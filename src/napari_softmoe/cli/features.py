@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import napari_softmoe as softmoe
 from napari_softmoe.cli.console import (
     DeviceOption,
     ExactOption,
@@ -12,9 +13,7 @@ from napari_softmoe.cli.console import (
     MppOption,
     ReaderOption,
     SplitOption,
-    checked_study,
-    progress_bars,
-    warn,
+    terminal,
 )
 
 
@@ -36,28 +35,17 @@ def features(
 
     Of a study, all slides are written, unless --split says otherwise.
     """
-    from napari_softmoe.features.export import export_features
-    from napari_softmoe.scoring.cluster import open_scorer
-    from napari_softmoe.scoring.plans import plan_slides, plan_study
-    from napari_softmoe.slides.slide import check_mpp
-    from napari_softmoe.storage import RESEARCH_USE
-    from napari_softmoe.study.study import is_study
-
-    check_mpp(mpp)
-    if len(paths) == 1 and is_study(paths[0]):
-        plan = plan_study(checked_study(paths[0]), model, split or ["all"], out=out, mpp=mpp, reader=reader)
-    else:
-        plan = plan_slides(paths, model, out, mpp=mpp, reader=reader)
-    written = 0
-    failed = 0
-    with open_scorer(plan.model, device, exact, scheduler) as scorer, progress_bars() as progress:
-        for outcome in export_features(plan.jobs, scorer, out, stamp=stamp, progress=progress):
-            if outcome.error:
-                failed += 1
-                warn(f"Error: {outcome.id}: {outcome.error}")
-            else:
-                written += 1
-                print(f"{outcome.id}: {outcome.tiles} tiles", flush=True)
-    print(f"The features of {written} of {written + failed} slides, by {plan.name}, are in {out}. {RESEARCH_USE}")
-    if failed:
-        raise typer.Exit(1)
+    with terminal() as listener:
+        softmoe.export_features(
+            paths,
+            out,
+            model,
+            splits=split or (),
+            stamp=stamp,
+            mpp=mpp,
+            reader=reader,
+            device=device,
+            exact=exact,
+            scheduler=scheduler,
+            listener=listener,
+        )

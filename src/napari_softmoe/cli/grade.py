@@ -15,7 +15,7 @@ def grade(
     consensus: Annotated[bool, typer.Option("--consensus", help="Reopen disagreements and flagged cases.")] = False,
 ) -> None:
     """Open a window for grading a round."""
-    from napari_softmoe.study.rounds import locate_round
+    from napari_softmoe.grading.rounds import locate_round
 
     round_ = locate_round(study, round_name)
     require_window()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+import napari_softmoe as softmoe
 from napari_softmoe.cli.console import (
     ColumnOption,
     EncodingOption,
@@ -12,14 +13,15 @@ from napari_softmoe.cli.console import (
     MppOption,
     ReaderOption,
     SheetOption,
-    checked_study,
     show,
+    terminal,
     warn,
 )
-from napari_softmoe.errors import UsageError
+from napari_softmoe.core.errors import UsageError
+from napari_softmoe.core.storage import RESEARCH_USE
 
 if TYPE_CHECKING:
-    from napari_softmoe.importing.tiles import ImportOptions
+    from napari_softmoe.interop.imports.tiles import ImportOptions
     from napari_softmoe.slides.address import SlideAddress
 
 _FORMS = "Use 'import FILE --slide SLIDE --out DIR', or 'import FOLDER --study STUDY --name NAME'."
@@ -61,7 +63,7 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Turn another tool's output into heatmaps that can be viewed, graded and measured."""
-    from napari_softmoe.importing.tiles import ImportOptions
+    from napari_softmoe.interop.imports.tiles import ImportOptions
     from napari_softmoe.slides.address import SlideAddress
 
     options = ImportOptions(
@@ -96,9 +98,9 @@ def _one(
     overwrite: bool,
     as_json: bool,
 ) -> None:
+    from napari_softmoe.heatmaps.scores import score_row
     from napari_softmoe.heatmaps.store import SUFFIX
-    from napari_softmoe.importing.folders import import_into
-    from napari_softmoe.study.scores import score_row
+    from napari_softmoe.interop.imports.folders import import_into
 
     imported = import_into(out, file, address, name, options, overwrite=overwrite)
     for remark in imported.remarks:
@@ -109,28 +111,14 @@ def _one(
     show(facts, as_json=as_json)
 
 
-def _many(folder: Path, study_path: Path, name: str, options: "ImportOptions", *, as_json: bool) -> None:
-    from napari_softmoe.importing.folders import import_study, match_files
-    from napari_softmoe.storage import RESEARCH_USE
-
-    study = checked_study(study_path)
-    matches = match_files(folder, study)
-    imported = []
-    failed = []
-    without_file = []
-    for outcome in import_study(study, matches, name, options):
-        if outcome.imported:
-            imported.append(outcome.slide)
-            for remark in outcome.imported.remarks:
-                warn(f"{outcome.file}: {remark}")
-        elif outcome.error:
-            failed.append(outcome.slide)
-            warn(f"Error: {outcome.error}")
-        else:
-            without_file.append(outcome.slide)
-    warn("Imported heatmaps are not checked for leaks. Make sure that their model has seen no test patient.")
-    strangers = [str(file.relative_to(folder)) for file in matches.strangers]
-    facts = {"model": name, "imported": imported, "failed": failed, "slides_without_file": without_file}
-    show(facts | {"files_without_slide": strangers, "notice": RESEARCH_USE}, as_json=as_json)
-    if failed:
-        raise typer.Exit(1)
+def _many(folder: Path, study: Path, name: str, options: "ImportOptions", *, as_json: bool) -> None:
+    with terminal() as listener:
+        table = softmoe.import_heatmaps(study, folder, name, listener=listener, **vars(options))
+        listener.warn(
+            "Imported heatmaps are not checked for leaks. Make sure that their model has seen no test patient."
+        )
+        failed = table["error"] != ""
+        has_file = table["file"] != ""
+        parts = {"imported": has_file & ~failed, "failed": failed, "slides_without_file": ~has_file & ~failed}
+        facts = {part: table["slide"][rows].tolist() for part, rows in parts.items()}
+        show({"model": name, **facts, **table.attrs, "notice": RESEARCH_USE}, as_json=as_json)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+import napari_softmoe as softmoe
 from napari_softmoe.cli.console import (
     ColumnOption,
     EncodingOption,
@@ -13,8 +14,9 @@ from napari_softmoe.cli.console import (
     SeedOption,
     SheetOption,
     StudyArgument,
+    columns_by_role,
     pairs,
-    warn,
+    terminal,
 )
 
 
@@ -52,25 +54,22 @@ def init(
 
     What was typed into the study's cohort.csv stays, and a copy is kept under backups before anything changes.
     """
-    from napari_softmoe.study.intake import OPTIONAL, REQUIRED, init_study
-    from napari_softmoe.study.tables import TableOptions
-
-    named = (slide_column, label_column, patient_column, organ_column, split_column, mpp_column, excluded_column)
-    columns = {role: name for role, name in zip((*REQUIRED, *OPTIONAL), named, strict=True) if name}
-    options = TableOptions(columns, not no_header, encoding, sheet)
-    intake = init_study(
-        study,
-        table,
-        slides,
-        seed=seed,
-        options=options,
-        labels=pairs(labels),
-        mpp=mpp,
-        patients=patients,
-        replace=replace,
-        dry_run=dry_run,
-    )
-    print("\n".join([*intake.summary(), "Nothing was written." if dry_run else f"Wrote {study / 'cohort.csv'}."]))
-    if intake.problems:
-        warn("\n  ".join([f"Left out of {table}; correct these and run init again:", *intake.problems]))
-        raise typer.Exit(1)
+    columns = columns_by_role(slide=slide_column, label=label_column, patient=patient_column, organ=organ_column)
+    columns |= columns_by_role(split=split_column, mpp=mpp_column, excluded=excluded_column)
+    with terminal() as listener:
+        softmoe.init_study(
+            study,
+            table,
+            slides,
+            seed=seed,
+            labels=pairs(labels),
+            columns=columns,
+            mpp=mpp,
+            patients=patients,
+            sheet=sheet,
+            encoding=encoding,
+            header=not no_header,
+            replace=replace,
+            dry_run=dry_run,
+            listener=listener,
+        )

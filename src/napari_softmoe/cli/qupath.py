@@ -17,7 +17,7 @@ from napari_softmoe.cli.console import (
     progress_bars,
     warn,
 )
-from napari_softmoe.errors import RegionsError, SlideError, UsageError
+from napari_softmoe.core.errors import RegionsError, SlideError, UsageError
 
 app = typer.Typer(help="Copy the QuPath scripts; the other commands here are what they call.", no_args_is_help=True)
 NameOption = Annotated[str, typer.Option(help="Whose work this is.")]
@@ -50,7 +50,7 @@ def scripts(
     ] = None,
 ) -> None:
     """Copy the Groovy scripts into QuPath's scripts folder."""
-    from napari_softmoe.qupath.scripts import install_scripts, usual_folder
+    from napari_softmoe.interop.qupath.scripts import install_scripts, usual_folder
 
     folder = (folder or usual_folder()).absolute()
     print("\n".join(f"Wrote {path}" for path in install_scripts(folder)))
@@ -70,27 +70,24 @@ def score(
     shown: ShownOption = None,
 ) -> None:
     """Score a slide, or part of it, straight to QuPath objects."""
+    from napari_softmoe.annotation.session import placed_on
+    from napari_softmoe.interop.qupath.objects import check_export_target, export_heatmap
+    from napari_softmoe.interop.qupath.shown import QuPathImage, locate
+    from napari_softmoe.interop.qupath.studies import whole_slide
     from napari_softmoe.models.folder import load_model
-    from napari_softmoe.qupath.objects import check_export_target, export_heatmap
-    from napari_softmoe.qupath.shown import Shown, locate
-    from napari_softmoe.qupath.studies import whole_slide
+    from napari_softmoe.models.predictors import open_predictor
     from napari_softmoe.regions.files import read_regions
     from napari_softmoe.scoring.run import Scorer
-    from napari_softmoe.scoring.runtime import choose_engine
-    from napari_softmoe.scoring.session import Session
     from napari_softmoe.slides.slide import open_slide
-    from napari_softmoe.study.annotating import placed_on
 
     check_export_target(out)
-    view = locate(whole_slide(path), Shown.parse(shown) if shown else None, mpp)
+    view = locate(whole_slide(path), QuPathImage.parse(shown) if shown else None, mpp)
     with _for_a_script(path, shown), open_slide(view.address) as slide, progress_bars() as progress:
-        within = placed_on(view.from_qupath(read_regions(region, slide=slide.path)), slide).union() if region else None
-        session = Session(slide, Scorer(load_model(model), choose_engine()))
-        session.plan(None, within, None)
-        for _ in session.score():
-            work = session.run.progress
-            progress("Scoring", work.done, work.total)
-    heatmap = session.run.snapshot()
+        drawn = placed_on(view.from_qupath(read_regions(region, slide=slide.path)), slide).union() if region else None
+        scorer = Scorer(open_predictor(load_model(model)))
+        run = scorer.begin(slide, scorer.describe(slide))
+        within = None if drawn is None else run.tiles_within(drawn)
+        heatmap = run.finish(slide, scorer, lambda _, done, total: progress("Scoring", done, total), within)
     export_heatmap(view.for_qupath(heatmap), out)
     print(f"{slide.id}: {heatmap.verdict}\nModel: {heatmap.info.title}. {heatmap.info.notice}")
 
@@ -105,16 +102,18 @@ def heatmaps(
     ] = None,
 ) -> None:
     """Export the heatmaps of a project's slides."""
-    from napari_softmoe.qupath.shown import Shown
-    from napari_softmoe.qupath.studies import StudyExport
-    from napari_softmoe.storage import reading
+    from napari_softmoe.core.storage import reading
+    from napari_softmoe.interop.qupath.shown import QuPathImage
+    from napari_softmoe.interop.qupath.studies import StudyExport
 
     def lines(path: Path) -> list[str]:
         with reading(path):
             return [line for line in path.read_text(encoding="utf-8").split("\n") if line]
 
     paths = [Path(line) for line in lines(slides)]
-    views: list[Shown | None] = [Shown.parse(line) for line in lines(shown)] if shown else [None] * len(paths)
+    views: list[QuPathImage | None] = (
+        [QuPathImage.parse(line) for line in lines(shown)] if shown else [None] * len(paths)
+    )
     if len(views) != len(paths):
         raise UsageError(shown, f"has {len(views)} lines for {len(paths)} slides", "Copy the QuPath scripts again.")
     with progress_bars() as progress:
@@ -141,22 +140,22 @@ def send(
     ] = False,
 ) -> None:
     """Put regions that were drawn elsewhere into a study."""
-    from napari_softmoe.qupath.shown import Shown, locate
-    from napari_softmoe.qupath.studies import whole_slide
+    from napari_softmoe.annotation.session import AnnotationSession, Scene, placed_on
+    from napari_softmoe.interop.qupath.shown import QuPathImage, locate
+    from napari_softmoe.interop.qupath.studies import whole_slide
     from napari_softmoe.regions.files import read_regions
     from napari_softmoe.slides.slide import open_slide
-    from napari_softmoe.study.annotating import Annotating, Scene, placed_on
     from napari_softmoe.study.study import open_study
 
     opened = open_study(study)
-    view = locate(whole_slide(path), Shown.parse(shown) if shown else None)
+    view = locate(whole_slide(path), QuPathImage.parse(shown) if shown else None)
     entry = opened.entry_of_file(view.address.path)
 
     with _for_a_script(path, shown), open_slide(view.address) as slide:
         drawn = placed_on(view.from_qupath(read_regions(regions, pairs(classes), slide=slide.path)), slide)
         if model_assisted:
             drawn = drawn.after_model_assistance()
-        with closing(Annotating(opened, rater, ())) as queue:
+        with closing(AnnotationSession(opened, rater, ())) as queue:
             written = queue.receive(Scene(entry, view.address.scene), drawn, status, heatmap_seen=heatmap_seen)
     print(f"Saved the drawing on {entry.slide} as {written}. Skipped {drawn.skipped} points and lines.")
 
@@ -170,11 +169,11 @@ def grade(
     heatmap: Annotated[str, typer.Option(help="The hash of the heatmap that was shown, from its metadata.")],
 ) -> None:
     """Record a grade in a round, as unblinded."""
-    from napari_softmoe.qupath.studies import whole_slide
-    from napari_softmoe.study.grading import Opinion, grade_unblinded
-    from napari_softmoe.study.rounds import locate_round
+    from napari_softmoe.grading.rounds import locate_round
+    from napari_softmoe.grading.session import Grade, grade_unblinded
+    from napari_softmoe.interop.qupath.studies import whole_slide
 
     round_ = locate_round(round_folder)
     slide = round_.study.entry_of_file(whole_slide(path)).slide
-    grade_unblinded(round_, rater, slide, heatmap, Opinion(given))
+    grade_unblinded(round_, rater, slide, heatmap, Grade(given))
     print(f"Saved: {slide} is {given}, in round {round_.plan.name}, unblinded.")

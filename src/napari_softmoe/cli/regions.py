@@ -6,12 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_softmoe.cli.console import ClassesOption, JsonOption, checked_study, pairs, progress_bars, show, warn
-from napari_softmoe.errors import RegionsError, UsageError
+from napari_softmoe.cli.console import (
+    ClassesOption,
+    JsonOption,
+    checked_study,
+    pairs,
+    show,
+    terminal,
+    warn,
+)
+from napari_softmoe.core.errors import RegionsError, UsageError
 
 if TYPE_CHECKING:
+    from napari_softmoe.annotation.region_folder import RegionImportOptions
     from napari_softmoe.regions.regions import Regions
-    from napari_softmoe.study.region_folder import Delivery
 
 
 def _read(file: Path, classes: dict[str, str], slide: Path | None) -> "Regions":
@@ -42,7 +50,7 @@ def _describe(found: "Regions") -> dict[str, object]:
 def _one_file(
     file: Path, out: Path | None, classes: dict[str, str], slide: Path | None, *, replace: bool, as_json: bool
 ) -> None:
-    from napari_softmoe.study.annotating import export_regions
+    from napari_softmoe.annotation.session import export_regions
 
     found = _read(file, classes, slide)
     if out:
@@ -57,20 +65,16 @@ def _one_file(
             warn(f"Warning: {question}")
 
 
-def _into_study(source: Path, study: Path, delivery: "Delivery", *, as_json: bool) -> None:
-    from napari_softmoe.study.region_folder import receive_folder
+def _into_study(source: Path, study: Path, delivery: "RegionImportOptions", *, as_json: bool) -> None:
+    from napari_softmoe.annotation.region_folder import receive_folder
 
-    with progress_bars() as progress:
-        received = receive_folder(checked_study(study), source, delivery, progress)
-    counts = Counter(received.statuses.values())
-    facts = {"done": counts["done"], "no_tumor": counts["no_tumor"], "draft": counts["draft"]}
-    show({"annotator": delivery.rater, **facts, "failed": len(received.problems)}, as_json=as_json)
-    for warning in received.warnings:
-        warn(f"Warning: {warning}")
-    for problem in received.problems:
-        warn(f"Error: {problem}")
-    if received.problems:
-        raise typer.Exit(1)
+    with terminal() as listener:
+        received = receive_folder(checked_study(study), source, delivery, listener.progress)
+        counts = Counter(received.statuses.values())
+        facts = {"done": counts["done"], "no_tumor": counts["no_tumor"], "draft": counts["draft"]}
+        show({"annotator": delivery.rater, **facts, "failed": len(received.problems)}, as_json=as_json)
+        listener.warn(*received.warnings)
+        listener.fail(*received.problems)
 
 
 def regions(
@@ -103,6 +107,6 @@ def regions(
         return
     if not rater or out or slide:
         raise UsageError("--study", "needs --rater, and takes neither --out nor --slide", "Say who drew the regions.")
-    from napari_softmoe.study.region_folder import Delivery
+    from napari_softmoe.annotation.region_folder import RegionImportOptions
 
-    _into_study(file, study, Delivery(rater, pairs(classes), draft, heatmap_seen, replace), as_json=as_json)
+    _into_study(file, study, RegionImportOptions(rater, pairs(classes), draft, heatmap_seen, replace), as_json=as_json)

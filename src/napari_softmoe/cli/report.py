@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from napari_softmoe.cli.console import StudyArgument, progress_bars, warn
+import napari_softmoe as softmoe
+from napari_softmoe.cli.console import StudyArgument, terminal
 
 
 def report(
@@ -23,20 +24,5 @@ def report(
     ] = False,
 ) -> None:
     """Write one HTML page, with JSON, CSV and SVG beside it, for whatever the study holds so far."""
-    from napari_softmoe.reports.report import ReportOptions, gather, write_report
-    from napari_softmoe.study.aliases import KEY_FILE
-    from napari_softmoe.study.study import open_study
-
-    opened = open_study(study)
-    options = ReportOptions(by or (), [open_study(folder) for folder in external or ()], anonymous)
-    with progress_bars() as progress:
-        contents = gather(opened, progress, options)
-    print(f"Wrote {write_report(opened, contents, options)}")
-    if anonymous:
-        print(f"Share that folder alone. {opened.folder / KEY_FILE} says what each number stands for.")
-    for warning in (*contents.remarks, *contents.warnings):
-        warn(f"Warning: {warning}")
-    for problem in contents.problems:
-        warn(f"Error: {problem}")
-    if contents.problems:
-        raise typer.Exit(1)
+    with terminal() as listener:
+        softmoe.report_study(study, by=by or (), external=external or (), anonymous=anonymous, listener=listener)

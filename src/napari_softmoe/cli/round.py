@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from napari_softmoe.cli.console import SeedOption, StudyArgument, checked_study, warn
+import napari_softmoe as softmoe
+from napari_softmoe.cli.console import SeedOption, StudyArgument, terminal
 
 
 def round_(
@@ -23,13 +24,18 @@ def round_(
     colours: Annotated[Literal["probability", "rank"], typer.Option(help="The paper showed rank.")] = "probability",
 ) -> None:
     """Draw a blinded grading round from the test slides."""
-    from napari_softmoe.study.rounds import ColourScale, RoundOptions, draw_round
-
-    opened = checked_study(study)
-    options = RoundOptions(
-        model, cases, seed, organ or (), label or (), repeats, rater or (), show_diagnosis, ColourScale(shows=colours)
-    )
-    drawn, notes = draw_round(opened, name, options)
-    for note in notes:
-        warn(note)
-    print(f"Drew {len(drawn.plan.cases)} cases. Raters double-click the launcher for their system in {drawn.folder}")
+    with terminal() as listener:
+        softmoe.draw_round(
+            study,
+            name,
+            *model,
+            cases=cases,
+            repeats=repeats,
+            seed=seed,
+            raters=rater or (),
+            organs=organ or (),
+            labels=label or (),
+            show_diagnosis=show_diagnosis,
+            colours=colours,
+            listener=listener,
+        )

@@ -1,12 +1,11 @@
 """``score``."""
 
-from collections.abc import Iterable
-from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import napari_softmoe as softmoe
 from napari_softmoe.cli.console import (
     DeviceOption,
     ExactOption,
@@ -14,35 +13,8 @@ from napari_softmoe.cli.console import (
     MppOption,
     ReaderOption,
     SplitOption,
-    checked_study,
-    progress_bars,
-    warn,
+    terminal,
 )
-from napari_softmoe.errors import UsageError
-
-if TYPE_CHECKING:
-    from napari_softmoe.study.scores import Row
-
-
-def _describe(row: "Row") -> str:
-    from napari_softmoe.study.scores import verdict_of
-
-    said = str(verdict_of(row))
-    return f"{row['slide']}: {said[0].lower()}{said[1:]}"
-
-
-def _print_rows(rows: Iterable["Row"]) -> tuple[int, int]:
-    """Print each result as it comes. Return how many were scored, and how many failed."""
-    scored = 0
-    failed = 0
-    for row in rows:
-        if row["error"]:
-            failed += 1
-            warn(f"Error: {row['slide']}: {row['error']}")
-        else:
-            scored += 1
-            print(_describe(row), flush=True)
-    return scored, failed
 
 
 def score(
@@ -77,37 +49,22 @@ def score(
 
     Of a study, the test slides and the gray zone are scored, unless --split says otherwise.
     """
-    from napari_softmoe.scoring.batch import Batch
-    from napari_softmoe.scoring.cluster import open_scorer
-    from napari_softmoe.scoring.plans import plan_slides, plan_study
-    from napari_softmoe.slides.readers.choice import check_reader
-    from napari_softmoe.slides.slide import check_mpp
-    from napari_softmoe.storage import RESEARCH_USE
-    from napari_softmoe.study.study import is_study
-
-    check_mpp(mpp)
-    check_reader(reader)
-    if len(paths) == 1 and is_study(paths[0]):
-        plan = plan_study(checked_study(paths[0]), model, split or (), name=name, out=out, mpp=mpp, reader=reader)
-    elif out is None or split:
-        raise UsageError(paths[0], "is not a study", "To score slides, give --out DIR and no --split.")
-    else:
-        plan = plan_slides(paths, model, out, name=name, mpp=mpp, reader=reader)
-    for warning in plan.warnings:
-        warn(f"Warning: {warning}")
-    if quick and not plan.model.spec.looks_twice:
-        warn(f"{plan.model.name} has only one look, so --quick changes nothing.")
-
-    if features or plan.model.spec.reads_features:
-        from napari_softmoe.features.plans import score_features
-
-        scored, failed = _print_rows(score_features(plan, features, mpp, overwrite=overwrite))
-    else:
-        with open_scorer(plan.model, device, exact, scheduler) as scorer, progress_bars() as progress:
-            batch = Batch(scorer, plan.folder, budget, exclude_flagged, progress, warn, plan.name, quick, overwrite)
-            with closing(batch.score(plan.jobs)) as rows:
-                scored, failed = _print_rows(rows)
-    things = "slides" if scored + failed == len(plan.jobs) or plan.model.spec.reads_features else "scenes"
-    print(f"{scored} of {scored + failed} {things} scored by {plan.name} into {plan.folder}. {RESEARCH_USE}")
-    if failed:
-        raise typer.Exit(1)
+    with terminal() as listener:
+        softmoe.score_slides(
+            paths,
+            model,
+            out=out,
+            splits=split or (),
+            name=name,
+            mpp=mpp,
+            reader=reader,
+            quick=quick,
+            budget_s=budget,
+            exclude_flagged=exclude_flagged,
+            overwrite=overwrite,
+            features=features,
+            device=device,
+            exact=exact,
+            scheduler=scheduler,
+            listener=listener,
+        )

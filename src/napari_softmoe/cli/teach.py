@@ -5,32 +5,16 @@ from typing import Annotated
 
 import typer
 
+import napari_softmoe as softmoe
 from napari_softmoe.cli.console import (
     ClassesOption,
     DeviceOption,
     MppOption,
-    checked_study,
     pairs,
     progress_bars,
-    warn,
+    terminal,
 )
-from napari_softmoe.errors import UsageError
-
-
-def _teach_study(folder: Path, name: str, model: str, device: str) -> None:
-    study = checked_study(folder)
-    chosen = study.load_model(model)
-
-    from napari_softmoe.training.taught_model import teach_model
-
-    with progress_bars() as progress:
-        teaching = teach_model(study, chosen, name, device, progress)
-    print(f"Taught {chosen.name} with the strokes and drawings on {teaching.slides} slides.")
-    for comparison in teaching.comparisons:
-        print(comparison)
-    for warning in teaching.warnings:
-        warn(f"Warning: {warning}")
-    print(f"Wrote {teaching.model.folder}. Score later slides with --model {teaching.model.name}.")
+from napari_softmoe.core.errors import UsageError
 
 
 def teach(
@@ -58,16 +42,17 @@ def teach(
     if is_study(path):
         if name is None or regions or out:
             raise UsageError(path, "is a study", "Give --name for the new model, and no --regions or --out.")
-        _teach_study(path, name, model, device)
+        with terminal() as listener:
+            softmoe.teach_model(path, name, model, device=device, listener=listener)
         return
     if out is None or name:
         raise UsageError(path, "is not a study", "To teach a slide, give --regions FILE and --out DIR, and no --name.")
 
+    from napari_softmoe.core.storage import RESEARCH_USE
     from napari_softmoe.models.folder import load_model
+    from napari_softmoe.models.predictors import open_predictor
     from napari_softmoe.scoring.run import Scorer
-    from napari_softmoe.scoring.runtime import choose_engine
     from napari_softmoe.slides.slide import open_slide
-    from napari_softmoe.storage import RESEARCH_USE
     from napari_softmoe.teaching.files import UNTAUGHT_FOLDER, teach_into
     from napari_softmoe.teaching.strokes import read_strokes, saved_strokes
 
@@ -76,7 +61,7 @@ def teach(
         if not strokes.regions:
             raise UsageError(path, "has no strokes", "Give --regions FILE, or paint some in napari's Teach panel.")
         taught = teach_into(
-            out, slide, strokes, Scorer(load_model(model), choose_engine(device)), progress, remove_far=remove_far
+            out, slide, strokes, Scorer(open_predictor(load_model(model), device)), progress, remove_far=remove_far
         )
     heatmap = taught.heatmap
     print(f"{slide.id}: {heatmap.positive_mm2:.3g} mm² outlined by {heatmap.info.title}, in {out}.")

@@ -1,32 +1,18 @@
 """``train``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from napari_softmoe.cli.console import DeviceOption, StudyArgument, checked_study, pairs, progress_bars, warn
-from napari_softmoe.errors import UsageError
+import napari_softmoe as softmoe
+from napari_softmoe.cli.console import DeviceOption, StudyArgument, pairs, terminal
 
 _RECIPES_HELP = (
-    "starter, starter-1, paper, dense-vit, resnet50, sparse-moe, linear, or a .toml file. "
+    "starter, paper, dense-vit, resnet50, sparse-moe, linear, or a .toml file. "
     "With --features: attention-mil, or by default feature-camel2."
 )
 _WEIGHTS_HELP = "The weight of each source, such as regions=1,malignant_slides=0.25; also masks and benign_slides."
-
-
-def _sources(learn_from: list[str] | None, masks: Path | None, mask_values: list[str] | None) -> dict[str, Any]:
-    """Turn the options into changes to a recipe's table of sources."""
-    sources: dict[str, Any] = {}
-    if masks:
-        sources |= {"masks": 1.0, "mask_folder": str(masks.absolute())}
-    meanings = pairs(mask_values)
-    for value, meaning in meanings.items():
-        key = {"tumor": "tumour_values", "tumour": "tumour_values", "other": "other_values"}.get(meaning.casefold())
-        if key is None:
-            raise UsageError(f"--mask-values {value}={meaning}", "has an unknown meaning", "Use tumor or other.")
-        sources.setdefault(key, []).append(value)
-    return sources | pairs(learn_from)
 
 
 def train(
@@ -53,26 +39,19 @@ def train(
     It learns from slide labels alone, unless --learn-from or --masks adds drawn regions or mask images. With
     --folds or --seeds the model is the ensemble of all runs, and folds.csv in its folder has the out-of-fold results.
     """
-    from napari_softmoe.operating_point import how_fitted
-    from napari_softmoe.training.recipe import load_recipe
-
-    changes: dict[str, Any] = {
-        "training": {key: value for key, value in (("steps", steps), ("seed", seed)) if value is not None},
-        "sources": _sources(learn_from, masks, mask_values),
-    }
-    if trunk:
-        # All blocks of another trunk: the recipe's depth was chosen for its own.
-        changes["trunk"] = {"source": trunk, "depth": None}
-    chosen = load_recipe("feature-camel2" if features and recipe == "starter" else recipe, changes)
-    opened = checked_study(study)
-
-    from napari_softmoe.training.runs import run_training
-
-    with progress_bars() as progress:
-        model = run_training(opened, chosen, name, device, progress, features=features, folds=folds, seeds=seeds)
-    if model:
-        if model.spec.operating_point:
-            print(how_fitted(model.spec.operating_point))
-        for warning in model.spec.warnings:
-            warn(f"Warning: {warning}")
-        print(f"Wrote {model.folder}. Next: score the study with --model {model.name}, then report.")
+    schedule = {key: value for key, value in (("steps", steps), ("seed", seed)) if value is not None}
+    with terminal() as listener:
+        softmoe.train_model(
+            study,
+            name,
+            recipe,
+            changes={"training": schedule, "sources": pairs(learn_from)},
+            trunk=trunk,
+            masks=masks,
+            mask_values=pairs(mask_values),
+            features=features,
+            folds=folds,
+            seeds=seeds,
+            device=device,
+            listener=listener,
+        )

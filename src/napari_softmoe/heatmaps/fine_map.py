@@ -1,31 +1,31 @@
-"""From the logits of patches, which were scored one instance at a time, to a map without seams."""
+"""From the logits of patches, which were scored one tile at a time, to a map without seams."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import expit
 
-from napari_softmoe.geometry import highest_in_squares
-from napari_softmoe.verdict import mean_in_logits
+from napari_softmoe.core.geometry import highest_in_squares
+from napari_softmoe.heatmaps.verdict import mean_in_logits
 
 Plane = NDArray[np.float32]
 
-HALO_CELLS = 2
-"""How many cells away a patch can still change the map."""
+HALO_TILES = 2
+"""How many tiles away a patch can still change the map."""
 SURE_LOGIT = 8.0
 """Logits are cut to this size, so that one very sure patch does not outweigh its neighbours."""
 _SMOOTHING_PATCHES = 0.5
 _ALONG_SEAM_PATCHES = 1.5
 
 
-def cell_logits(patch_logits: NDArray[np.floating], patches: int) -> Plane:
+def tile_logits(patch_logits: NDArray[np.floating], patches: int) -> Plane:
     """Return, for each square of ``patches`` a side, the logit of its mean probability: its share of tumour."""
     *leading, rows, columns = patch_logits.shape
     squares = patch_logits.astype(np.float32).reshape(*leading, rows // patches, patches, columns // patches, patches)
     return np.asarray(mean_in_logits(squares, axis=(-3, -1)), np.float32)
 
 
-def cell_peaks(patch_logits: NDArray[np.floating], patches: int) -> Plane:
+def tile_peaks(patch_logits: NDArray[np.floating], patches: int) -> Plane:
     """Return, for each square of ``patches`` a side, the logit of its highest patch."""
     return highest_in_squares(patch_logits, patches).astype(np.float32)
 
@@ -39,13 +39,13 @@ def smoothed(values: Plane, sigma: tuple[float, float], radius: int) -> Plane:
 
 
 def _level_columns(logits: Plane, patches: int) -> Plane:
-    """Take out the steps between neighbouring instances, spreading each over the nearer half of both.
+    """Take out the steps between neighbouring tiles, spreading each over the nearer half of both.
 
-    The trunk sees one instance at a time, so each leans a little its own way. A step that the slope on either side
+    The trunk sees one tile at a time, so each leans a little its own way. A step that the slope on either side
     continues is the tissue's, and stays.
     """
-    cells = logits.reshape(len(logits), -1, patches).copy()
-    left, right = cells[:, :-1], cells[:, 1:]
+    tiles = logits.reshape(len(logits), -1, patches).copy()
+    left, right = tiles[:, :-1], tiles[:, 1:]
     slope = (left[..., -1] - left[..., -2] + right[..., 1] - right[..., 0]) / 2
     step = right[..., 0] - left[..., -1] - slope
     step = np.nan_to_num(smoothed(step, (_ALONG_SEAM_PATCHES, 0), patches // 2))
@@ -53,11 +53,11 @@ def _level_columns(logits: Plane, patches: int) -> Plane:
     share = (1 - (np.arange(reach, dtype=np.float32) + 0.5) / reach) / 2
     right[..., :reach] -= step[..., None] * share
     left[..., -reach:] += step[..., None] * share[::-1]
-    return cells.reshape(logits.shape)
+    return tiles.reshape(logits.shape)
 
 
 def seamless(patch_logits: NDArray[np.floating], patches: int) -> Plane:
-    """Return the probabilities of a whole number of instances, each ``patches`` a side. NaN stays NaN."""
+    """Return the probabilities of a whole number of tiles, each ``patches`` a side. NaN stays NaN."""
     logits = patch_logits.astype(np.float32).clip(-SURE_LOGIT, SURE_LOGIT)
     if patches > 1:
         logits = _level_columns(logits, patches)

@@ -1,4 +1,4 @@
-"""A model's probability for each instance of one slide, and for the patches inside them."""
+"""A model's probability for each tile of one slide, and for the patches inside them."""
 
 import hashlib
 import importlib
@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 from scipy import ndimage
 
-from napari_softmoe.errors import HeatmapError
-from napari_softmoe.geometry import Grid, area_mm2, enlarged, highest_in_squares
-from napari_softmoe.heatmaps.fine_map import cell_peaks
-from napari_softmoe.heatmaps.outline import cell_polygons, contour_polygons
-from napari_softmoe.storage import RESEARCH_USE, Record
-from napari_softmoe.verdict import OperatingPoint, Verdict, judge, log_odds, point_from_version_2
-from napari_softmoe.words import significant
+from napari_softmoe.core.errors import HeatmapError
+from napari_softmoe.core.geometry import Grid, area_mm2, enlarged, highest_in_squares
+from napari_softmoe.core.storage import RESEARCH_USE, Record
+from napari_softmoe.core.words import significant
+from napari_softmoe.heatmaps.fine_map import tile_peaks
+from napari_softmoe.heatmaps.outline import contour_polygons, tile_polygons
+from napari_softmoe.heatmaps.verdict import OperatingPoint, Verdict, judge, log_odds, point_from_version_2
 
 DEFAULT_CUTOFF = 0.5
 _NEARLY_SURE = 0.99
@@ -31,7 +31,7 @@ UNFITTED = OperatingPoint(cutoff=DEFAULT_CUTOFF, threshold=DEFAULT_CUTOFF, max_a
 
 
 class Status(IntEnum):
-    """What is known of a cell."""
+    """What is known of a tile."""
 
     PENDING = 0
     GLASS = 1
@@ -40,17 +40,17 @@ class Status(IntEnum):
 
 
 class Look(IntEnum):
-    """Where a cell's part of the fine map comes from."""
+    """Where a tile's part of the fine map comes from."""
 
     NONE = 0
     WIDE = 1
     CLOSE = 2
     SKIPPED = 3
-    """The wide look found the cell clearly benign, so it got no close one."""
+    """The wide look found the tile clearly benign, so it got no close one."""
 
 
 class Flag(IntFlag):
-    """Artefacts that were seen in a cell."""
+    """Artefacts that were seen in a tile."""
 
     BLUR = 1
     FOLD = 2
@@ -92,12 +92,12 @@ class HeatmapInfo(Record):
     model_key: str = ""
     operating_point: OperatingPoint | None = None
     exclude_flagged: bool = False
-    """Whether cells with a quality flag are left out of the verdict."""
+    """Whether tiles with a quality flag are left out of the verdict."""
     runtime: str = ""
     scoring_key: str = ""
     seconds: float = 0.0
     fine_px: PositiveFloat | None = None
-    """The side of a pixel of the fine map, in level-0 pixels. A whole number of them makes a cell."""
+    """The side of a pixel of the fine map, in level-0 pixels. A whole number of them makes a tile."""
     quick: bool = False
     """Whether scoring stops after the wide look."""
     origin: Origin = "model"
@@ -126,7 +126,7 @@ class HeatmapInfo(Record):
 
     @property
     def patches(self) -> int:
-        """How many pixels of the fine map lie along a cell's side."""
+        """How many pixels of the fine map lie along a tile's side."""
         return round(self.cell_px / self.fine_px) if self.fine_px else 1
 
     @property
@@ -139,7 +139,7 @@ class HeatmapInfo(Record):
         return Grid(self.width, self.height, self.cell_px)
 
     @property
-    def cell_mm2(self) -> float:
+    def tile_mm2(self) -> float:
         return area_mm2(self.cell_px**2, self.mpp)
 
 
@@ -161,23 +161,23 @@ class PatchLogits:
 
 @dataclass(frozen=True, eq=False)
 class Heatmap:
-    """One value per instance, as arrays of rows x columns.
+    """One value per tile, as arrays of rows x columns.
 
     Attributes
     ----------
     info
-        The slide, the model, the operating point and the size of a cell.
+        The slide, the model, the operating point and the size of a tile.
     probability, logit
-        Float32, NaN where there is none. The logit still ranks cells whose probability has rounded to 1.
+        Float32, NaN where there is none. The logit still ranks tiles whose probability has rounded to 1.
     status
         0 pending, 1 glass, 2 scored, 3 unreadable.
     quality
         Artefact flags, as bits.
     fine
         The fine map: a float32 probability for each square of ``info.fine_px`` level-0 pixels, NaN where there is
-        none. It is None if the model scores whole instances only.
+        none. It is None if the model scores whole tiles only.
     look
-        For each cell of a model with two looks: 0 none, 1 wide, 2 close, 3 skipped as clearly benign. While a cell
+        For each tile of a model with two looks: 0 none, 1 wide, 2 close, 3 skipped as clearly benign. While a tile
         waits for its close look it is pending, and the fine map shows the wide one.
     """
 
@@ -200,7 +200,7 @@ class Heatmap:
 
     @property
     def counted(self) -> NDArray[np.bool_]:
-        """The cells that the verdict rests on."""
+        """The tiles that the verdict rests on."""
         return self.scored & (self.quality == 0) if self.info.exclude_flagged else self.scored
 
     @property
@@ -209,12 +209,12 @@ class Heatmap:
 
     @property
     def positive(self) -> NDArray[np.bool_]:
-        """The cells at or above the model's cutoff."""
+        """The tiles at or above the model's cutoff."""
         return self.scored & (self.probability >= np.float64(self.cutoff))
 
     @property
     def finest(self) -> NDArray[np.float32]:
-        """The fine map or, without one, the cells' probabilities."""
+        """The fine map or, without one, the tiles' probabilities."""
         return self.probability if self.fine is None else self.fine
 
     @property
@@ -249,36 +249,36 @@ class Heatmap:
 
     @cached_property
     def peak_order(self) -> NDArray[np.complex64]:
-        """The highest `place_order` in each scored cell."""
+        """The highest `place_order` in each scored tile."""
         return np.where(self.scored, highest_in_squares(self.place_order(), self.info.patches), np.complex64("nan"))
 
     @property
     def peaks(self) -> NDArray[np.float32]:
-        """The highest value that the map shows in each scored cell. It is the one number that stands for a tile."""
+        """The highest value that the map shows in each scored tile. It is the one number that stands for a tile."""
         return self.peak_order.real
 
     @property
     def deciding(self) -> NDArray[np.float32]:
-        """The logit by which each cell counts in the slide's score: under ``top_peaks`` that of its highest patch.
+        """The logit by which each tile counts in the slide's score: under ``top_peaks`` that of its highest patch.
 
         The patches are taken as the network gave them, so no later work on a neighbour changes a score.
         """
         point = self.info.operating_point
         if point is None or point.rule != "top_peaks" or self.fine is None:
             return self.logit
-        return cell_peaks(log_odds(self.fine) if self.patch_logits is None else self._raw_patches, self.info.patches)
+        return tile_peaks(log_odds(self.fine) if self.patch_logits is None else self._raw_patches, self.info.patches)
 
     @cached_property
     def outline(self) -> shapely.MultiPolygon:
-        """Where the heatmap says tumour, in level-0 pixels: from the fine map if there is one, else whole cells."""
+        """Where the heatmap says tumour, in level-0 pixels: from the fine map if there is one, else whole tiles."""
         if self.fine is None:
-            return cell_polygons(self.positive, self.grid)
+            return tile_polygons(self.positive, self.grid)
         return contour_polygons(self.fine, self.cutoff, Grid(self.info.width, self.info.height, self.finest_px))
 
     @property
     def positive_mm2(self) -> float:
         if self.fine is None:
-            return int(self.positive.sum()) * self.info.cell_mm2
+            return int(self.positive.sum()) * self.info.tile_mm2
         return area_mm2(self.outline.area, self.info.mpp)
 
     @cached_property
@@ -293,12 +293,12 @@ class Heatmap:
 
     @property
     def finished(self) -> bool:
-        """Whether every cell has had the look that was asked for. ``info.quick`` says which that was."""
+        """Whether every tile has had the look that was asked for. ``info.quick`` says which that was."""
         return not self.count(Status.PENDING)
 
     @property
     def unseen(self) -> NDArray[np.bool_]:
-        """The pending cells of which not even the wide look shows anything."""
+        """The pending tiles of which not even the wide look shows anything."""
         pending = self.status == Status.PENDING
         return np.asarray(pending if self.look is None else pending & (self.look == Look.NONE))
 
@@ -307,7 +307,7 @@ class Heatmap:
 
     @cached_property
     def rank(self) -> NDArray[np.float32]:
-        """The share of the other scored cells that each outranks by its peak. It makes every slide hot somewhere."""
+        """The share of the other scored tiles that each outranks by its peak. It makes every slide hot somewhere."""
         return ranks_of(self.peak_order)
 
     @cached_property
@@ -319,7 +319,7 @@ class Heatmap:
         point = info.operating_point or UNFITTED
         verdict = judge(
             self.deciding[self.counted],
-            info.cell_mm2,
+            info.tile_mm2,
             point,
             slide_logit=info.slide_logit,
             pending=self.count(Status.PENDING),
@@ -342,22 +342,25 @@ class Heatmap:
             return replace(verdict, reason=f"by its score the slide is benign, but the model outlined {self.outlined}.")
         return verdict
 
-    def with_unreadable(self, cells: NDArray[np.bool_]) -> "Heatmap":
-        """Return the heatmap with these cells marked as tissue of which nothing is known."""
-        if not cells.any():
+    def with_info(self, **changes: Any) -> "Heatmap":
+        return replace(self, info=self.info.model_copy(update=changes))
+
+    def with_unreadable(self, tiles: NDArray[np.bool_]) -> "Heatmap":
+        """Return the heatmap with these tiles marked as tissue of which nothing is known."""
+        if not tiles.any():
             return self
         nothing = np.float32("nan")
         return replace(
             self,
-            probability=np.where(cells, nothing, self.probability),
-            logit=np.where(cells, nothing, self.logit),
-            status=np.where(cells, np.uint8(Status.UNREADABLE), self.status),
-            fine=None if self.fine is None else np.where(enlarged(cells, self.info.patches), nothing, self.fine),
+            probability=np.where(tiles, nothing, self.probability),
+            logit=np.where(tiles, nothing, self.logit),
+            status=np.where(tiles, np.uint8(Status.UNREADABLE), self.status),
+            fine=None if self.fine is None else np.where(enlarged(tiles, self.info.patches), nothing, self.fine),
         )
 
     @cached_property
     def content_hash(self) -> str:
-        """A hash of what a rater sees: the values, the cells that they lie on, and the cutoff."""
+        """A hash of what a rater sees: the values, the tiles that they lie on, and the cutoff."""
         seen = repr((self.info.fingerprint, self.info.cell_px, self.cutoff)).encode()
         hashed = hashlib.sha256(seen)
         for array in (self.probability, self.logit, self.status, self.fine):
@@ -366,16 +369,16 @@ class Heatmap:
         return hashed.hexdigest()[:32]
 
     def describe(self, x: float, y: float) -> str:
-        """Say what is known of the cell at a slide position."""
-        cell = int(y // self.info.cell_px), int(x // self.info.cell_px)
-        if not all(0 <= at < count for at, count in zip(cell, self.status.shape, strict=True)):
+        """Say what is known of the tile at a slide position."""
+        tile = int(y // self.info.cell_px), int(x // self.info.cell_px)
+        if not all(0 <= at < count for at, count in zip(tile, self.status.shape, strict=True)):
             return ""
         rows, columns = self.finest.shape
         value = self.finest[min(int(y // self.finest_px), rows - 1), min(int(x // self.finest_px), columns - 1)]
         if np.isnan(value):
-            return Status(self.status[cell]).name.lower()
+            return Status(self.status[tile]).name.lower()
         digits = 6 if value > _NEARLY_SURE else 3
-        return f"{value:.{digits}f} {Flag.words(self.quality[cell])}".strip()
+        return f"{value:.{digits}f} {Flag.words(self.quality[tile])}".strip()
 
     def _repr_png_(self) -> bytes:
         # Drawing builds on this module, so it cannot be imported at the top.

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_softmoe.geometry import Box, Cell, Grid, area_mm2
+from napari_softmoe.core.geometry import Box, Grid, TileIndex, area_mm2
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap
-from napari_softmoe.heatmaps.outline import cell_polygons as cell_polygons
+from napari_softmoe.heatmaps.outline import tile_polygons as tile_polygons
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Lesions:
 
 @dataclass(frozen=True)
 class Hotspot:
-    """The highest place of a cell that is higher than those around it."""
+    """The highest place of a tile that is higher than those around it."""
 
-    cell: Cell
+    tile: TileIndex
     xy: tuple[float, float]
     probability: float
     """What the map shows at ``xy``."""
@@ -44,10 +44,10 @@ def find_lesions(heatmap: Heatmap) -> Lesions:
     return Lesions(labels, squares * area_mm2(heatmap.finest_px**2, heatmap.info.mpp), peak)
 
 
-def find_hotspots(heatmap: Heatmap, count: int = 10, gap_cells: int = 2) -> list[Hotspot]:
+def find_hotspots(heatmap: Heatmap, count: int = 10, gap_tiles: int = 2) -> list[Hotspot]:
     """Return the highest places of the map, highest first, each clear of those before it.
 
-    The first cells to be finished are those that the gate skips. So until all are, a low one is no hotspot.
+    The first tiles to be finished are those that the gate skips. So until all are, a low one is no hotspot.
     """
     order = heatmap.place_order()
     patches = heatmap.info.patches
@@ -55,10 +55,10 @@ def find_hotspots(heatmap: Heatmap, count: int = 10, gap_cells: int = 2) -> list
     free = heatmap.peaks >= np.float64(0 if heatmap.finished else heatmap.cutoff)
     hotspots: list[Hotspot] = []
     while len(hotspots) < count and free.any():
-        cell = divmod(int(np.flatnonzero(free)[heatmap.peak_order[free].argmax()]), free.shape[1])
-        box = Box(cell[1], cell[0], cell[1] + 1, cell[0] + 1).scaled(patches)
-        within = np.argwhere(order[box.slices()] == heatmap.peak_order[cell])[0]
+        tile = divmod(int(np.flatnonzero(free)[heatmap.peak_order[free].argmax()]), free.shape[1])
+        box = Box(tile[1], tile[0], tile[1] + 1, tile[0] + 1).scaled(patches)
+        within = np.argwhere(order[box.slices()] == heatmap.peak_order[tile])[0]
         x, y = squares.centres(within + np.array([box.top, box.left]))[0].tolist()
-        hotspots.append(Hotspot(cell, (x, y), float(heatmap.peaks[cell]), Flag.words(heatmap.quality[cell])))
-        free[tuple(slice(max(0, at - gap_cells), at + gap_cells + 1) for at in cell)] = False
+        hotspots.append(Hotspot(tile, (x, y), float(heatmap.peaks[tile]), Flag.words(heatmap.quality[tile])))
+        free[tuple(slice(max(0, at - gap_tiles), at + gap_tiles + 1) for at in tile)] = False
     return hotspots

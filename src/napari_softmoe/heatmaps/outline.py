@@ -6,16 +6,16 @@ import shapely
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from napari_softmoe.geometry import Cell, Grid
-from napari_softmoe.raster import pixel_edges, pixel_polygons
+from napari_softmoe.core.geometry import Grid, TileIndex
+from napari_softmoe.core.raster import pixel_edges, pixel_polygons
 
 _REACH = 2.0
 """How far from the cutoff, in logits, a value still moves the outline."""
 _SURE = 1e-7
 
 
-def cell_polygons(selected: NDArray[np.bool_], grid: Grid, first: Cell = (0, 0)) -> shapely.MultiPolygon:
-    """Return the union of the selected cells, in slide coordinates and cut to the slide. ``first`` is their corner."""
+def tile_polygons(selected: NDArray[np.bool_], grid: Grid, first: TileIndex = (0, 0)) -> shapely.MultiPolygon:
+    """Return the union of the selected tiles, in slide coordinates and cut to the slide. ``first`` is their corner."""
     squares = pixel_polygons(selected, pixel_edges(selected))
     extent = [grid.width, grid.height]
     return shapely.transform(squares, lambda xy: np.minimum((xy + first[::-1]) * grid.cell_px, extent))

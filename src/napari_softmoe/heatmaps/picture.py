@@ -10,8 +10,8 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from napari_softmoe.core.storage import RESEARCH_USE, replacing_file
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
-from napari_softmoe.storage import RESEARCH_USE, replacing_file
 
 RAMP_STOPS = (0.0, 0.2, 0.5, 0.75, 1.0)
 RAMP_RGBA = (
@@ -63,8 +63,8 @@ def overlay(
     base = Image.fromarray(overview).resize(size, Image.Resampling.LANCZOS, (0, 0, *extent))
     levels = np.nan_to_num(_sampled(heatmap.finest, heatmap.finest_px * zoom, size)) * 255
     rgba = _as_bytes(colours(np.linspace(0, 1, 256)))[levels.round().astype(np.uint8)]
-    for status, cells in ((Status.PENDING, heatmap.unseen), (Status.UNREADABLE, heatmap.status == Status.UNREADABLE)):
-        rgba[_sampled(cells, info.cell_px * zoom, size)] = _as_bytes(STATUS_RGBA[status])
+    for status, tiles in ((Status.PENDING, heatmap.unseen), (Status.UNREADABLE, heatmap.status == Status.UNREADABLE)):
+        rgba[_sampled(tiles, info.cell_px * zoom, size)] = _as_bytes(STATUS_RGBA[status])
     paint = Image.fromarray(rgba)
     base.paste(paint, mask=paint)
     draw = ImageDraw.Draw(base)

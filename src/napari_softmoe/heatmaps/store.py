@@ -9,10 +9,10 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from napari_softmoe.errors import HeatmapError
-from napari_softmoe.geometry import MAX_CELLS, MAX_FINE_PIXELS, placement
+from napari_softmoe.core.errors import HeatmapError
+from napari_softmoe.core.geometry import MAX_FINE_PIXELS, MAX_TILES, placement
+from napari_softmoe.core.storage import parse_record, read_document, recover_folder, replacing_folder
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, PatchLogits, Status
-from napari_softmoe.storage import parse_record, read_document, recover_folder, replacing_folder
 
 SUFFIX = ".ome.zarr"
 _CHUNK_SIDE = 1024
@@ -101,7 +101,7 @@ def save_heatmap(heatmap: Heatmap, path: str | os.PathLike[str]) -> None:
 def _read_array(path: Path, name: str, shape: tuple[int, int], dtype: type) -> NDArray[Any]:
     try:
         array = zarr.open_array(path / name, mode="r", zarr_format=2)
-        if array.shape != shape or np.prod(array.chunks) > MAX_CELLS:
+        if array.shape != shape or np.prod(array.chunks) > MAX_TILES:
             raise ValueError(f"its shape is {array.shape}, not {shape}")
         if array.nchunks_initialized < array.nchunks:
             raise ValueError("a file of it is missing")
@@ -118,8 +118,8 @@ def read_info(path: Path) -> HeatmapInfo:
         cause = "is not a napari-softmoe heatmap" if path.exists() else "does not exist"
         raise HeatmapError(path, cause, f"Give a {SUFFIX} folder that 'score' wrote.")
     info = parse_record(HeatmapInfo, attributes["softmoe"], path)
-    if math.prod(info.grid.shape) > MAX_CELLS:
-        raise HeatmapError(path, f"claims more than the limit of {MAX_CELLS:,} tiles", _SCORE_AGAIN)
+    if math.prod(info.grid.shape) > MAX_TILES:
+        raise HeatmapError(path, f"claims more than the limit of {MAX_TILES:,} tiles", _SCORE_AGAIN)
     if math.prod(info.fine_shape) > MAX_FINE_PIXELS:
         raise HeatmapError(path, f"claims a fine map over the limit of {MAX_FINE_PIXELS:,} pixels", _SCORE_AGAIN)
     return info

@@ -1,1 +1,1 @@
-"""Networks, their pretrained backbones, and model folders. `folder` and `hub` can be imported without torch."""
+"""What scores tiles. Other packages see a `Predictor`, or in training a `Network`, and never ask for its kind."""

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from napari_softmoe.errors import ModelError
-from napari_softmoe.model_spec import ModelSpec
-from napari_softmoe.storage import digest, file_digest, read_record
+from napari_softmoe.core.errors import ModelError
+from napari_softmoe.core.storage import digest, file_digest, read_record
+from napari_softmoe.models.seen import SeenPatients
+from napari_softmoe.models.spec import Features, ModelSpec
 
 SPEC_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 CARD_FILE = "README.md"
 STARTER = "starter"
 """Stands for the newest packaged model. What is stored carries that model's own name."""
-PACKAGED = ("starter-1", "starter-2")
+PACKAGED = ("starter-2",)
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Model:
 
     @cached_property
     def key(self) -> str:
-        """A hash of all that decides an instance's score. The name and the operating point do not."""
+        """A hash of all that decides a tile's score. The name and the operating point do not."""
         spec = self.spec
         return digest(
             file_digest(self.folder / WEIGHTS_FILE),
@@ -47,9 +48,21 @@ class Model:
 
 def require_pixels(model: Model) -> None:
     """Refuse a model that cannot look at a slide."""
-    if model.spec.reads_features:
+    if isinstance(model.spec.architecture.backbone, Features):
         remedy = "Score its study, or .h5 files, with 'napari-softmoe score'; their heatmaps open in napari."
         raise ModelError(model.name, "was trained on feature files, and cannot read pixels", remedy)
+
+
+def seen_by_features(model: Model) -> SeenPatients:
+    """A model with a fine map gives the features of its frozen encoder, which has learnt from none of its patients.
+
+    They still chose that encoder among others, so they are no test patients.
+    """
+    seen = model.spec.seen_patients
+    if not model.spec.architecture.fine:
+        return seen
+    chosen_on = () if model.is_packaged else (*seen.trained_on, *seen.calibrated_on)
+    return SeenPatients(salt=seen.salt, calibrated_on=chosen_on)
 
 
 def copy_credits(model: Model, folder: Path) -> None:
@@ -68,7 +81,7 @@ def _folder_of(name_or_folder: str | os.PathLike[str]) -> Path:
 
 
 def load_model(name_or_folder: str | os.PathLike[str] = STARTER) -> Model:
-    """Open the packaged ``starter``, its forerunner ``starter-1``, or a model folder.
+    """Open the packaged ``starter``, or a model folder.
 
     Raises
     ------

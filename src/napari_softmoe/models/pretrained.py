@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import napari_softmoe.models.triton_clash  # noqa: F401
+from napari_softmoe.models.network import Weights
 
 # isort: split
 import timm
@@ -14,15 +15,12 @@ import torch
 from safetensors.torch import load_file
 from timm.layers.pos_embed import resample_abs_pos_embed
 from timm.models.vision_transformer import Block, VisionTransformer
-from torch import Tensor
 
-from napari_softmoe.errors import ModelError, SoftMoEError
-from napari_softmoe.model_spec import IMAGENET_MEAN, IMAGENET_STD, Activation, ResNet, Rgb, Vit
-from napari_softmoe.models.hub import TrunkFiles
-from napari_softmoe.models.known_trunks import HALVES, UNI2, known_about
-from napari_softmoe.storage import read_document
-
-Weights = dict[str, Tensor]
+from napari_softmoe.core.errors import ModelError, SoftMoEError
+from napari_softmoe.core.storage import read_document
+from napari_softmoe.models.hub import EncoderFiles
+from napari_softmoe.models.known_encoders import HALVES, UNI2, known_about
+from napari_softmoe.models.spec import IMAGENET_MEAN, IMAGENET_STD, Activation, ResNet, Rgb, Vit
 
 _HEADS = ("head.", "fc.", "classifier.", "pooler.", "mask_token", "embeddings.mask_token")
 _TRANSFORMERS_KINDS = ("vit", "vit_msn", "dinov2", "dinov2_with_registers")
@@ -63,6 +61,15 @@ class Pretrained:
     std: Rgb = IMAGENET_STD
     antialias: bool = True
     """How its own library resamples positions; the other way differs by about a fifth."""
+
+    def first_blocks(self, depth: int | None, source: str) -> "Pretrained":
+        """Return a ViT cut to so many blocks. A ResNet stays whole."""
+        if depth is None or isinstance(self.shape, ResNet):
+            return self
+        if depth > self.shape.depth:
+            cause = f"has {self.shape.depth} blocks, but the recipe asks for {depth}"
+            raise ModelError(source, cause, "Lower depth under [trunk].")
+        return replace(self, shape=self.shape.model_copy(update={"depth": depth}))
 
     def weights_for(self, shape: Vit | ResNet, input_px: int) -> Weights:
         """Return the weights of the first ``shape.depth`` blocks, with positions for that input size."""
@@ -106,11 +113,11 @@ def _vit_shape(weights: Weights, heads: int, activation: str, norm_eps: float) -
     )
 
 
-def _not_a_trunk(files: TrunkFiles, what: str) -> ModelError:
+def _not_a_trunk(files: EncoderFiles, what: str) -> ModelError:
     return ModelError(files.source, f"is {what}, which is not supported as a trunk", _SUPPORTED)
 
 
-def _timm_twin(files: TrunkFiles, config: dict[str, Any]) -> Any:
+def _timm_twin(files: EncoderFiles, config: dict[str, Any]) -> Any:
     """Build what the config describes, without weights. Refuse a ViT that computes otherwise than ours."""
     name = config["architecture"]
     if not timm.is_model(name):
@@ -128,7 +135,7 @@ def _timm_twin(files: TrunkFiles, config: dict[str, Any]) -> Any:
     return twin
 
 
-def _timm_heads(files: TrunkFiles, config: dict[str, Any], twin: Any, shape: Vit) -> int:
+def _timm_heads(files: EncoderFiles, config: dict[str, Any], twin: Any, shape: Vit) -> int:
     """The number of heads leaves no trace in the weights, so a wrong one would load without complaint."""
     if "num_heads" in config.get("model_args", {}):
         return shape.heads
@@ -140,7 +147,7 @@ def _timm_heads(files: TrunkFiles, config: dict[str, Any], twin: Any, shape: Vit
     return heads or shape.heads
 
 
-def _from_timm(files: TrunkFiles, config: dict[str, Any], heads: int | None) -> Pretrained:
+def _from_timm(files: EncoderFiles, config: dict[str, Any], heads: int | None) -> Pretrained:
     if config["architecture"].startswith("resne"):
         return Pretrained(ResNet(name=config["architecture"]), _read_weights(files))
     twin = _timm_twin(files, config)
@@ -151,7 +158,7 @@ def _from_timm(files: TrunkFiles, config: dict[str, Any], heads: int | None) -> 
     return Pretrained(shape.model_copy(update={"heads": heads or _timm_heads(files, config, twin, shape)}), weights)
 
 
-def _from_transformers(files: TrunkFiles, config: dict[str, Any], heads: int | None) -> Pretrained:
+def _from_transformers(files: EncoderFiles, config: dict[str, Any], heads: int | None) -> Pretrained:
     kind = config.get("model_type")
     if kind not in _TRANSFORMERS_KINDS:
         raise _not_a_trunk(files, f"a transformers '{kind}'" if kind else "in neither timm's nor transformers' layout")
@@ -171,7 +178,7 @@ def _from_transformers(files: TrunkFiles, config: dict[str, Any], heads: int | N
     return Pretrained(shape, weights, antialias=shape.registers > 0)
 
 
-def _read_weights(files: TrunkFiles, prefix: str = "") -> Weights:
+def _read_weights(files: EncoderFiles, prefix: str = "") -> Weights:
     """Read all shards, less the classifier."""
     weights = {}
     for shard in files.shards:
@@ -189,7 +196,7 @@ def _rgb(value: Any, scale: float = 1) -> Rgb:
     return red / scale, green / scale, blue / scale
 
 
-def _stated_normalisation(files: TrunkFiles, config: dict[str, Any]) -> tuple[Rgb, Rgb] | None:
+def _stated_normalisation(files: EncoderFiles, config: dict[str, Any]) -> tuple[Rgb, Rgb] | None:
     """Return the mean and deviation that a trunk's own files give, for pixels from 0 to 1."""
     if "architecture" in config:
         stated = config.get("pretrained_cfg", config)
@@ -202,7 +209,7 @@ def _stated_normalisation(files: TrunkFiles, config: dict[str, Any]) -> tuple[Rg
     return (_rgb(stated["image_mean"], white), _rgb(stated["image_std"], white)) if "image_mean" in stated else None
 
 
-def _normalisation(files: TrunkFiles, config: dict[str, Any]) -> tuple[Rgb, Rgb]:
+def _normalisation(files: EncoderFiles, config: dict[str, Any]) -> tuple[Rgb, Rgb]:
     known = known_about(files.source)
     if known.mean and known.std:
         return known.mean, known.std
@@ -218,7 +225,7 @@ def _normalisation(files: TrunkFiles, config: dict[str, Any]) -> tuple[Rgb, Rgb]
 
 
 def read_pretrained(
-    files: TrunkFiles, *, heads: int | None = None, mean: Rgb | None = None, std: Rgb | None = None
+    files: EncoderFiles, *, heads: int | None = None, mean: Rgb | None = None, std: Rgb | None = None
 ) -> Pretrained:
     """Read a checkpoint. What the caller gives comes first, then `known_trunks`, then the trunk's own files."""
     config = read_document(files.config)

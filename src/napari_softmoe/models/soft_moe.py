@@ -1,6 +1,6 @@
 """The Soft MoE layer (Puigcerver et al., 2023).
 
-Axes: ``b`` instance, ``m`` token, ``d`` width, ``n`` expert, ``p`` slot of an expert. No sum runs over ``b``, so a
+Axes: ``b`` tile, ``m`` token, ``d`` width, ``n`` expert, ``p`` slot of an expert. No sum runs over ``b``, so a
 score never depends on its batch.
 """
 

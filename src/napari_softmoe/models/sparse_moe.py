@@ -1,6 +1,6 @@
-"""The sparse MoE baseline, as in V-MoE (Riquelme et al., 2021), with capacity counted per instance.
+"""The sparse MoE baseline, as in V-MoE (Riquelme et al., 2021), with capacity counted per tile.
 
-Axes: ``b`` instance, ``m`` token, ``d`` width, ``n`` expert, ``k`` a token's choice, ``c`` place in an expert.
+Axes: ``b`` tile, ``m`` token, ``d`` width, ``n`` expert, ``k`` a token's choice, ``c`` place in an expert.
 """
 
 import math
@@ -15,7 +15,7 @@ BALANCE_WEIGHT = 0.005
 
 
 def _imbalance(per_token: Tensor) -> Tensor:
-    """Return the squared coefficient of variation of the experts' totals, averaged over instances."""
+    """Return the squared coefficient of variation of the experts' totals, averaged over tiles."""
     total = per_token.float().sum(1)
     return (total.var(-1, correction=0) / total.mean(-1) ** 2).mean()
 

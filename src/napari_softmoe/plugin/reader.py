@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from napari_softmoe.errors import SlideError
+from napari_softmoe.core.errors import SlideError
 from napari_softmoe.slides.dicom import is_dicom
 from napari_softmoe.slides.files import is_heatmap, is_slide_folder, suffix_of
 

@@ -10,10 +10,10 @@ from napari.qt import QtViewer, get_current_stylesheet, get_qapp
 from qtpy.QtCore import QEvent, QSize
 from qtpy.QtWidgets import QHBoxLayout, QWidget
 
+from napari_softmoe.grading.rounds import Round
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.slides.slide import Slide, open_slide
-from napari_softmoe.study.rounds import Round
 from napari_softmoe.study.study import Study
 
 _KEYS = (QEvent.Type.KeyPress, QEvent.Type.KeyRelease)

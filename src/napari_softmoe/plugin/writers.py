@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from napari_softmoe.errors import UsageError
+from napari_softmoe.core.errors import UsageError
 
 
 def write_heatmap(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
@@ -23,10 +23,10 @@ def write_shapes(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     import napari
     from napari.layers import Shapes
 
+    from napari_softmoe.annotation.session import export_regions
     from napari_softmoe.plugin.view.canvas import watch
     from napari_softmoe.plugin.view.layers import find_value
     from napari_softmoe.plugin.view.region_layers import layer_regions
-    from napari_softmoe.study.annotating import export_regions
 
     kept = ("name", "metadata", "features", "shape_type", "ndim", "scale", "translate", "rotate", "shear", "affine")
     layer = Shapes(data, **{name: attributes[name] for name in kept})

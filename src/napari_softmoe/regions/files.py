@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from napari_softmoe.errors import RegionsError
+from napari_softmoe.core.errors import RegionsError
+from napari_softmoe.core.storage import parse_record, reading, replacing_file
 from napari_softmoe.regions import geojson, masks, ndpa, xml
 from napari_softmoe.regions.classes import Shape, classify
 from napari_softmoe.regions.regions import Regions, RegionsInfo
-from napari_softmoe.storage import parse_record, reading, replacing_file
 
 MAX_REGION_BYTES = 64 * 2**20
 _XML_SUFFIXES = (".xml", ".annotations", ".ndpa")

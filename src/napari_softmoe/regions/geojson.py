@@ -9,7 +9,7 @@ from typing import Any
 
 import shapely
 
-from napari_softmoe.errors import RegionsError
+from napari_softmoe.core.errors import RegionsError
 from napari_softmoe.regions.classes import Role, Shape
 from napari_softmoe.regions.meanings import UNCLASSIFIED
 from napari_softmoe.regions.regions import COLOURS, Region, Regions, areas_of, repaired, shifted
@@ -142,7 +142,7 @@ def collection_text(regions: Regions) -> str:
         raise RegionsError(regions.source, cause, "Open its slide first, or give it with --slide.")
     members = ['"type":"FeatureCollection"']
     if not regions.from_qupath:
-        members.append(f'"{KEY}":{regions.info.as_text()}')
+        members.append(f'"{KEY}":{regions.info.model_dump_json()}')
     # QuPath needs an id of its own for each object, and one region may be in a drawing twice.
     distinct = {id(region): region for region in regions.regions}.values()
     features = filter(None, (_remembered_text(region, regions.info.bounds_xy) for region in distinct))

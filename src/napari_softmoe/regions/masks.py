@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from napari_softmoe.errors import RegionsError, SoftMoEError
-from napari_softmoe.raster import pixel_edges, pixel_polygons
+from napari_softmoe.core.errors import RegionsError, SoftMoEError
+from napari_softmoe.core.raster import pixel_edges, pixel_polygons
+from napari_softmoe.core.storage import reading
 from napari_softmoe.regions.meanings import Meaning, Meanings
 from napari_softmoe.regions.regions import Region, Regions, image_scale
-from napari_softmoe.storage import reading
 
 SUFFIXES = (".png", ".tif", ".tiff")
 MAX_MASK_PX = 2**26

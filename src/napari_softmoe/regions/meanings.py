@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Literal
 
-from napari_softmoe.errors import UsageError
+from napari_softmoe.core.errors import UsageError
 
 Meaning = Literal["tumor", "ignore", "reviewed", "cut_out", "other", "skip"]
 UNCLASSIFIED = "unclassified"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from napari_softmoe.errors import RegionsError
+from napari_softmoe.core.errors import RegionsError
 from napari_softmoe.regions.classes import Shape
 from napari_softmoe.regions.regions import Regions, ellipse, repaired
 

@@ -9,9 +9,9 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 from pydantic import PositiveFloat
 
-from napari_softmoe.errors import RegionsError
+from napari_softmoe.core.errors import RegionsError
+from napari_softmoe.core.storage import RESEARCH_USE, Record
 from napari_softmoe.regions.meanings import likely_meaning, not_tumor_class
-from napari_softmoe.storage import RESEARCH_USE, Record
 
 Kind = Literal["tumor", "ignore", "reviewed", "other", "unmapped"]
 CLASS_NAMES: dict[Kind, str] = {"tumor": "Tumor", "ignore": "Ignore*", "reviewed": "Reviewed"}
@@ -45,13 +45,7 @@ class RegionsInfo(Record):
     status: DrawingStatus = "draft"
     heatmap_seen: bool = False
     model_assisted: bool = False
-    """Whether the drawing began as a model's outline. Version 2 added this."""
-
-    def as_text(self) -> str:
-        """Return JSON of the earliest version that can hold it, which colleagues with an older release can read."""
-        if self.model_assisted:
-            return self.model_copy(update={"format_version": 2}).model_dump_json()
-        return self.model_copy(update={"format_version": 1}).model_dump_json(exclude={"model_assisted"})
+    """Whether the drawing began as a model's outline."""
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from napari_softmoe.geometry import Box, Grid
+from napari_softmoe.core.geometry import Box, Grid
 
 Shapes = NDArray[np.object_]
-BLOCK_CELLS = 32
+BLOCK_TILES = 32
 _ROUNDING = 1e-9
 
 
@@ -30,7 +30,7 @@ def _clipped(polygons: Shapes, corners: NDArray[np.float64]) -> Shapes:
 
 def in_blocks(geometry: shapely.Geometry, grid: Grid) -> Shapes:
     """Cut a geometry into the square blocks of a grid. The same grid gives the same blocks in the same order."""
-    side_px = BLOCK_CELLS * grid.cell_px
+    side_px = BLOCK_TILES * grid.cell_px
     columns, rows = (int(np.ceil(extent / side_px)) for extent in (grid.width, grid.height))
     blocks = np.full((rows, columns), shapely.MultiPolygon(), object)
     waiting = [(polygons_of(geometry), Box(0, 0, columns, rows))]
@@ -69,13 +69,13 @@ def _split_at_whole_numbers(edges: NDArray[np.float64], axis: int) -> NDArray[np
 
 
 def covered_shares(shapes: Shapes, cell_px: float, shape: tuple[int, ...]) -> NDArray[np.float64]:
-    """Return how much of each whole cell some disjoint polygons cover, from 0 to 1."""
+    """Return how much of each whole tile some disjoint polygons cover, from 0 to 1."""
     rows, columns = shape
     rings = shapely.get_rings(shapely.orient_polygons(polygons_of(shapes)))
     points, ring = shapely.get_coordinates(rings, return_index=True)
     edges = np.stack([points[:-1], points[1:]], axis=1)[ring[:-1] == ring[1:]] / cell_px
     pieces = _split_at_whole_numbers(_split_at_whole_numbers(edges, 0), 1)
-    # Each piece of outline covers, or uncovers, part of its own cell and all the cells to its right.
+    # Each piece of outline covers, or uncovers, part of its own tile and all the tiles to its right.
     middle = pieces.mean(1)
     column, row = np.floor(middle).clip(0, [columns, rows]).astype(int).T
     height = pieces[:, 0, 1] - pieces[:, 1, 1]

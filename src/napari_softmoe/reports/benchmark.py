@@ -4,14 +4,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from napari_softmoe.errors import HeatmapError, SoftMoEError
+from napari_softmoe.annotation.benchmark import benchmark_files
+from napari_softmoe.core.errors import HeatmapError, SoftMoEError
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
+from napari_softmoe.heatmaps.scores import read_scores
 from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap, read_info
 from napari_softmoe.regions.files import read_regions
 from napari_softmoe.reports.contents import Contents
-from napari_softmoe.reports.overlap import Overlap, false_area, measure_overlap, summarise
-from napari_softmoe.study.benchmark import benchmark_files
-from napari_softmoe.study.scores import read_scores
+from napari_softmoe.reports.statistics.overlap import Overlap, false_area, measure_overlap, summarise
 
 
 def unfit_for_figures(heatmap: Heatmap, path: Path) -> HeatmapError | None:

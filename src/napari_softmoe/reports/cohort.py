@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from napari_softmoe.errors import UsageError
+from napari_softmoe.core.errors import UsageError
+from napari_softmoe.core.ids import patient_key
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
-from napari_softmoe.reports.groups import in_ranges
+from napari_softmoe.reports.statistics.groups import in_ranges
 from napari_softmoe.study.cohort import SHARES, Entry
-from napari_softmoe.study.ids import patient_key
 from napari_softmoe.study.study import Study
 
 MAX_GROUPS = 50

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from napari_softmoe.errors import SoftMoEError
+from napari_softmoe.core.errors import SoftMoEError
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.gallery import add_errors
 from napari_softmoe.reports.results import NO_VERDICT, Results, SlideResult, read_results
-from napari_softmoe.reports.statistics import Row, by_organ, compare, evaluate, grouped, per_patient
-from napari_softmoe.study.standing import Standing, left_out
+from napari_softmoe.reports.statistics.classification import Row, by_organ, compare, evaluate, grouped, per_patient
 from napari_softmoe.study.study import Study
+from napari_softmoe.study.validity import Validity, left_out
 
 Columns = Mapping[str, Mapping[str, str]]
 """What to group by: the text of each slide, by column."""
@@ -18,8 +18,8 @@ Columns = Mapping[str, Mapping[str, str]]
 def note_left_out(contents: Contents, model: str, slides: Sequence[SlideResult], cohort: str = "") -> None:
     """Name the slides whose heatmaps count in no figure, with what to run."""
     unused = [slide.checked for slide in slides if not slide.checked.usable]
-    contents.remarks += left_out([one for one in unused if one.standing == Standing.MISSING])
-    contents.problems += left_out([one for one in unused if one.standing != Standing.MISSING])
+    contents.remarks += left_out([one for one in unused if one.standing == Validity.MISSING])
+    contents.problems += left_out([one for one in unused if one.standing != Validity.MISSING])
     for one in unused:
         contents.add("left_out", model=model, cohort=cohort, slide=one.entry.slide, standing=str(one.standing))
 

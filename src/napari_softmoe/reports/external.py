@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from napari_softmoe.errors import StudyError, UsageError
+from napari_softmoe.core.errors import StudyError, UsageError
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.diagnosis import how_scored, note_left_out, slide_row
 from napari_softmoe.reports.results import Results, read_results
-from napari_softmoe.reports.statistics import evaluate
+from napari_softmoe.reports.statistics.classification import evaluate
 from napari_softmoe.study.cohort import SHARES
-from napari_softmoe.study.standing import Standing, run_with_outside_model
 from napari_softmoe.study.study import Study
+from napari_softmoe.study.validity import Validity, run_with_outside_model
 
 OWN_COHORT = "test slides"
 
@@ -35,18 +35,18 @@ def _all_as_test(study: Study) -> Study:
 
 
 def _score_remedy(own: Results, other: Study) -> str:
-    scoring = own.door.scoring
+    scoring = own.heatmaps.scoring
     settings = own.settings
     if scoring is None or settings is None:
         return f"Import its heatmaps into that study under the name {own.name}."
-    study = own.door.study
+    study = own.heatmaps.study
     model = study.model_folder(scoring.source) if scoring.source in study.model_names() else scoring.source
     options = ["--quick"] * settings.quick + ["--exclude-flagged"] * settings.exclude_flagged
     return run_with_outside_model(scoring.spec, "score", other.folder, "--model", model, "--split", "all", *options)
 
 
 def _is_the_model(own: Results, other: Study, name: str) -> bool:
-    ours = own.door.scoring
+    ours = own.heatmaps.scoring
     theirs = other.heatmaps(name).scoring
     if ours is None or theirs is None:
         return ours is theirs and name == own.name
@@ -62,7 +62,7 @@ def _results_on(own: Results, other: Study) -> Results:
         if results.settings == own.settings or (own.imported and results.point == own.point) or not results.used:
             slides = [
                 slide
-                if slide.checked.standing == Standing.LEAKING
+                if slide.checked.standing == Validity.LEAKING
                 else replace(slide, checked=replace(slide.checked, remedy=remedy))
                 for slide in results.slides
             ]

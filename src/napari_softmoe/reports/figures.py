@@ -14,10 +14,10 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import auc, average_precision_score, precision_recall_curve, roc_curve
 
 from napari_softmoe.heatmaps.picture import OPACITY, colours
-from napari_softmoe.reports.statistics import Outcome, scored
+from napari_softmoe.reports.statistics.classification import SlideOutcome, scored
 
 P = ParamSpec("P")
-Groups = Mapping[str, Sequence[Outcome]]
+Groups = Mapping[str, Sequence[SlideOutcome]]
 _SIDE_INCHES = 3.4
 """The width of one column in most journals."""
 _LEGEND_LINE_INCHES = 0.17

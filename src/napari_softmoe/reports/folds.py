@@ -4,24 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
-from napari_softmoe.reports.statistics import Outcome, evaluate
+from napari_softmoe.reports.statistics.classification import SlideOutcome, evaluate
 from napari_softmoe.study.folds import FoldRow
-from napari_softmoe.verdict import OperatingPoint
 
 _AVERAGED = ("auc", "sensitivity", "specificity")
 
 
-def _outcome(row: FoldRow, score: float | None) -> Outcome:
+def _outcome(row: FoldRow, score: float | None) -> SlideOutcome:
     called = {"benign": False, "malignant": True}.get(row.verdict)
-    return Outcome(row.slide, row.label == "malignant", score, called, row.probability, row.patient)
+    return SlideOutcome(row.slide, row.label == "malignant", score, called, row.probability, row.patient)
 
 
 def add_folds(contents: Contents, model: str, held_out: Sequence[FoldRow], point: OperatingPoint) -> None:
     """Add each fold's figures, their mean and spread, and each seed's figures on all its slides together."""
-    folds: dict[tuple[str, str], list[Outcome]] = {}
-    seeds: dict[str, list[Outcome]] = {}
+    folds: dict[tuple[str, str], list[SlideOutcome]] = {}
+    seeds: dict[str, list[SlideOutcome]] = {}
     for one in held_out:
         outcome = _outcome(one, one.score if one.score_logit is None else one.score_logit)
         folds.setdefault((one.seed, one.fold), []).append(outcome)

@@ -52,8 +52,8 @@ def pictures(slide: Slide, heatmap: Heatmap) -> dict[str, Any]:
     overview = _with_scale_bar(overlay(heatmap, *slide.overview(downsample), _OVERVIEW_PX), info.mpp * downsample)
     level = slide.level_for(info.cell_px / _TILE_PX, stored=True)
     tiles = []
-    for spot in find_hotspots(heatmap, _TILES, gap_cells=0):
-        pixels = slide.read_what_can_be(level, heatmap.grid.box(spot.cell, slide.downsamples[level]))
+    for spot in find_hotspots(heatmap, _TILES, gap_tiles=0):
+        pixels = slide.read_what_can_be(level, heatmap.grid.box(spot.tile, slide.downsamples[level]))
         image = Image.fromarray(np.ascontiguousarray(pixels)).resize((_TILE_PX,) * 2, Image.Resampling.LANCZOS)
         image = _with_scale_bar(image, info.mpp * info.cell_px / _TILE_PX)
         tiles.append({"image": _data_url(image), "probability": spot.probability, "flags": spot.flags})
@@ -74,7 +74,7 @@ def add_errors(contents: Contents, study: Study, results: Results) -> None:
         for place, result in enumerate(wrong):
             entry = result.entry
             with contents.going_on():
-                checked = results.door.of(entry)
+                checked = results.heatmaps.of(entry)
                 heatmap = checked.require()
                 row = {"model": results.name, "error": kind, "slide": entry.slide, "organ": entry.organ}
                 contents.add("errors", **row, score=result.verdict.score, flagged_cells=_flag_counts(heatmap))

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from napari_softmoe.reports.agreement import ANSWERS, SCALE, Row, fleiss_kappa, paired_kappas, paper_class
+from napari_softmoe.grading.rounds import Case, Round
+from napari_softmoe.grading.store import REASONS, GradeRecord
+from napari_softmoe.grading.tally import Graded, consensus_grades, first_showings, heatmap_alias, standing_grades
 from napari_softmoe.reports.contents import Contents
-from napari_softmoe.reports.intervals import proportion_interval
-from napari_softmoe.study.grades import REASONS, GradeRecord
-from napari_softmoe.study.rounds import Case, Round
-from napari_softmoe.study.tally import Graded, consensus_grades, first_showings, heatmap_alias, standing_grades
+from napari_softmoe.reports.statistics.agreement import ANSWERS, SCALE, Row, fleiss_kappa, paired_kappas, paper_class
+from napari_softmoe.reports.statistics.intervals import proportion_interval
 
 __all__ = ["Graded", "add_round"]
 

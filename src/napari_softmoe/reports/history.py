@@ -4,22 +4,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from napari_softmoe.errors import SoftMoEError
-from napari_softmoe.model_spec import ModelSpec
+from napari_softmoe.core.errors import SoftMoEError
+from napari_softmoe.core.storage import read_document, reading
+from napari_softmoe.core.tables import NO_NUMBER, TableOptions, read_table
+from napari_softmoe.heatmaps.operating_point import POOR_AUC
+from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.models.folder import CARD_FILE
-from napari_softmoe.operating_point import POOR_AUC
+from napari_softmoe.models.spec import ModelSpec
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.folds import add_folds
 from napari_softmoe.reports.results import Results, read_results
-from napari_softmoe.reports.statistics import evaluate
-from napari_softmoe.storage import read_document, reading
+from napari_softmoe.reports.statistics.classification import evaluate
 from napari_softmoe.study.cohort import Entry
+from napari_softmoe.study.folder import StudyFolder
 from napari_softmoe.study.folds import FOLDS_FILE, FoldRow, read_folds
-from napari_softmoe.study.standing import Standing
-from napari_softmoe.study.study import Study
-from napari_softmoe.study.tables import NO_NUMBER, TableOptions, read_table
-from napari_softmoe.verdict import OperatingPoint
+from napari_softmoe.study.validity import Validity
 
 _CURVE_COLUMNS = ("step", "train_loss", "validation_loss", "validation_auc")
 
@@ -35,9 +35,9 @@ class History:
 
 
 def _model_folder(results: Results) -> Path | None:
-    scoring = results.door.scoring
+    scoring = results.heatmaps.scoring
     try:
-        model = results.door.study.load_model(scoring.source) if scoring else None
+        model = results.heatmaps.study.load_model(scoring.source) if scoring else None
     except SoftMoEError:
         return None
     return model.folder if model and scoring and model.key == scoring.key else None
@@ -87,22 +87,22 @@ def _fit_doubts(point: OperatingPoint, validation_auc: float | None) -> list[str
     return doubts
 
 
-def _was_trained_on(study: Study, entry: Entry, spec: ModelSpec) -> bool:
+def _was_trained_on(study: StudyFolder, entry: Entry, spec: ModelSpec) -> bool:
     return not entry.identities(study.places.known_fingerprint(entry), spec.salt).isdisjoint(spec.trained_on)
 
 
 def _validation_figures(results: Results) -> dict[str, Any]:
     """Evaluate the validation slides, if every one of them has a usable heatmap like those of the test slides."""
-    scoring = results.door.scoring
-    entries = results.door.study.entries("validation")
-    if scoring and any(_was_trained_on(results.door.study, entry, scoring.spec) for entry in entries):
+    scoring = results.heatmaps.scoring
+    entries = results.heatmaps.study.entries("validation")
+    if scoring and any(_was_trained_on(results.heatmaps.study, entry, scoring.spec) for entry in entries):
         return {}
     try:
-        validation = read_results(results.door.study, results.name, "validation")
+        validation = read_results(results.heatmaps.study, results.name, "validation")
     except SoftMoEError:
         return {}
     standings = {slide.checked.standing for slide in validation.slides}
-    whole = standings and standings <= {Standing.CURRENT, Standing.IMPORTED}
+    whole = standings and standings <= {Validity.CURRENT, Validity.IMPORTED}
     return evaluate(validation.outcomes("validation")) if whole and validation.point == results.point else {}
 
 
@@ -114,7 +114,7 @@ def add_history(contents: Contents, results: Results, history: History) -> None:
         contents.add("learning_curves", model=model, **row)
     if history.curve:
         contents.add_figure("learning_curve", figures.learning_curve(history.curve, model), model)
-    scoring = results.door.scoring
+    scoring = results.heatmaps.scoring
     if history.held_out and scoring and scoring.spec.operating_point:
         add_folds(contents, model, history.held_out, scoring.spec.operating_point)
     best = max((row["validation_auc"] for row in history.curve if row["validation_auc"] is not None), default=None)

@@ -5,19 +5,25 @@ from itertools import combinations
 
 import numpy as np
 
-from napari_softmoe.errors import SlideError
+from napari_softmoe.annotation.session import Scene, drawn_files
+from napari_softmoe.core.errors import SlideError
+from napari_softmoe.grading.rounds import Round
+from napari_softmoe.grading.tally import Graded
 from napari_softmoe.regions.files import read_regions
 from napari_softmoe.regions.regions import Regions
 from napari_softmoe.reports import figures
-from napari_softmoe.reports.agreement import SCALE
 from napari_softmoe.reports.contents import Contents
-from napari_softmoe.reports.overlap import Overlap, annotators_overlap, false_area, measure_overlap, summarise
 from napari_softmoe.reports.results import Results
+from napari_softmoe.reports.statistics.agreement import SCALE
+from napari_softmoe.reports.statistics.overlap import (
+    Overlap,
+    annotators_overlap,
+    false_area,
+    measure_overlap,
+    summarise,
+)
 from napari_softmoe.slides.address import list_scenes
-from napari_softmoe.study.annotating import Scene, drawn_files
-from napari_softmoe.study.rounds import Round
 from napari_softmoe.study.study import Study
-from napari_softmoe.study.tally import Graded
 
 _COUNTED = ("done", "no_tumor", "draft", "heatmap_seen", "model_assisted")
 Drawn = dict[str, dict[str, dict[int, Regions]]]
@@ -91,7 +97,7 @@ def _add_model_overlap(contents: Contents, results: Results, drawn: Drawn) -> No
     overlaps: dict[tuple[str, bool], list[Overlap]] = {}
     entries = [slide.entry for slide in results.used if slide.entry.split == "test" and slide.entry.slide in drawn]
     for entry in entries:
-        checked = results.door.of(entry)
+        checked = results.heatmaps.of(entry)
         for rater, scenes in drawn[entry.slide].items():
             with contents.going_on():
                 checked.require()

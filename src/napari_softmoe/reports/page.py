@@ -10,10 +10,10 @@ from typing import Any
 
 import jinja2
 
+from napari_softmoe.core.storage import RESEARCH_USE, locked, now, write_csv, write_text, writing
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.gallery import GALLERY_SLIDES
 from napari_softmoe.reports.prose import answer
-from napari_softmoe.storage import RESEARCH_USE, locked, now, write_csv, write_text, writing
 
 PAGE = "report.html"
 FORMAT_VERSION = 1

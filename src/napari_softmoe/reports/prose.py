@@ -3,17 +3,17 @@
 import re
 from importlib.metadata import version
 
-from napari_softmoe.model_spec import network_sentence
-from napari_softmoe.operating_point import how_fitted
+from napari_softmoe.core.ids import patient_key
+from napari_softmoe.core.words import counted
+from napari_softmoe.heatmaps.operating_point import how_fitted
+from napari_softmoe.heatmaps.verdict import OperatingPoint
+from napari_softmoe.models.spec import network_sentence
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.history import History
 from napari_softmoe.reports.results import Results
-from napari_softmoe.reports.statistics import Row
-from napari_softmoe.study.ids import patient_key
-from napari_softmoe.study.standing import Standing
+from napari_softmoe.reports.statistics.classification import Row
 from napari_softmoe.study.study import Study
-from napari_softmoe.verdict import OperatingPoint
-from napari_softmoe.words import counted
+from napari_softmoe.study.validity import Validity
 
 _LIBRARIES = ("numpy", "scipy", "statsmodels", "shapely")
 _CARD_TRAINING = re.compile(r"^## Training\n\n([^|`#\n][^|\n]*(?:\n[^|\n]+)*)", re.MULTILINE)
@@ -134,7 +134,7 @@ def _threshold(point: OperatingPoint) -> str:
 
 
 def model_methods(results: Results, history: History) -> str:
-    scoring = results.door.scoring
+    scoring = results.heatmaps.scoring
     settings = results.settings
     if scoring is None:
         said = [f"The heatmaps of {results.name} were made elsewhere, and were not checked for leaks."]
@@ -155,7 +155,7 @@ def model_methods(results: Results, history: History) -> str:
         said.append(
             "Nothing was fitted on the test slides that count, and the model had seen none of their known patients."
         )
-    leaking = sum(slide.checked.standing == Standing.LEAKING for slide in results.slides)
+    leaking = sum(slide.checked.standing == Validity.LEAKING for slide in results.slides)
     if leaking:
         said.append(f"It had seen {counted(leaking, 'further test slide')}, or their patients; those were left out.")
     return " ".join(filter(None, said))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_softmoe.progress import Progress, silent
+from napari_softmoe.core.progress import Progress, silent
+from napari_softmoe.grading.rounds import open_round, round_names
 from napari_softmoe.reports import prose, sharing
 from napari_softmoe.reports.cohort import add_cohort, column_values
 from napari_softmoe.reports.contents import Contents
@@ -14,8 +15,7 @@ from napari_softmoe.reports.grading import add_round
 from napari_softmoe.reports.history import History, add_history, read_history
 from napari_softmoe.reports.localisation import add_drawings, add_iou_by_grade, add_overlap
 from napari_softmoe.reports.page import write_folder
-from napari_softmoe.study.rounds import open_round, round_names
-from napari_softmoe.study.strays import find_strays
+from napari_softmoe.reports.strays import find_strays
 from napari_softmoe.study.study import Study
 
 FOLDER = "reports"

@@ -1,16 +1,16 @@
-"""One model's results on a study's slides, as the study's door hands them out."""
+"""One model's results on a study's slides."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from napari_softmoe.errors import SoftMoEError, StudyError
+from napari_softmoe.core.errors import SoftMoEError, StudyError
+from napari_softmoe.core.ids import patient_key
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
-from napari_softmoe.reports.statistics import Outcome
+from napari_softmoe.heatmaps.verdict import OperatingPoint, Verdict
+from napari_softmoe.reports.statistics.classification import SlideOutcome
 from napari_softmoe.study.cohort import Entry
-from napari_softmoe.study.ids import patient_key
-from napari_softmoe.study.standing import Checked, ModelHeatmaps, Standing
-from napari_softmoe.study.study import Study
-from napari_softmoe.verdict import OperatingPoint, Verdict
+from napari_softmoe.study.folder import StudyFolder
+from napari_softmoe.study.validity import HeatmapCheck, ModelHeatmaps, Validity
 
 NO_VERDICT = Verdict("none")
 
@@ -33,8 +33,8 @@ class Settings:
 class SlideResult:
     """One slide. ``checked`` has no heatmaps, which would fill the memory; ``info`` is None if they cannot be used."""
 
-    checked: Checked
-    outcome: Outcome
+    checked: HeatmapCheck
+    outcome: SlideOutcome
     reason: str
     info: HeatmapInfo | None = None
     mpp_is_the_files: bool = True
@@ -51,11 +51,11 @@ class Results:
     """The results under one name. ``settings`` is None if no heatmap can be used."""
 
     name: str
-    door: ModelHeatmaps
+    heatmaps: ModelHeatmaps
     slides: list[SlideResult] = field(default_factory=list)
     settings: Settings | None = None
 
-    def outcomes(self, split: str = "test") -> list[Outcome]:
+    def outcomes(self, split: str = "test") -> list[SlideOutcome]:
         return [slide.outcome for slide in self.slides if slide.entry.split == split]
 
     @property
@@ -68,16 +68,16 @@ class Results:
 
     @property
     def imported(self) -> bool:
-        return any(slide.checked.standing == Standing.IMPORTED for slide in self.slides)
+        return any(slide.checked.standing == Validity.IMPORTED for slide in self.slides)
 
 
-def patient_numbers(study: Study) -> dict[str, str]:
+def patient_numbers(study: StudyFolder) -> dict[str, str]:
     """Give each known patient a number, which groups slides without passing the id on."""
     keys = sorted({patient_key(entry.patient) for entry in study.entries()} - {""})
     return {key: f"P{number:0{len(str(len(keys)))}}" for number, key in enumerate(keys, 1)}
 
 
-def _with_heatmap(outcome: Outcome, heatmap: Heatmap) -> Outcome:
+def _with_heatmap(outcome: SlideOutcome, heatmap: Heatmap) -> SlideOutcome:
     verdict = heatmap.verdict
     point = heatmap.info.operating_point
     called = {"benign": False, "malignant": True}.get(verdict.label)
@@ -88,16 +88,16 @@ def _with_heatmap(outcome: Outcome, heatmap: Heatmap) -> Outcome:
     return replace(outcome, score=score, called_malignant=called, probability=probability)
 
 
-def _mpp_is_the_files(study: Study, entry: Entry, mpp: float) -> bool:
+def _mpp_is_the_files(study: StudyFolder, entry: Entry, mpp: float) -> bool:
     with suppress(SoftMoEError), study.open_slide(entry) as slide:
         return slide.header.mpp is not None and abs(slide.header.mpp / mpp - 1) < 0.01
     return True
 
 
-def _slide_result(study: Study, checked: Checked, patient: str) -> SlideResult:
+def _slide_result(study: StudyFolder, checked: HeatmapCheck, patient: str) -> SlideResult:
     entry = checked.entry
     heatmap = checked.heatmap
-    outcome = Outcome(entry.slide, entry.malignant, None, None, None, patient, entry.organ)
+    outcome = SlideOutcome(entry.slide, entry.malignant, None, None, None, patient, entry.organ)
     light = replace(checked, scenes=())
     if not checked.usable or heatmap is None:
         return SlideResult(light, outcome, f"{checked.cause}.")
@@ -114,12 +114,16 @@ def _mixture(results: Results, kinds: dict[Settings, Entry]) -> StudyError:
     elif one.exclude_flagged != other.exclude_flagged:
         difference = "quality options (--exclude-flagged)"
     cause = f"mixes heatmaps of different {difference}, such as {first.slide} and {second.slide}, so it is left out"
-    if results.door.scoring is None:
-        return StudyError(results.door.folder, cause, "Import them all with one cutoff, and then calibrate them again.")
-    return StudyError(results.door.folder, cause, f"Score them all in one way. {results.door.score_again(first)}")
+    if results.heatmaps.scoring is None:
+        return StudyError(
+            results.heatmaps.folder, cause, "Import them all with one cutoff, and then calibrate them again."
+        )
+    return StudyError(
+        results.heatmaps.folder, cause, f"Score them all in one way. {results.heatmaps.score_again(first)}"
+    )
 
 
-def _judged_at(point: OperatingPoint, checked: Checked) -> Checked:
+def _judged_at(point: OperatingPoint, checked: HeatmapCheck) -> HeatmapCheck:
     """Give imported heatmaps the threshold that was fitted on another study's, if they are outlined alike."""
     scenes = (
         replace(scene, info=scene.info.model_copy(update={"operating_point": point}))
@@ -130,12 +134,12 @@ def _judged_at(point: OperatingPoint, checked: Checked) -> Checked:
     return replace(checked, scenes=tuple(scenes))
 
 
-def read_results(study: Study, model: str, *splits: str, point: OperatingPoint | None = None) -> Results:
+def read_results(study: StudyFolder, model: str, *splits: str, point: OperatingPoint | None = None) -> Results:
     """Read a model's results on some splits, or imported ones at ``point``. Refuse a mixture of settings."""
-    results = Results(model, study.heatmaps(model))
+    results = Results(model, ModelHeatmaps(study, model))
     numbers = patient_numbers(study)
     kinds: dict[Settings, Entry] = {}
-    for checked in results.door.each(*splits):
+    for checked in results.heatmaps.each(*splits):
         entry = checked.entry
         if point:
             checked = _judged_at(point, checked)

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from napari_softmoe.errors import StudyError, UsageError
-from napari_softmoe.reports.statistics import Outcome
+from napari_softmoe.core.errors import StudyError, UsageError
+from napari_softmoe.core.ids import patient_key
+from napari_softmoe.core.tables import NoHeaderError, Table, TableOptions, read_table
+from napari_softmoe.reports.statistics.classification import SlideOutcome
 from napari_softmoe.study.cohort import exclusion, read_patient
-from napari_softmoe.study.ids import patient_key
 from napari_softmoe.study.labels import BINARY_NUMBERS, label_key, label_meanings
-from napari_softmoe.study.tables import NoHeaderError, Table, TableOptions, read_table
 
 _OPTIONAL = ("patient", "organ", "slide", "model", "split", "excluded", "verdict", "probability", "score_logit")
 _TEST_SPLITS = ("test", "testing", "holdout", "hold-out", "held out", "held-out")
@@ -33,7 +33,7 @@ class Selection:
 class ModelRows:
     """One model's slides, still without verdicts, and what was left out."""
 
-    outcomes: list[Outcome] = field(default_factory=list)
+    outcomes: list[SlideOutcome] = field(default_factory=list)
     no_verdict: set[str] = field(default_factory=set)
     groups: dict[str, str] = field(default_factory=dict)
     logits: dict[str, float] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class ModelRows:
     """How many rows, by the reason."""
     remarks: Sequence[str] = ()
 
-    def at(self, threshold: float) -> list[Outcome]:
+    def at(self, threshold: float) -> list[SlideOutcome]:
         """Give the verdicts. A slide that the table says has none keeps none."""
         has_logits = all(outcome.slide in self.logits for outcome in self.outcomes if outcome.score is not None)
         judged = []
@@ -150,7 +150,7 @@ def _model_rows(table: Table, rows: list[Line], selection: Selection) -> ModelRo
         slide = _slide_key(table, line, row)
         malignant = meanings[label_key(row["label"])] == "malignant"
         patient = patient_key(read_patient(table, line, row.get("patient", "")))
-        found.outcomes.append(Outcome(slide, malignant, score, None, probability, patient, row.get("organ", "")))
+        found.outcomes.append(SlideOutcome(slide, malignant, score, None, probability, patient, row.get("organ", "")))
         found.groups[slide] = row.get("by", "")
         if (logit := table.optional_number(line, "score_logit", row.get("score_logit", ""))) is not None:
             found.logits[slide] = logit

@@ -1,45 +1,33 @@
 """Scoring on dask.distributed.
 
-Workers get paths and cells, and load the model once each. They only read: the process that was started by the user
+Workers get paths and tiles, and load the model once each. They only read: the process that was started by the user
 keeps the order, the locks and the checkpoints, so a lost worker costs the one bag that it held.
 """
 
 import os
-import threading
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
-from napari_softmoe.errors import SlideError, SoftMoEError
-from napari_softmoe.geometry import BAG_CELLS, Cell
+from napari_softmoe.core.errors import SlideError, SoftMoEError
+from napari_softmoe.core.geometry import BAG_TILES, TileIndex
 from napari_softmoe.heatmaps.heatmap import HeatmapInfo
-from napari_softmoe.model_spec import Pass
-from napari_softmoe.models.folder import Model, load_model
-from napari_softmoe.scoring.pipeline import Scores
-from napari_softmoe.scoring.run import Scorer, find_cells
-from napari_softmoe.scoring.runtime import Engine, accelerators, choose_engine
+from napari_softmoe.models.engine import accelerators, choose_engine
+from napari_softmoe.models.folder import Model
+from napari_softmoe.models.predictor import LookName, Predictor
+from napari_softmoe.models.predictors import NetworkPredictor
+from napari_softmoe.models.spec import Pass
+from napari_softmoe.scoring.pipeline import Scores, in_turn, score_batches
+from napari_softmoe.scoring.run import Scorer, find_tiles
 from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.slide import Slide, open_slide
 from napari_softmoe.slides.source import Pixels
-from napari_softmoe.slides.tissue import TissueCells
+from napari_softmoe.slides.tissue import TissueTiles
 
 T = TypeVar("T")
 CONNECT_S = 30
-_loading = threading.Lock()
-
-
-@lru_cache(1)
-def _worker_scorer(folder: Path, key: str, engine: Engine) -> Scorer:
-    model = load_model(folder)
-    if model.key != key:
-        raise SoftMoEError(
-            folder, "holds another model on a worker", "Put the model on a disk that all machines share."
-        )
-    return Scorer(model, engine)
 
 
 @lru_cache(16)
@@ -55,11 +43,8 @@ def _with_slide(function: Callable[..., T], slide: tuple[Any, ...], *arguments: 
     return function(_worker_slide(*slide), *arguments)
 
 
-def _score_bag(slide: Slide, model: tuple[Path, str, Engine], cells: list[Cell], look: Pass) -> list[Scores]:
-    with _loading:
-        scorer = _worker_scorer(*model)
-    waiting = iter(cells)
-    return list(scorer.score_cells(slide, lambda count: list(islice(waiting, count)), look))
+def _score_bag(slide: Slide, predictor: Predictor, tiles: list[TileIndex], look: LookName) -> list[Scores]:
+    return list(score_batches(slide, predictor, in_turn(tiles), look))
 
 
 class ClusterScorer(Scorer):
@@ -67,8 +52,8 @@ class ClusterScorer(Scorer):
 
     slides_at_once = 8
 
-    def __init__(self, model: Model, engine: Engine, client: Any) -> None:
-        super().__init__(model, engine)
+    def __init__(self, predictor: Predictor, client: Any) -> None:
+        super().__init__(predictor)
         self._client = client
         self._executor = client.get_executor(pure=False)
 
@@ -93,24 +78,24 @@ class ClusterScorer(Scorer):
         which = (slide.address, slide.fingerprint, slide.content_key)
         return self._executor.submit(_with_slide, function, which, *arguments)  # type: ignore[no-any-return]
 
-    def find_cells(self, slide: Slide, info: HeatmapInfo) -> TissueCells:
+    def find_tiles(self, slide: Slide, info: HeatmapInfo) -> TissueTiles:
         with self._blaming_the_cluster(slide):
-            return self._submit(find_cells, slide, info).result()
+            return self._submit(find_tiles, slide, info).result()
 
     def overview(self, slide: Slide, downsample: float) -> tuple[Pixels, float]:
         with self._blaming_the_cluster(slide):
             return self._submit(Slide.overview, slide, downsample).result()
 
-    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]], look: Pass) -> Generator[Scores]:
-        model = (self.model.folder, self.model.key, self.engine)
+    def score_tiles(self, slide: Slide, take: Callable[[int], list[TileIndex]], look: LookName) -> Generator[Scores]:
+
         running: set[Future[list[Scores]]] = set()
         try:
             with self._blaming_the_cluster(slide):
                 while True:
                     # Enough for one large slide to keep every worker busy, as workers come and go.
                     room = 2 * max(1, len(self._client.nthreads()))
-                    while len(running) < room and (cells := take(BAG_CELLS**2)):
-                        running.add(self._submit(_score_bag, slide, model, cells, look))
+                    while len(running) < room and (tiles := take(BAG_TILES**2)):
+                        running.add(self._submit(_score_bag, slide, self.for_look(look), tiles, look))
                     if not running:
                         return
                     done, running = wait(running, return_when=FIRST_COMPLETED)
@@ -138,11 +123,13 @@ def _one_worker_per_gpu(count: int) -> Any:
 
 
 @contextmanager
-def open_scorer(model: Model, device: str, exact: bool, scheduler: str | None) -> Iterator[Scorer]:
+def open_scorer(
+    model: Model, device: str, exact: bool, scheduler: str | None, run_for: Pass = "close"
+) -> Iterator[Scorer]:
     """Yield a scorer on the given scheduler, else on every local GPU, else in this process."""
     gpus = len(accelerators()) if scheduler is None and device in ("auto", "cuda") else 0
     if scheduler is None and gpus < 2:
-        yield Scorer(model, choose_engine(device, exact=exact))
+        yield Scorer(NetworkPredictor(model, choose_engine(device, exact=exact), run_for))
         return
     from distributed import Client
 
@@ -155,4 +142,4 @@ def open_scorer(model: Model, device: str, exact: bool, scheduler: str | None) -
             raise SoftMoEError(scheduler, f"cannot be reached ({error})", remedy) from error
         # One worker chooses for all, so that a heatmap never mixes precisions.
         engine = client.submit(choose_engine, device, exact=exact, pure=False).result()
-        yield ClusterScorer(model, engine, client)
+        yield ClusterScorer(NetworkPredictor(model, engine, run_for), client)

@@ -1,13 +1,13 @@
-"""The order in which cells are scored, so that most of the answer comes early.
+"""The order in which tiles are scored, so that most of the answer comes early.
 
-First a sparse lattice, then the squares of 2 x 2 cells whose neighbours scored highest. After a wide look there is no
-need of the lattice. What the user is looking at goes before all else. The order never changes a cell's score.
+First a sparse lattice, then the squares of 2 x 2 tiles whose neighbours scored highest. After a wide look there is no
+need of the lattice. What the user is looking at goes before all else. The order never changes a tile's score.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_softmoe.geometry import Box, Cell, highest_in_squares
+from napari_softmoe.core.geometry import Box, TileIndex, highest_in_squares
 
 LATTICE_STEP = 3
 _SIDE = 2
@@ -15,7 +15,7 @@ _DONE = -1.0
 
 
 class Order:
-    """Hands out each wanted cell once. With a ``suspicion`` of each cell, the most suspicious go first."""
+    """Hands out each wanted tile once. With a ``suspicion`` of each tile, the most suspicious go first."""
 
     def __init__(self, wanted: NDArray[np.bool_], suspicion: NDArray[np.float32] | None = None) -> None:
         rows, columns = (-(-extent // _SIDE) for extent in wanted.shape)
@@ -27,22 +27,22 @@ class Order:
             self._lattice = np.zeros_like(self._lattice)
             self._urgency = highest_in_squares(np.where(wanted, np.nan_to_num(suspicion, nan=1), _DONE), _SIDE)
 
-    def learn(self, cell: Cell, probability: float) -> None:
-        """Make the squares that touch a scored cell as urgent as it is suspicious."""
-        near = self._urgency[tuple(slice(max(0, at - 1) // _SIDE, (at + 1) // _SIDE + 1) for at in cell)]
+    def learn(self, tile: TileIndex, probability: float) -> None:
+        """Make the squares that touch a scored tile as urgent as it is suspicious."""
+        near = self._urgency[tuple(slice(max(0, at - 1) // _SIDE, (at + 1) // _SIDE + 1) for at in tile)]
         np.maximum(near, probability, out=near, where=near > _DONE)
 
-    def take(self, count: int, focus: Box | None = None) -> list[Cell]:
-        """Return up to ``count`` cells, those in ``focus`` (a box of columns and rows) first."""
+    def take(self, count: int, focus: Box | None = None) -> list[TileIndex]:
+        """Return up to ``count`` tiles, those in ``focus`` (a box of columns and rows) first."""
         whole = Box(0, 0, *self._waiting.shape[::-1])
-        cells: list[Cell] = []
+        tiles: list[TileIndex] = []
         for box in (focus.clip(whole), whole) if focus else (whole,):
-            while not box.empty and len(cells) < count and (cell := self._next(box)):
-                self._waiting[cell] = False
-                cells.append(cell)
-        return cells
+            while not box.empty and len(tiles) < count and (tile := self._next(box)):
+                self._waiting[tile] = False
+                tiles.append(tile)
+        return tiles
 
-    def _next(self, box: Box) -> Cell | None:
+    def _next(self, box: Box) -> TileIndex | None:
         top, left = ((edge + 1) // LATTICE_STEP for edge in (box.top, box.left))
         bottom, right = ((edge + 1) // LATTICE_STEP for edge in (box.bottom, box.right))
         lattice = self._lattice[top:bottom, left:right]

@@ -1,20 +1,23 @@
-"""Decoding ahead of inference, with a bounded number of instances in memory."""
+"""Decoding ahead of inference, with a bounded number of tiles in memory."""
 
 import os
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_softmoe.geometry import Cell
-from napari_softmoe.model_spec import Pass
-from napari_softmoe.scoring.instances import InstanceReader
+from napari_softmoe.core.errors import ModelError
+from napari_softmoe.core.geometry import TileIndex
+from napari_softmoe.heatmaps.embeddings import quantised
+from napari_softmoe.heatmaps.fine_map import tile_logits
+from napari_softmoe.models.predictor import LookName, Prediction, Predictor
 from napari_softmoe.scoring.quality import quality_flags
-from napari_softmoe.scoring.runtime import Runtime
+from napari_softmoe.scoring.tiles import TileReader
+from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.source import Pixels
 
 _MAX_DECODERS = 8
@@ -22,67 +25,77 @@ _MAX_DECODERS = 8
 
 @dataclass(frozen=True)
 class Scores:
-    """The outcome for some cells of one look's grid. A cell that could not be read has a logit of NaN."""
+    """The outcome for some tiles of one look's grid. Tiles that could not be read have a logit of NaN, and no more."""
 
-    cells: list[Cell]
+    tiles: list[TileIndex]
     logit: NDArray[np.float32]
     quality: NDArray[np.uint8]
-    look: Pass = "close"
+    look: LookName = "close"
     patches: NDArray[np.float32] | None = None
     embeddings: NDArray[np.int8] | None = None
     features: NDArray[np.float32] | None = None
 
-    def embedded(self) -> list[tuple[Cell, NDArray[np.int8]]]:
-        """Pair each cell that was read with its patches' embeddings, if the look gave any."""
+    @staticmethod
+    def of(tiles: list[TileIndex], look: LookName, prediction: Prediction, flags: NDArray[np.uint8]) -> "Scores":
+        """Name what a predictor said of tiles that were all read."""
+        patches = np.asarray(prediction.logits, np.float32)
+        logit = (tile_logits(patches, patches.shape[-1]) if patches.shape[-1] > 1 else patches).ravel()
+        embeddings = None if prediction.embeddings is None else quantised(prediction.embeddings)
+        return Scores(tiles, logit, flags, look, patches, embeddings, prediction.features)
+
+    def embedded(self) -> list[tuple[TileIndex, NDArray[np.int8]]]:
+        """Pair each tile that was read with its patches' embeddings, if the look gave any."""
         if self.embeddings is None:
             return []
-        return [(self.cells[number], self.embeddings[number]) for number in np.flatnonzero(np.isfinite(self.logit))]
-
-
-def _scattered(values: NDArray[Any], read: list[int], count: int, missing: float) -> NDArray[Any]:
-    """Give the values of the cells that were read their places among all ``count``."""
-    whole = np.full((count, *values.shape[1:]), missing, values.dtype)
-    whole[read] = values
-    return whole
+        return [(self.tiles[number], self.embeddings[number]) for number in np.flatnonzero(np.isfinite(self.logit))]
 
 
 def _infer(
-    runtime: Runtime, reader: InstanceReader, look: Pass, cells: list[Cell], decoding: Future[dict[Cell, Pixels]]
-) -> Scores:
-    instances = decoding.result()
-    count = len(cells)
-    read = [index for index, cell in enumerate(cells) if cell in instances]
-    if not read:
-        return Scores(cells, np.full(count, np.nan, np.float32), np.zeros(count, np.uint8), look)
-    pixels = np.stack([instances[cells[index]] for index in read])
-    outputs = runtime.outputs(pixels, look)
-    flags = np.array([quality_flags(instance, reader.side_um, reader.mpp) for instance in pixels], np.uint8)
-    return Scores(
-        cells,
-        logit=_scattered(outputs.logit, read, count, np.nan),
-        quality=_scattered(flags, read, count, 0),
-        look=look,
-        patches=None if outputs.patches is None else _scattered(outputs.patches, read, count, np.nan),
-        embeddings=None if outputs.embeddings is None else _scattered(outputs.embeddings, read, count, 0),
-        features=None if outputs.features is None else _scattered(outputs.features, read, count, np.nan),
-    )
+    predictor: Predictor,
+    reader: TileReader,
+    look: LookName,
+    tiles: list[TileIndex],
+    decoding: Future[dict[TileIndex, Pixels]],
+) -> list[Scores]:
+    images = decoding.result()
+    lost = [tile for tile in tiles if tile not in images]
+    read = [tile for tile in tiles if tile in images]
+    outcomes = [Scores(lost, np.full(len(lost), np.nan, np.float32), np.zeros(len(lost), np.uint8), look)] * bool(lost)
+    if read:
+        pixels = np.stack([images[tile] for tile in read])
+        prediction = predictor.predict(pixels)
+        expected = (len(read), predictor.tiles.patches, predictor.tiles.patches)
+        if np.shape(prediction.logits) != expected:
+            cause = f"gave logits of shape {np.shape(prediction.logits)}, where its tiles call for {expected}"
+            raise ModelError(predictor.name, cause, "Return one logit for each patch of each tile.")
+        flags = np.array([quality_flags(image, reader.side_um, reader.mpp) for image in pixels], np.uint8)
+        outcomes.append(Scores.of(read, look, prediction, flags))
+    return outcomes
 
 
 def score_batches(
-    reader: InstanceReader, runtime: Runtime, batches: Iterable[list[Cell]], look: Pass
+    slide: Slide, predictor: Predictor, take: Callable[[int], list[TileIndex]], look: LookName
 ) -> Generator[Scores]:
-    """Score batches of cells in order. ``batches`` is asked for the next only a little ahead of the results."""
+    """Score batches of tiles in order. ``take`` is asked for the next only a little ahead of the results."""
+    batch, streams = predictor.capacity()
+    reader = TileReader(slide, predictor.tiles)
     decoders = min(_MAX_DECODERS, max(1, (os.cpu_count() or 1) // 2))
     decode = ThreadPoolExecutor(decoders, "decode")
-    infer = ThreadPoolExecutor(runtime.streams, "infer")
-    in_flight: deque[Future[Scores]] = deque()
+    infer = ThreadPoolExecutor(streams, "infer")
+    in_flight: deque[Future[list[Scores]]] = deque()
     try:
-        for cells in batches:
-            in_flight.append(infer.submit(_infer, runtime, reader, look, cells, decode.submit(reader.read, cells)))
-            if len(in_flight) > runtime.streams + decoders:
-                yield in_flight.popleft().result()
+        while tiles := take(batch):
+            in_flight.append(infer.submit(_infer, predictor, reader, look, tiles, decode.submit(reader.read, tiles)))
+            if len(in_flight) > streams + decoders:
+                yield from in_flight.popleft().result()
         while in_flight:
-            yield in_flight.popleft().result()
+            yield from in_flight.popleft().result()
     finally:
         infer.shutdown(cancel_futures=True)
         decode.shutdown(cancel_futures=True)
+
+
+def in_turn(tiles: Iterable[TileIndex]) -> Callable[[int], list[TileIndex]]:
+    """Return what hands out these tiles, so many at a time."""
+    waiting = iter(tiles)
+    return lambda count: list(islice(waiting, count))

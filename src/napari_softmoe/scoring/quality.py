@@ -1,7 +1,7 @@
-"""Artefacts in one instance, told from a few optical measurements. ``benchmarks/quality.py`` measures each flag.
+"""Artefacts in one tile, told from a few optical measurements. ``benchmarks/quality.py`` measures each flag.
 
 The limits were set on artefacts that were simulated on paraffin sections, and on a stand-in for frozen ones.
-Densities are natural-log optical densities, on a copy of the instance with pixels of about 3.5 micrometres, or of 7
+Densities are natural-log optical densities, on a copy of the tile with pixels of about 3.5 micrometres, or of 7
 in the wide look.
 """
 
@@ -105,12 +105,12 @@ def _colour_flags(coarse: Pixels) -> Flag:
     return flags
 
 
-def quality_flags(instance: Pixels, side_um: float, slide_mpp: float) -> Flag:
-    """Return the artefacts in an instance that is ``side_um`` wide, from a slide of that resolution."""
-    fine = Image.fromarray(instance)
+def quality_flags(tile: Pixels, side_um: float, slide_mpp: float) -> Flag:
+    """Return the artefacts in a tile that is ``side_um`` wide, from a slide of that resolution."""
+    fine = Image.fromarray(tile)
     # A coarse scan that was enlarged for the model is not out of focus.
     side_px = round(side_um / max(_FINE_UM, 1.14 * slide_mpp))
-    if side_px < 0.9 * len(instance):
+    if side_px < 0.9 * len(tile):
         fine = fine.resize((side_px, side_px), Image.Resampling.BOX)
     if fine.width < _MIN_SIDE_PX:
         return Flag(0)

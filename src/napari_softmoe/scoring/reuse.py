@@ -5,8 +5,8 @@ from enum import Enum, auto
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_softmoe.core.storage import digest
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, Status
-from napari_softmoe.storage import digest
 
 _OWN_TISSUE = "+"
 _FOUND_WHILE_SCORING = {"seconds", "stain_warning"}
@@ -25,9 +25,9 @@ class Reuse(Enum):
     """It was taught or imported. Scoring can make no such thing, so it neither adopts it nor replaces it unasked."""
 
 
-def with_own_tissue(info: HeatmapInfo, cells: NDArray[np.bool_]) -> HeatmapInfo:
+def with_own_tissue(info: HeatmapInfo, tiles: NDArray[np.bool_]) -> HeatmapInfo:
     """Mark a run whose tissue a person has corrected. Its tiles serve other runs, but it is not their result."""
-    key = f"{_key_of_tiles(info)}{_OWN_TISSUE}{digest(cells.tobytes().hex())[:16]}"
+    key = f"{_key_of_tiles(info)}{_OWN_TISSUE}{digest(tiles.tobytes().hex())[:16]}"
     return info.model_copy(update={"scoring_key": key})
 
 

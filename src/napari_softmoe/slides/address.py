@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_softmoe.caches import content_digest
-from napari_softmoe.errors import SlideError
+from napari_softmoe.core.caches import content_digest
+from napari_softmoe.core.errors import SlideError
+from napari_softmoe.core.storage import digest
 from napari_softmoe.slides.dicom import is_dicom, series_files
 from napari_softmoe.slides.files import find_slides, is_mirax, is_zarr, slide_id
 from napari_softmoe.slides.readers.choice import check_reader, count_scenes
 from napari_softmoe.slides.source import blaming
-from napari_softmoe.storage import digest
 
 _SAMPLE_BYTES = 2**16
 _SAMPLES = 32
@@ -127,10 +127,10 @@ def find_addresses(
     return [address for path in find_slides(map(Path, paths)) for address in list_scenes(path, mpp, reader=reader)]
 
 
-def refuse_shared_ids(addresses: Iterable[SlideAddress]) -> None:
-    """Refuse two slides whose results would land in one file on a disk that ignores letter case."""
-    first: dict[str, SlideAddress] = {}
-    for address in addresses:
-        other = first.setdefault(address.id.casefold(), address)
-        if other != address:
-            raise SlideError(address, f"has the same slide id as {other}", "Rename one of them, or give only one.")
+def refuse_shared_ids(named: Iterable[tuple[str, object]]) -> None:
+    """Refuse two slides, each after its id, whose results would land in one file on a disk that ignores letter case."""
+    first: dict[str, object] = {}
+    for name, slide in named:
+        other = first.setdefault(name.casefold(), slide)
+        if other != slide:
+            raise SlideError(slide, f"has the same slide id as {other}", "Rename one, or give only one.")

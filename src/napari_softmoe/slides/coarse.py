@@ -8,8 +8,8 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image
 
-from napari_softmoe.caches import Cache
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.caches import Cache
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.source import Level, Pixels, is_unreadable, join_tiles
 
 STEP = 4

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from napari_softmoe.errors import SlideError
+from napari_softmoe.core.errors import SlideError
 from napari_softmoe.slides.dicom import group_series, is_dicom
 
 # Longer suffixes stand before those that they end in.
@@ -170,11 +170,3 @@ def find_slides(paths: Iterable[Path]) -> list[Path]:
         for slide in slides:
             found.setdefault(os.path.abspath(slide), Path(os.path.abspath(slide)))
     return list(found.values())
-
-
-def refuse_shared_ids(slides: Iterable[Path]) -> None:
-    """Refuse two slides whose results would land in one file on a disk that ignores letter case."""
-    first: dict[str, Path] = {}
-    for slide in slides:
-        if (other := first.setdefault(slide_id(slide.name).casefold(), slide)) != slide:
-            raise SlideError(slide, f"has the same slide id as {other}", "Rename one of them, or give only one.")

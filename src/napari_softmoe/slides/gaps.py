@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.source import Pixels
 
 if TYPE_CHECKING:

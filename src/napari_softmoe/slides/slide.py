@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from PIL import Image
 
-from napari_softmoe.errors import SlideError, UsageError
-from napari_softmoe.geometry import PLAUSIBLE_MPP, Box, plausible_mpp
+from napari_softmoe.core.errors import SlideError, UsageError
+from napari_softmoe.core.geometry import PLAUSIBLE_MPP, Box, plausible_mpp
 from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.coarse import CoarseLevel, complete_pyramid
 from napari_softmoe.slides.icc import to_screen
@@ -119,6 +119,12 @@ class Slide:
         """A hash of every byte, which tells a damaged copy from a whole one. An unchanged file is read only once."""
         return self.address.content_key()
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a heatmap records of its slide."""
+        sizes = {"width": self.width, "height": self.height, "mpp": self.require_mpp(), "bounds_xy": self.bounds_xy}
+        return {"slide": self.id, "fingerprint": self.fingerprint, "content_key": self.content_key, **sizes}
+
     @cached_property
     def gaps(self) -> dict[int, list[Box]]:
         """For each level that the file stores, the parts that it leaves out, in that level's own pixels."""
@@ -177,15 +183,17 @@ class Slide:
         """The pyramid as dask arrays of RGB uint8, finest first. The last is at most 2048 px a side."""
         import dask.array
 
-        return [
-            dask.array.from_array(view, chunks=(1024, 1024, 3), name=False, meta=np.empty((0, 0, 0), np.uint8))
-            for view in self.views
-        ]
+        return [dask.array.from_zarr(array, chunks=(1024, 1024, 3), name=False) for array in self.arrays()]
 
-    @property
-    def views(self) -> list["LevelView"]:
-        """The pyramid as arrays without chunks, which read exactly what is asked for."""
-        return [LevelView(self, level) for level in range(len(self.pyramid))]
+    def arrays(self, *, for_screen: bool = False, icc: bool = False) -> list[Any]:
+        """Return the pyramid as Zarr arrays. ``for_screen`` marks what cannot be decoded, instead of raising."""
+        from napari_softmoe.slides.arrays import level_array
+
+        read = self._read_with_icc if icc else self.read_what_can_be if for_screen else self.read_level
+        return [level_array(level, partial(read, number)) for number, level in enumerate(self.pyramid)]
+
+    def _read_with_icc(self, level: int, box: Box) -> Pixels:
+        return self.on_screen(self.read_what_can_be(level, box))
 
     def read(self, x: int, y: int, width: int, height: int) -> Pixels:
         """Return level-0 pixels as (height, width, 3). Whatever lies outside the slide is white."""
@@ -245,47 +253,6 @@ class Slide:
             finer = self.read_what_can_be(level, Box(*(edge * factor for edge in piece)).clip(whole))
             pixels[piece.slices()] = np.asarray(Image.fromarray(finer).reduce(factor))
         return pixels, self.downsamples[level] * factor
-
-
-class LevelView:
-    """One level of a slide, indexed like a NumPy array of (rows, columns, 3).
-
-    With ``tolerant``, what cannot be decoded is marked instead of raised. With ``icc``, colours are those for a screen.
-    """
-
-    dtype = np.dtype(np.uint8)
-    ndim = 3
-
-    def __init__(self, slide: Slide, level: int, *, tolerant: bool = False, icc: bool = False) -> None:
-        self.slide = slide
-        self.level = level
-        self.tolerant = tolerant
-        self.icc = icc
-        self.shape = (slide.pyramid[level].height, slide.pyramid[level].width, 3)
-        self.size = self.shape[0] * self.shape[1] * 3
-
-    def __getitem__(self, key: Any) -> Any:
-        key = key if isinstance(key, tuple) else (key,)
-        if any(part is Ellipsis for part in key):
-            at = next(index for index, part in enumerate(key) if part is Ellipsis)
-            key = (*key[:at], *(slice(None),) * (4 - len(key)), *key[at + 1 :])
-        rows, columns, colours = (*key, slice(None), slice(None))[:3]
-        spans = []
-        within = []
-        for index, extent in zip((rows, columns), self.shape, strict=False):
-            chosen = range(extent)[index]
-            ends = [chosen] if isinstance(chosen, int) else [*chosen[:1], *chosen[-1:]]
-            spans.append((min(ends), max(ends) + 1) if ends else (0, 0))
-            within.append(0 if isinstance(chosen, int) else slice(None, None, chosen.step))
-        (top, bottom), (left, right) = spans
-        read = self.slide.read_what_can_be if self.tolerant else self.slide.read_level
-        pixels = read(self.level, Box(left, top, right, bottom))
-        if self.icc:
-            pixels = self.slide.on_screen(pixels)
-        return pixels[(*within, colours)]
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.asarray(self[:], dtype)
 
 
 def open_slide(

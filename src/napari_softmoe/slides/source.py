@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_softmoe.errors import SlideError, SoftMoEError
-from napari_softmoe.geometry import Box, plausible_mpp
+from napari_softmoe.core.errors import SlideError, SoftMoEError
+from napari_softmoe.core.geometry import Box, plausible_mpp
 
 Pixels = NDArray[np.uint8]
 PixelSize = tuple[float, float]

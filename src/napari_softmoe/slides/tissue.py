@@ -13,34 +13,34 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_softmoe.caches import Cache
-from napari_softmoe.geometry import Grid
+from napari_softmoe.core.caches import Cache
+from napari_softmoe.core.geometry import Grid
+from napari_softmoe.core.storage import digest
 from napari_softmoe.slides.gaps import Gaps
 from napari_softmoe.slides.glass import Glass, Mask, find_glass
 from napari_softmoe.slides.slide import READING_REVISION, Slide
 from napari_softmoe.slides.source import Pixels, check_brightfield
 from napari_softmoe.slides.stains import absorbance, stain_warning
-from napari_softmoe.storage import digest
 
 MASK_MPP = 8.0
 MAX_MASK_PX = 4096
-MIN_CELL_FRACTION = 0.03
+MIN_TILE_FRACTION = 0.03
 _MIN_STAIN = 0.012
 _MAX_HOLE_UM2 = 250.0**2
 _MIN_FRAGMENT_UM2 = 30.0**2
 _REACH_UM = 100.0
 _REVISION = 2
-SETTINGS = (_REVISION, MASK_MPP, MAX_MASK_PX, MIN_CELL_FRACTION)
+SETTINGS = (_REVISION, MASK_MPP, MAX_MASK_PX, MIN_TILE_FRACTION)
 """Part of the key of whatever depends on the mask: raise the revision when the finder changes."""
 _BAND_ROWS = 256
 _FOUND = Cache("tissue", limit_gb=1)
 
 
 @dataclass(frozen=True)
-class TissueCells:
-    """The cells that hold tissue, those of them whose pixels the file has lost, and any doubt of the stain."""
+class TissueTiles:
+    """The tiles that hold tissue, those of them whose pixels the file has lost, and any doubt of the stain."""
 
-    cells: Mask
+    tiles: Mask
     lost: Mask
     stain_warning: str
 
@@ -56,16 +56,16 @@ class Tissue:
     lost: Mask | None = None
     """The part of the mask that lies in gaps of the file."""
 
-    def cells(self, grid: Grid) -> NDArray[np.bool_]:
-        """Return the cells that hold enough tissue to be scored."""
-        return grid.mean_of(self.mask, self.pixel_px) >= MIN_CELL_FRACTION
+    def tiles(self, grid: Grid) -> NDArray[np.bool_]:
+        """Return the tiles that hold enough tissue to be scored."""
+        return grid.mean_of(self.mask, self.pixel_px) >= MIN_TILE_FRACTION
 
-    def on(self, grid: Grid) -> TissueCells:
+    def on(self, grid: Grid) -> TissueTiles:
         """Lay the tissue on a grid. A gap that the user has erased from the mask counts as glass."""
         lost = np.zeros(grid.shape, bool)
         if self.lost is not None:
             lost = grid.mean_of(self.lost & self.mask, self.pixel_px) > 0
-        return TissueCells(self.cells(grid) | lost, lost, self.warning or "")
+        return TissueTiles(self.tiles(grid) | lost, lost, self.warning or "")
 
 
 def _stained_and_faint(pixels: Pixels, glass: NDArray[np.float32], textured: Mask) -> tuple[Mask, Mask]:
@@ -139,14 +139,14 @@ def find_tissue(slide: Slide, mpp: float) -> Tissue:
     return Tissue(mask | lost, pixel_px, warning, lost)
 
 
-def recalled_tissue(slide: Slide, mpp: float, grid: Grid) -> TissueCells:
+def recalled_tissue(slide: Slide, mpp: float, grid: Grid) -> TissueTiles:
     """Find the tissue on a grid, or recall it from an earlier run."""
     key = digest(slide.content_key, mpp, READING_REVISION, grid, SETTINGS)[:32]
     masks = _FOUND.get(f"{key}-masks")
     warning = _FOUND.get(f"{key}-stain")
     if masks is not None and warning is not None:
-        return TissueCells(masks[0], masks[1], str(warning))
+        return TissueTiles(masks[0], masks[1], str(warning))
     found = find_tissue(slide, mpp).on(grid)
-    _FOUND.put(f"{key}-masks", np.stack([found.cells, found.lost]))
+    _FOUND.put(f"{key}-masks", np.stack([found.tiles, found.lost]))
     _FOUND.put(f"{key}-stain", np.array(found.stain_warning))
     return found

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from napari_softmoe.storage import locked, write_csv
-from napari_softmoe.study.tables import read_table
+from napari_softmoe.core.storage import locked, write_csv
+from napari_softmoe.core.tables import read_table
 
 KEY_FILE = "reports-anonymous-key.csv"
 _COLUMNS = ("alias", "cohort", "name")

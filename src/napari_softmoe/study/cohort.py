@@ -7,18 +7,20 @@ from typing import Literal
 
 from pydantic import Field, PositiveFloat
 
-from napari_softmoe.errors import StudyError
-from napari_softmoe.geometry import plausible_mpp
-from napari_softmoe.model_spec import hashed_id
+from napari_softmoe.core.errors import StudyError
+from napari_softmoe.core.geometry import plausible_mpp
+from napari_softmoe.core.ids import NO_VALUE, is_altered, is_rounded, patient_key, plain_name
+from napari_softmoe.core.storage import Record, digest, parse_record, read_record, write_csv
+from napari_softmoe.core.tables import Table, TableOptions, read_table
+from napari_softmoe.models.seen import hashed_id
 from napari_softmoe.slides.files import slide_id
-from napari_softmoe.storage import Record, digest, parse_record, read_record, write_csv
-from napari_softmoe.study.ids import NO_VALUE, is_altered, is_rounded, patient_key, plain_name
 from napari_softmoe.study.labels import Label, label_key
-from napari_softmoe.study.tables import Table, TableOptions, read_table
 
 Split = Literal["train", "validation", "test", "gray_zone"]
 SHARES: dict[Split, float] = {"train": 0.70, "validation": 0.15, "test": 0.15}
 COLUMNS = ("slide", "file", "patient", "organ", "label", "split", "mpp", "excluded")
+IN_THE_TABLE = "in the table: "
+"""Begins the reason of an exclusion that the label table asked for."""
 _NOT_EXCLUDED = (
     *NO_VALUE,
     *("0", "n", "no", "f", "false", "否", "无", "nein", "falsch", "non", "faux", "falso"),
@@ -55,7 +57,7 @@ class Entry(Record):
         return {hashed_id(salt + text.strip()) for text in (key and self.patient, key, fingerprint) if text}
 
 
-class Received(Record):
+class SlideRecord(Record):
     """What ``init`` last found for a slide. Where cohort.csv differs from ``entry``, someone has edited it."""
 
     entry: Entry
@@ -65,16 +67,16 @@ class Received(Record):
     file_mpp: float | None = None
 
 
-class Receipts(Record):
+class IntakeRecord(Record):
     """intake.json, by slide id in small letters."""
 
     format_version: int = 1
-    slides: dict[str, Received] = Field(default_factory=dict)
+    slides: dict[str, SlideRecord] = Field(default_factory=dict)
 
 
-def read_receipts(path: Path) -> dict[str, Received]:
+def read_intake_record(path: Path) -> dict[str, SlideRecord]:
     """Read intake.json, which a study from the first release does not have."""
-    return dict(read_record(Receipts, path).slides) if path.exists() else {}
+    return dict(read_record(IntakeRecord, path).slides) if path.exists() else {}
 
 
 def exclusion(text: str) -> str:
@@ -183,7 +185,7 @@ def _restored(row: Mapping[str, str], by_file: Mapping[str, Entry]) -> dict[str,
     return dict(row) | {name: text for name, text in ids.items() if is_altered(row[name], text)}
 
 
-def read_cohort(path: Path, receipts: Mapping[str, Received] | None = None) -> list[Entry]:
+def read_cohort(path: Path, receipts: Mapping[str, SlideRecord] | None = None) -> list[Entry]:
     """Read cohort.csv, also after a spreadsheet has saved it. `check_split` says whether it can be used."""
     table = read_table(path, COLUMNS[:1], COLUMNS[1:], TableOptions({name: name for name in COLUMNS}))
     further = table.other_columns(COLUMNS)

@@ -5,12 +5,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from napari_softmoe.operating_point import Measured, Patient
-from napari_softmoe.storage import write_csv
+from napari_softmoe.core.ids import patient_key
+from napari_softmoe.core.storage import write_csv
+from napari_softmoe.core.tables import TableOptions, read_table
+from napari_softmoe.heatmaps.operating_point import Measured, Patient
+from napari_softmoe.heatmaps.verdict import OperatingPoint, log_odds
 from napari_softmoe.study.aliases import dealt_numbers
-from napari_softmoe.study.ids import patient_key
-from napari_softmoe.study.tables import TableOptions, read_table
-from napari_softmoe.verdict import OperatingPoint, log_odds
+from napari_softmoe.study.study import Study
 
 FOLDS_FILE = "folds.csv"
 _NUMBERS = ("score", "threshold", "probability", "score_logit", "quick_measure")
@@ -57,13 +58,21 @@ def read_folds(path: Path) -> list[FoldRow]:
     return rows
 
 
-def write_folds(path: Path, rows: Sequence[FoldRow]) -> None:
+def _write_folds(path: Path, rows: Sequence[FoldRow]) -> None:
     write_csv(path, _COLUMNS, map(asdict, rows))
 
 
-def without_ids(rows: Sequence[FoldRow]) -> list[FoldRow]:
+def _without_ids(rows: Sequence[FoldRow]) -> list[FoldRow]:
     """Put numbers in place of slides and patients. A hash would not do: beside it, a guessed id gives the diagnosis."""
     slides = dealt_numbers({row.slide for row in rows}, "S")
     patients = dealt_numbers({row.patient for row in rows} - {""}, "P")
     numbered = [replace(row, slide=slides[row.slide], patient=patients.get(row.patient, "")) for row in rows]
     return sorted(numbered, key=lambda row: (int(row.seed), int(row.fold), row.slide))
+
+
+def save_folds(study: Study, name: str, model_folder: Path, rows: Sequence[FoldRow]) -> None:
+    """Keep the rows in the study, and without their ids in the model's folder, which may be shared."""
+    _write_folds(study.folder / "folds" / f"{name}.csv", rows)
+    _write_folds(
+        model_folder / FOLDS_FILE, _without_ids([replace(row, patient=patient_key(row.patient)) for row in rows])
+    )

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
-from napari_softmoe.errors import StudyError, UsageError
-from napari_softmoe.study.ids import plain_id
-from napari_softmoe.study.tables import Table
+from napari_softmoe.core.errors import StudyError, UsageError
+from napari_softmoe.core.ids import plain_id
+from napari_softmoe.core.tables import Table
 
 Label = Literal["benign", "borderline", "malignant"]
 EXCLUDE = "exclude"

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from napari_softmoe.errors import UsageError
+from napari_softmoe.core.errors import UsageError
 
 _TITLES = {"dr", "prof", "mr", "mrs", "ms"}
 _ALIKE = 0.8

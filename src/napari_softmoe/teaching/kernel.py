@@ -15,7 +15,7 @@ _CHUNK = 512
 
 
 @dataclass(frozen=True)
-class Places:
+class PatchSample:
     """Some patches: what each looks like, and its row and column on the fine map."""
 
     embeddings: NDArray[np.int8]
@@ -24,8 +24,8 @@ class Places:
     def __len__(self) -> int:
         return len(self.embeddings)
 
-    def part(self, chunk: slice) -> "Places":
-        return Places(self.embeddings[chunk], self.positions[chunk])
+    def part(self, chunk: slice) -> "PatchSample":
+        return PatchSample(self.embeddings[chunk], self.positions[chunk])
 
 
 def _sharpened(cosine: Values, sharpness: float) -> Values:
@@ -46,7 +46,7 @@ class Kernel:
     """Within about this distance a looser likeness counts as well, since neighbours tend to be of one kind."""
     nearby_sharpness: float = 3.5
 
-    def between(self, these: Places, those: Places) -> Values:
+    def between(self, these: PatchSample, those: PatchSample) -> Values:
         cosine = these.embeddings.astype(np.float32) @ (those.embeddings.astype(np.float32).T / np.float32(UNIT**2))
         np.maximum(cosine, 0, out=cosine)
         likeness = _sharpened(cosine, self.sharpness)
@@ -62,10 +62,10 @@ class Correction:
     """A change to the logit of any patch."""
 
     kernel: Kernel
-    examples: Places
+    examples: PatchSample
     weights: Values
 
-    def at(self, places: Places) -> Values:
+    def at(self, places: PatchSample) -> Values:
         change = np.zeros(len(places), np.float32)
         for start in range(0, len(places), _CHUNK):
             chunk = slice(start, start + _CHUNK)
@@ -73,7 +73,7 @@ class Correction:
         return change
 
 
-def fit_correction(kernel: Kernel, examples: Places, wanted_change: Values, ridge: float | Values) -> Correction:
+def fit_correction(kernel: Kernel, examples: PatchSample, wanted_change: Values, ridge: float | Values) -> Correction:
     """Find the correction that makes about the wanted change to each example; less exactly, the larger its ridge."""
     system = kernel.between(examples, examples).astype(np.float64)
     system[np.diag_indices(len(examples))] += ridge

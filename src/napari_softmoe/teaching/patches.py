@@ -2,21 +2,21 @@
 
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_softmoe.errors import HeatmapError
-from napari_softmoe.geometry import Box, Cell, Grid, highest_in_squares
+from napari_softmoe.core.errors import HeatmapError
+from napari_softmoe.core.geometry import Box, Grid, TileIndex, highest_in_squares
+from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.heatmaps.embeddings import keep_embeddings, recall_embeddings
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.model_spec import WIDE_CELLS
-from napari_softmoe.progress import Progress, silent
+from napari_softmoe.models.predictor import WIDE_TILES
+from napari_softmoe.scoring.pipeline import in_turn
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import find_tissue
-from napari_softmoe.teaching.kernel import Places
+from napari_softmoe.teaching.kernel import PatchSample
 
 Mask = NDArray[np.bool_]
 
@@ -33,10 +33,10 @@ class Patches:
     on_tissue: Mask
     """Scored tiles hold glass too, at the edge of the tissue."""
 
-    def at(self, pixels: NDArray[np.intp]) -> Places:
+    def at(self, pixels: NDArray[np.intp]) -> PatchSample:
         """Return the patches at flat indices of the fine map."""
         positions = np.column_stack(np.unravel_index(pixels, self.row.shape))
-        return Places(self.embeddings[self.row.flat[pixels]], positions)
+        return PatchSample(self.embeddings[self.row.flat[pixels]], positions)
 
 
 def thinned(mask: Mask, most: int) -> NDArray[np.intp]:
@@ -61,38 +61,38 @@ def check_teachable(heatmap: Heatmap) -> None:
         raise HeatmapError(subject, "shows no tissue yet", "Score the slide first.")
 
 
-def _wide_cells(heatmap: Heatmap) -> list[Cell]:
-    shown = highest_in_squares(~np.isnan(heatmap.finest), WIDE_CELLS * heatmap.info.patches)
+def _wide_tiles(heatmap: Heatmap) -> list[TileIndex]:
+    shown = highest_in_squares(~np.isnan(heatmap.finest), WIDE_TILES * heatmap.info.patches)
     return [(row, column) for row, column in np.argwhere(shown).tolist()]
 
 
 def _rebuild(
-    heatmap: Heatmap, cells: list[Cell], slide: Slide, scorer: Scorer, progress: Progress
-) -> dict[Cell, NDArray[np.int8]]:
-    """Take the wide look again. A cell that cannot be read gets no embeddings."""
+    heatmap: Heatmap, tiles: list[TileIndex], slide: Slide, scorer: Scorer, progress: Progress
+) -> dict[TileIndex, NDArray[np.int8]]:
+    """Take the wide look again. A tile that cannot be read gets no embeddings."""
     heatmap.check_slide(slide.fingerprint, slide.path)
-    if scorer.model.key != heatmap.info.model_key:
-        cause = f"was made by another model than {scorer.model.name}"
+    if scorer.predictor.key != heatmap.info.model_key:
+        cause = f"was made by another model than {scorer.predictor.name}"
         raise HeatmapError(f"The heatmap of {slide.id}", cause, f"Choose {heatmap.info.model}, or score it again.")
-    found: dict[Cell, NDArray[np.int8]] = {}
-    waiting = iter(cells)
+    found: dict[TileIndex, NDArray[np.int8]] = {}
+
     done = 0
-    with closing(scorer.score_cells(slide, lambda count: list(islice(waiting, count)), "wide")) as results:
+    with closing(scorer.score_tiles(slide, in_turn(tiles), "wide")) as results:
         for scores in results:
-            for cell, embeddings in scores.embedded():
-                keep_embeddings(heatmap.info, cell, embeddings)
-                found[cell] = embeddings
-            done += len(scores.cells)
-            progress("Looking at the slide again", done, len(cells))
+            for tile, embeddings in scores.embedded():
+                keep_embeddings(heatmap.info, tile, embeddings)
+                found[tile] = embeddings
+            done += len(scores.tiles)
+            progress("Looking at the slide again", done, len(tiles))
     return found
 
 
 def gather_patches(heatmap: Heatmap, slide: Slide, scorer: Scorer, progress: Progress = silent) -> Patches:
     """Collect a heatmap's embeddings. The scorer's model is loaded only if some have left the cache."""
     check_teachable(heatmap)
-    recalled = {cell: recall_embeddings(heatmap.info, cell) for cell in _wide_cells(heatmap)}
-    found = {cell: embeddings for cell, embeddings in recalled.items() if embeddings is not None}
-    missing = [cell for cell in recalled if cell not in found]
+    recalled = {tile: recall_embeddings(heatmap.info, tile) for tile in _wide_tiles(heatmap)}
+    found = {tile: embeddings for tile, embeddings in recalled.items() if embeddings is not None}
+    missing = [tile for tile in recalled if tile not in found]
     if missing:
         found |= _rebuild(heatmap, missing, slide, scorer, progress)
     return replace(laid_out(heatmap, found), on_tissue=_on_tissue(heatmap, slide))
@@ -107,14 +107,14 @@ def _on_tissue(heatmap: Heatmap, slide: Slide) -> Mask:
     return on_tissue
 
 
-def laid_out(heatmap: Heatmap, by_wide_cell: dict[Cell, NDArray[np.int8]]) -> Patches:
+def laid_out(heatmap: Heatmap, by_wide_tile: dict[TileIndex, NDArray[np.int8]]) -> Patches:
     """Keep the embeddings of the pixels that the heatmap shows."""
     shown = ~np.isnan(heatmap.finest)
     whole = Box(0, 0, shown.shape[1], shown.shape[0])
     row = np.full(shown.shape, NO_ROW, np.int32)
     kept = []
     count = 0
-    for (y, x), embeddings in sorted(by_wide_cell.items()):
+    for (y, x), embeddings in sorted(by_wide_tile.items()):
         box = Box(x, y, x + 1, y + 1).scaled(len(embeddings)).clip(whole)
         here = shown[box.slices()]
         kept.append(embeddings[: box.height, : box.width][here])

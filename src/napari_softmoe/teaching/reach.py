@@ -11,7 +11,7 @@ from napari_softmoe.teaching.patches import NO_ROW, Mask, Patches, thinned
 
 
 @dataclass(frozen=True)
-class Manner:
+class KernelSettings:
     """The settings of one correction."""
 
     kernel: Kernel
@@ -23,17 +23,17 @@ class Manner:
     """What the person who teaches should bear in mind."""
 
 
-WITH_TUMOUR = Manner(
+WITH_TUMOUR = KernelSettings(
     Kernel(sharpness=4, nearby_patches=12, nearby_sharpness=1), ridge=4.0, aim=7.0, smoothing_patches=1.8
 )
 """For strokes that show some tumour."""
-SWEEPING = Manner(
+SWEEPING = KernelSettings(
     Kernel(sharpness=3),
     ridge=0.3,
     aim=3.0,
 )
 """For "not tumour" on what the model was surest of: the whole slide's false alarms should go."""
-CAREFUL = Manner(
+CAREFUL = KernelSettings(
     Kernel(sharpness=9.5, nearby_patches=3.75),
     ridge=0.5,
     aim=3.0,
@@ -56,7 +56,7 @@ _MOST_HELD = 150
 class Reach:
     """The manner of a correction, and the flat indices of the pixels that it should leave as they are."""
 
-    manner: Manner
+    manner: KernelSettings
     held: NDArray[np.intp]
 
 

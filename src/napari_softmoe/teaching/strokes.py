@@ -6,12 +6,12 @@ from typing import Literal
 
 import shapely
 
-from napari_softmoe.errors import RegionsError
-from napari_softmoe.regions.editing import Drawing, changed_at
+from napari_softmoe.annotation.editing import Drawing, changed_at
+from napari_softmoe.core.errors import RegionsError
+from napari_softmoe.core.storage import data_folder
 from napari_softmoe.regions.files import read_regions
 from napari_softmoe.regions.regions import Kind, Region, Regions, areas_of
 from napari_softmoe.slides.slide import Slide
-from napari_softmoe.storage import data_folder
 from napari_softmoe.study.study import Study
 
 Brush = Literal["tumor", "other", "erase"]

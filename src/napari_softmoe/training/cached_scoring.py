@@ -1,46 +1,58 @@
-"""Scoring a study's slides from the trunk's cached tokens, so that folds and seeds run the trunk only once."""
+"""Scoring a study's slides from the encoder's cached tokens, so that folds and seeds run the encoder only once."""
 
 from collections.abc import Callable, Generator
-from functools import partial
 
 import numpy as np
 import torch
 
-from napari_softmoe.geometry import Cell
+from napari_softmoe.core.geometry import TileIndex
 from napari_softmoe.heatmaps.heatmap import HeatmapInfo
-from napari_softmoe.model_spec import Pass
-from napari_softmoe.models.fine_network import FineNetwork
+from napari_softmoe.models.engine import Engine
 from napari_softmoe.models.folder import Model
+from napari_softmoe.models.network import Network
+from napari_softmoe.models.predictor import LookName, Prediction
+from napari_softmoe.models.predictors import NetworkPredictor
+from napari_softmoe.models.weights import load_network
 from napari_softmoe.scoring.pipeline import Scores
 from napari_softmoe.scoring.run import Scorer
-from napari_softmoe.scoring.runtime import Engine, Outputs
 from napari_softmoe.slides.slide import Slide
-from napari_softmoe.slides.tissue import TissueCells, recalled_tissue
-from napari_softmoe.training.slides import find_section
-from napari_softmoe.training.tile_feed import TileFeed
-from napari_softmoe.training.tiles import Tile
+from napari_softmoe.slides.tissue import TissueTiles, recalled_tissue
+from napari_softmoe.training.data.examples import section_of
+from napari_softmoe.training.data.tiles import Tile
+from napari_softmoe.training.data.tokens import TokenCache
+from napari_softmoe.training.recipe import Recipe
 
 _BATCH = 32
 
 
 class CachedScorer(Scorer):
-    """``network`` has the model's weights, and ``feed`` its trunk. No pixels are looked at, so nothing is flagged."""
+    """``network`` has the model's weights, and ``cache`` its encoder. It sees no pixels, and so flags nothing."""
 
-    def __init__(self, model: Model, network: FineNetwork, feed: TileFeed) -> None:
-        precision = "bfloat16" if feed.autocast.enabled else "float32"
-        super().__init__(model, Engine("torch", str(network.compact.device), precision))  # type: ignore[arg-type]
+    def __init__(self, model: Model, network: Network, cache: TokenCache) -> None:
+        device = str(next(network.parameters()).device)
+        super().__init__(
+            NetworkPredictor(model, Engine("torch", device, "bfloat16" if cache.mixed_precision else "float32"))
+        )
         self.network = network.eval()
-        self.feed = feed
+        self.cache = cache
 
-    def find_cells(self, slide: Slide, info: HeatmapInfo) -> TissueCells:
+    def find_tiles(self, slide: Slide, info: HeatmapInfo) -> TissueTiles:
         return recalled_tissue(slide, info.mpp, info.grid)
 
-    def score_cells(self, slide: Slide, take: Callable[[int], list[Cell]], look: Pass) -> Generator[Scores]:
-        if look == "features":
-            raise ValueError("features are not exported from the cache")
-        section = find_section(slide.address, self.model.spec)
-        for cells in iter(partial(take, _BATCH), []):
-            tokens = self.feed.tokens([Tile(section, look, cell) for cell in cells])
-            with torch.no_grad():
-                outputs = Outputs.named(look, self.network.tail_of(look)(tokens).cpu().numpy())
-            yield Scores(cells, outputs.logit, np.zeros(len(cells), np.uint8), look, outputs.patches)
+    def score_tiles(self, slide: Slide, take: Callable[[int], list[TileIndex]], look: LookName) -> Generator[Scores]:
+        section = section_of(slide, slide.id, self.predictor.tiles)
+        while tiles := take(_BATCH):
+            tokens = self.cache.tokens([Tile(section, look, index) for index in tiles])
+            with torch.no_grad(), self.cache.autocast():
+                logits = self.network(tokens, look).cpu().numpy()
+            yield Scores.of(tiles, look, Prediction(logits), np.zeros(len(tiles), np.uint8))
+
+
+def encoder_key(model: Model) -> str:
+    """Name the frozen weights of a model, which a standalone one holds itself."""
+    return model.spec.trunk.sha256 if model.spec.trunk else model.key
+
+
+def cached_scorer(model: Model, recipe: Recipe, device: str) -> CachedScorer:
+    network = load_network(model).to(device)
+    return CachedScorer(model, network, TokenCache(network, recipe, encoder_key(model)))

@@ -5,15 +5,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from napari_softmoe.model_spec import ModelSpec, network_sentence
+from napari_softmoe.core.storage import RESEARCH_USE, reading, write_csv
+from napari_softmoe.core.words import counted
+from napari_softmoe.heatmaps.operating_point import how_fitted
+from napari_softmoe.heatmaps.verdict import AREA_MARGIN, OperatingPoint
 from napari_softmoe.models.folder import CARD_FILE, Model
-from napari_softmoe.operating_point import how_fitted
-from napari_softmoe.storage import RESEARCH_USE, reading, write_csv
+from napari_softmoe.models.spec import ModelSpec, network_sentence
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
+from napari_softmoe.training.data.examples import Example
 from napari_softmoe.training.recipe import Recipe
-from napari_softmoe.verdict import AREA_MARGIN, OperatingPoint
-from napari_softmoe.words import counted
 
 CURVE_COLUMNS = ("step", "train_loss", "validation_loss", "validation_auc")
 _CURVE_WORDS = {
@@ -69,7 +70,7 @@ def _opening(spec: ModelSpec) -> str:
     )
 
 
-def learnt_from(recipe: Recipe, sources: Sequence[str]) -> str:
+def _method(recipe: Recipe, sources: Sequence[str]) -> str:
     if recipe.features:
         return f"{'Attention MIL' if recipe.features.attention else 'CAMEL2'}, from feature files and slide labels,"
     if not (recipe.sources.regions or recipe.sources.masks):
@@ -82,16 +83,21 @@ def learnt_from(recipe: Recipe, sources: Sequence[str]) -> str:
     return f"From {', '.join(parts)},"
 
 
-def training_card(spec: ModelSpec, study: Study, recipe: Recipe, sources: Mapping[Entry, str], step: int) -> str:
-    """Describe a model that was trained on a study. ``sources`` names what each slide was learnt from."""
+def learnt_from(study: Study, recipe: Recipe, examples: Sequence[Example]) -> str:
+    method = _method(recipe, [example.source for example in examples])
+    return f"{method} on {slides_in_words(study, [example.entry for example in examples])}"
+
+
+def training_card(spec: ModelSpec, study: Study, recipe: Recipe, train: Sequence[Example], step: int) -> str:
+    """Describe a model that was trained on a study."""
     kept = (
         f"The last step, {step}, was kept."
-        if spec.looks_twice
+        if recipe.fine
         else f"The checkpoint of step {step} was kept. The validation slides chose it, so their AUC is optimistic."
     )
     return (
         f"{_opening(spec)}## Training\n\n"
-        f"{learnt_from(recipe, list(sources.values()))} on {slides_in_words(study, list(sources))}.\n\n"
+        f"{learnt_from(study, recipe, train)}.\n\n"
         f"{kept} `napari-softmoe report` measures the model on the test slides, and `recipe.toml` repeats the run.\n\n"
         f"{_operating_point(spec)}"
     )

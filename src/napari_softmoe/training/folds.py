@@ -1,56 +1,37 @@
 """Cross-validation by patient, over the training and validation slides. Test slides take no part."""
 
+import os
 import shutil
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
 from sklearn.model_selection import StratifiedGroupKFold
 
-from napari_softmoe.errors import StudyError
-from napari_softmoe.model_spec import ModelSpec, member_prefix
-from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, load_model
-from napari_softmoe.operating_point import Aim, fit_threshold
-from napari_softmoe.progress import Progress
-from napari_softmoe.storage import digest, locked, replacing_folder, write_record, write_text
+from napari_softmoe.core.errors import StudyError, UsageError
+from napari_softmoe.core.progress import Progress, silent
+from napari_softmoe.core.storage import digest, locked, replacing_folder
+from napari_softmoe.core.words import counted
+from napari_softmoe.heatmaps.operating_point import Aim, fit_threshold
+from napari_softmoe.models.engine import resolve_device
+from napari_softmoe.models.folder import SPEC_FILE, WEIGHTS_FILE, Model, load_model
+from napari_softmoe.models.spec import ModelSpec
+from napari_softmoe.models.weights import ensemble_weights, save_weights
 from napari_softmoe.study.cohort import Entry
-from napari_softmoe.study.folds import FOLDS_FILE, FoldRow, without_ids, write_folds
-from napari_softmoe.study.ids import patient_key
+from napari_softmoe.study.folds import FoldRow, save_folds
 from napari_softmoe.study.study import Study
-from napari_softmoe.training.calibration import check_name_is_free
-from napari_softmoe.training.card import ensemble_card, learnt_from, slides_in_words
+from napari_softmoe.training.calibration import Calibration, ValidationSlide, fit_points
+from napari_softmoe.training.card import ensemble_card, learnt_from
+from napari_softmoe.training.hardware import processes
+from napari_softmoe.training.leaks import refuse_twins
 from napari_softmoe.training.recipe import Recipe
-from napari_softmoe.training.validation import Calibration, ValidationSlide, fit_points
-from napari_softmoe.words import counted
+from napari_softmoe.training.run import TrainingRun, prepare_run, write_model
 
 _INNER_FOLDS = 5
 """One of so many parts of a fold's training patients sets its operating point."""
-
-
-class Learner(Protocol):
-    """A way from a study to a model: from pixels, or from feature files."""
-
-    def fit(
-        self, study: Study, recipe: Recipe, name: str, folder: Path, progress: Progress, salt: str = ""
-    ) -> Model | None:
-        """Train on the study's training slides and fit the operating point on its validation slides."""
-
-    def held_out(
-        self, study: Study, recipe: Recipe, model: Model, split: str, progress: Progress
-    ) -> list[ValidationSlide]:
-        """Score the slides of a split that the model was not trained on."""
-
-    def key(self, study: Study, recipe: Recipe, progress: Progress) -> str:
-        """Hash all that a run would learn from."""
-
-    def sources(self, study: Study, recipe: Recipe) -> list[str]:
-        """Name what each training slide is learnt from."""
-
-    def refuse_twins(self, study: Study) -> None:
-        """Refuse one file under two ids that lie in different splits."""
 
 
 @dataclass(frozen=True)
@@ -159,81 +140,77 @@ def _fold_rows(name: str, members: Sequence[Member], fitted: Calibration, aim: A
     return rows
 
 
-def _how_trained(study: Study, recipe: Recipe, members: Sequence[Member], sources: Sequence[str]) -> str:
+def _publish(folder: Path, study: Study, name: str, run: TrainingRun, members: Sequence[Member]) -> None:
+    recipe = run.plan.recipe
     folds = max(member.fold for member in members)
-    entries = study.entries("train", *["validation"] * (folds > 1))
-    seeds = counted(len(members) // folds, "seed")
-    how = f"in {folds} folds by patient, with {seeds}" if folds > 1 else f"with {seeds}"
-
-    return f"{learnt_from(recipe, sources)} on {slides_in_words(study, entries)}, {how}."
-
-
-def _publish(
-    folder: Path, study: Study, name: str, recipe: Recipe, members: Sequence[Member], sources: Sequence[str]
-) -> None:
-    out_of_fold = any(member.fold > 1 for member in members)
     spec = _ensemble_spec(name, [member.model.spec for member in members])
     aim = Aim(recipe.verdict.rule, recipe.verdict.k)
     fitted = fit_points(spec, [slide for member in members for slide in member.slides], aim)
-    points = {field: point.model_copy(update={"out_of_fold": out_of_fold}) for field, point in fitted.points.items()}
+    points = {field: point.model_copy(update={"out_of_fold": folds > 1}) for field, point in fitted.points.items()}
     spec = replace(fitted, points=points).applied_to(spec)
-    weights = {
-        member_prefix(number) + weight: values
-        for number, member in enumerate(members)
-        for weight, values in load_file(member.model.folder / WEIGHTS_FILE).items()
-    }
+    how = f"{f'in {folds} folds by patient, ' * (folds > 1)}with {counted(len(members) // folds, 'seed')}"
+    training = f"{learnt_from(study, recipe, run.examples if folds > 1 else run.of(study, 'train'))}, {how}."
     with replacing_folder(folder) as scratch:
-        save_file(weights, scratch / WEIGHTS_FILE)
-        shutil.copymode(members[0].model.folder / WEIGHTS_FILE, scratch / WEIGHTS_FILE)
-        write_record(scratch / SPEC_FILE, spec)
-        write_text(scratch / "recipe.toml", recipe.as_toml())
-        write_text(scratch / CARD_FILE, ensemble_card(spec, _how_trained(study, recipe, members, sources)))
-        if out_of_fold:
-            rows = _fold_rows(name, members, fitted, aim)
-            write_folds(study.folder / "folds" / f"{folder.name}.csv", rows)
-            write_folds(
-                scratch / FOLDS_FILE, without_ids([replace(row, patient=patient_key(row.patient)) for row in rows])
-            )
+        save_weights(ensemble_weights([member.model for member in members]), scratch / WEIGHTS_FILE)
+        write_model(scratch, spec, recipe, ensemble_card(spec, training))
+        if folds > 1:
+            save_folds(study, folder.name, scratch, _fold_rows(name, members, fitted, aim))
         for member in members:
             shutil.copytree(member.model.folder, scratch / "members" / member.model.folder.name)
 
 
-def _stage_of(part: str, progress: Progress) -> Progress:
-    return lambda stage, done, total: progress(f"{stage} ({part})", done, total)
+def _member_run(run: TrainingRun, seed: int, label: str, earlier: Sequence[Member]) -> TrainingRun:
+    """All members share a salt, also with those that a stopped run has finished."""
+    spec = run.plan.spec.model_copy(update={"salt": earlier[0].model.spec.salt}) if earlier else run.plan.spec
+    plan = replace(run.plan, recipe=run.plan.recipe.with_schedule(seed=seed), spec=spec)
+    return replace(run, plan=plan, progress=lambda stage, done, total: run.progress(f"{stage} ({label})", done, total))
 
 
-def train_ensemble(
-    study: Study, recipe: Recipe, name: str, learner: Learner, folds: int, seeds: int, progress: Progress
+def _train_ensemble(
+    study: Study, run: TrainingRun, name: str, folder: Path, parts: Sequence[Study], seeds: int
 ) -> Model:
-    """Train a model for each fold and seed, and add their ensemble to the study.
-
-    With one fold, the study's own split is used. A stopped run keeps the members that it has finished.
-    """
-    folder = check_name_is_free(study, name)
-    name = name.strip()
-    first_seed = recipe.training.seed
-    studies = fold_studies(study, folds, first_seed) if folds > 1 else [study]
-    material = learner.key(study, recipe, progress)
-    for part in studies if folds > 1 else ():
-        learner.refuse_twins(part)
-    cohorts = [[entry.model_dump() for entry in one.entries()] for one in studies]
-    work = folder.with_name(f".{folder.name}.members") / digest(recipe.settings(), cohorts, material)[:16]
+    """Train a model for each fold and seed, and publish their average. A stopped run keeps its finished members."""
+    first_seed = run.plan.recipe.training.seed
+    work = folder.with_name(f".{folder.name}.members") / digest(run.key, len(parts))[:16]
     members: list[Member] = []
-    with locked(folder):
-        for seed in range(first_seed, first_seed + seeds):
-            seeded = recipe.model_copy(update={"training": recipe.training.model_copy(update={"seed": seed})})
-            for fold, part in enumerate(studies, 1):
-                label = f"fold {fold}, seed {seed}"
-                own = work / f"fold{fold}-seed{seed}"
-                if not (own / SPEC_FILE).exists():
-                    salt = members[0].model.spec.salt if members else ""
-                    learner.fit(part, seeded, f"{name} ({label})", own, _stage_of(label, progress), salt)
-                model = load_model(own)
-                split = "test" if folds > 1 else "validation"
-                members.append(
-                    Member(seed, fold, model, learner.held_out(part, seeded, model, split, _stage_of(label, progress)))
-                )
-        trained_on = with_splits(study, {"train": study.entries("train", *["validation"] * (folds > 1))})
-        _publish(folder, study, name, recipe, members, learner.sources(trained_on, recipe))
-        shutil.rmtree(work.parent, ignore_errors=True)
+    for seed, (fold, part) in product(range(first_seed, first_seed + seeds), enumerate(parts, 1)):
+        label = f"fold {fold}, seed {seed}"
+        own = _member_run(run, seed, label, members)
+        held_out = own.of(part, "test" if len(parts) > 1 else "validation")
+        place = work / f"fold{fold}-seed{seed}"
+        if not (place / SPEC_FILE).exists():
+            own.fit(part, f"{name} ({label})", place)
+        model = load_model(place)
+        members.append(Member(seed, fold, model, own.held_out(model, held_out)))
+    _publish(folder, study, name, run, members)
+    shutil.rmtree(work.parent, ignore_errors=True)
     return load_model(folder)
+
+
+def run_training(
+    study: Study,
+    recipe: Recipe,
+    name: str,
+    device: str = "auto",
+    progress: Progress = silent,
+    *,
+    features: Path | None = None,
+    folds: int = 1,
+    seeds: int = 1,
+) -> Model | None:
+    """Add a model to the study, or resume its run. With several folds or seeds it is their ensemble.
+
+    Under ``accelerate launch``, every process but the first returns None.
+    """
+    if processes() > 1 and (features or folds * seeds > 1):
+        remedy = "Start it without 'accelerate launch'."
+        raise UsageError("--features, --folds and --seeds", "run in one process", remedy)
+    folder = study.new_model_folder(name)
+    parts = fold_studies(study, folds, recipe.training.seed) if folds > 1 else [study]
+    for part in parts if folds > 1 else ():
+        refuse_twins(part, (), features)
+    with locked(folder) if os.environ.get("RANK", "0") == "0" else nullcontext():
+        run = prepare_run(study, recipe, features and features.resolve(), resolve_device(device), progress)
+        if folds * seeds > 1:
+            return _train_ensemble(study, run, name.strip(), folder, parts, seeds)
+        return run.fit(study, name.strip(), folder)

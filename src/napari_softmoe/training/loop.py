@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -19,15 +19,21 @@ from torch.distributed.checkpoint.state_dict import (
     set_optimizer_state_dict,
 )
 
-from napari_softmoe.errors import ModelError
+from napari_softmoe.core.errors import ModelError
+from napari_softmoe.core.storage import replacing_file
+from napari_softmoe.models.network import Network
+from napari_softmoe.models.predictor import LookName
 from napari_softmoe.models.sparse_moe import SparseMoE
+from napari_softmoe.models.tile_network import Fading, without_faded
 from napari_softmoe.models.weights import save_weights
-from napari_softmoe.storage import replacing_file
-from napari_softmoe.training.objective import Objective, generator
-from napari_softmoe.training.recipe import Schedule
-from napari_softmoe.training.start import Fading, final_names
+from napari_softmoe.training.data.samplers import generator
+from napari_softmoe.training.data.steps import Step, Steps
+from napari_softmoe.training.losses import Score
+from napari_softmoe.training.recipe import Recipe, Schedule
 
-_STEPPING = 1
+_DROPPING = 3
+Validate = Callable[[Score], tuple[float, float]]
+"""Measures what scores the close look, and returns its loss and its AUC."""
 _WHOLE = StateDictOptions(full_state_dict=True, cpu_offload=True, strict=False)
 
 
@@ -54,13 +60,15 @@ class Trainer:
     same weights as one that was never stopped.
     """
 
-    def __init__(
-        self, network: Any, objective: Objective, schedule: Schedule, accelerator: Accelerator, folder: Path
-    ) -> None:
+    def __init__(self, network: Network, steps: Steps, recipe: Recipe, accelerator: Accelerator, folder: Path) -> None:
         self.network = network
-        self.objective = objective
-        self.schedule = schedule
+        self.steps = steps
+        self.schedule = schedule = recipe.training
+        # A fine map's validation on a sample of tiles says too little of its outline to choose by.
+        self._keeps_last = recipe.fine is not None
         self.accelerator = accelerator
+        network.checkpointing = recipe.hardware.checkpointing
+        network.keep_tokens = recipe.augment.keep_tokens
         self.folder = folder
         self.curve: list[CurvePoint] = []
         for name, module in network.named_modules():
@@ -68,7 +76,7 @@ class Trainer:
                 module.p = schedule.dropout
         self._fading = [module for module in network.modules() if isinstance(module, Fading)]
         self._sparse = [module for module in network.modules() if isinstance(module, SparseMoE)]
-        self._saved = {f"network.{name}" for name in network.tail_state()}
+        self._saved = set(network.head_state())
         trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         matrices = {name for name, weight in trained.items() if weight.squeeze().ndim > 1}
         groups: list[dict[str, Any]] = [
@@ -77,22 +85,30 @@ class Trainer:
         ]
         fused = accelerator.device.type != "mps"
         optimiser = torch.optim.AdamW(groups, weight_decay=self.schedule.weight_decay, fused=fused)
-        self.model, self.optimiser = accelerator.prepare(objective.module, optimiser)
+        self.model, self.optimiser = accelerator.prepare(network, optimiser)
         self._trained = [weight for weight in self.model.parameters() if weight.requires_grad]
         self._average = [weight.detach().clone() for weight in self._trained] if self.schedule.average_steps else []
 
-    def _fetch(self, step: int) -> tuple[Any, np.random.Generator]:
-        rng = generator(self.schedule.seed, _STEPPING, step, self.accelerator.process_index)
-        return self.objective.fetch(rng), rng
+    def _score(self, look: LookName, tokens: Tensor) -> Tensor:
+        # A block for each call: autocast keeps the weights that it has cast, and those cast to rank have no gradient.
+        with self.steps.cache.autocast():
+            return cast(Tensor, self.model.train(torch.is_grad_enabled())(tokens, look))
 
-    def _step(self, step: int, fetched: Any, rng: np.random.Generator) -> float:
+    def _loss(self, terms: Step) -> Tensor:
+        losses = []
+        for term in terms:
+            bags = [self.steps.cache.tensor(bag, term.look) for bag in term.bags]
+            losses.append(term.weight * term.loss(partial(self._score, term.look), bags))
+        return torch.stack(losses).sum() / sum(term.weight for term in terms)
+
+    def _step(self, step: int, terms: Step) -> float:
         schedule = self.schedule
-        torch.manual_seed(rng.integers(2**31))
+        torch.manual_seed(generator(schedule.seed, _DROPPING, step, self.accelerator.process_index).integers(2**31))
         for group in self.optimiser.param_groups:
             group["lr"] = learning_rate(schedule, step)
         for module in self._fading:
             module.share = min(1.0, (step + 1) / schedule.fade_steps)
-        loss = self.objective.loss(self.model, fetched, step, rng)
+        loss = self._loss(terms)
         if not loss.isfinite():
             raise ModelError("Training", f"diverged at step {step + 1}", "Lower learning_rate under [training].")
         self.optimiser.zero_grad()
@@ -118,15 +134,13 @@ class Trainer:
         """The checkpoint to keep: the last, or that with the highest validation AUC and, of equals, the lowest loss."""
         return next((point for point in reversed(self.curve) if point.weights), None)
 
-    def _checkpoint(self, step: int, train_loss: float) -> None:
+    def _checkpoint(self, step: int, train_loss: float, validate: Validate) -> None:
         self._swap_average()
-        validation = self.objective.validate(self.model)
-        loss = validation.loss
-        auc = validation.auc
+        loss, auc = validate(partial(self._score, "close"))
         earlier = self.best
         main = self.accelerator.is_main_process
         beats = True
-        if earlier and not self.objective.keeps_last:
+        if earlier and not self._keeps_last:
             beats = (auc, -loss) > (earlier.validation_auc, -earlier.validation_loss)
         # Every process must agree, because gathering sharded weights takes them all.
         votes = self.accelerator.gather(torch.tensor([beats], device=self.accelerator.device).int())
@@ -134,7 +148,7 @@ class Trainer:
         weights = self._weights() if name else {}
         if name and main:
             with replacing_file(self.folder / name) as scratch:
-                save_weights(final_names({key.removeprefix("network."): w for key, w in weights.items()}), scratch)
+                save_weights(without_faded(weights), scratch)
         self._swap_average()
         self.curve.append(CurvePoint(step, train_loss, loss, auc, name))
         state = {
@@ -158,23 +172,16 @@ class Trainer:
             average.copy_(saved)
         self.curve = [CurvePoint(**point) for point in state["curve"]]
 
-    def run(self, on_step: Callable[[int], None]) -> Path:
+    def run(self, validate: Validate, on_step: Callable[[int], None]) -> Path:
         """Train to the last step, from the last checkpoint if there is one. Return the file of the best weights."""
         if (self.folder / "state.pt").exists():
             self._resume()
-        else:
-            self.objective.prepare()
-        first = self.curve[-1].step if self.curve else 0
-        last = self.schedule.steps
+        numbers = range(self.curve[-1].step if self.curve else 0, self.schedule.steps)
         losses = []
-        with ThreadPoolExecutor(1, "fetch") as ahead:
-            upcoming = ahead.submit(self._fetch, first)
-            for step in range(first, last):
-                fetched, rng = upcoming.result()
-                upcoming = ahead.submit(self._fetch, step + 1)
-                losses.append(self._step(step, fetched, rng))
-                if (step + 1) % self.schedule.validate_every == 0 or step + 1 == last:
-                    self._checkpoint(step + 1, float(np.mean(losses)))
-                    losses.clear()
-                on_step(step + 1)
+        for step, terms in zip(numbers, self.steps.loader(numbers, self.accelerator.device), strict=True):
+            losses.append(self._step(step, terms))
+            if (step + 1) % self.schedule.validate_every == 0 or step + 1 == numbers.stop:
+                self._checkpoint(step + 1, float(np.mean(losses)), validate)
+                losses.clear()
+            on_step(step + 1)
         return self.folder / next(point.weights for point in reversed(self.curve) if point.weights)

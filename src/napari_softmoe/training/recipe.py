@@ -10,24 +10,17 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    SerializerFunctionWrapHandler,
-    model_serializer,
     model_validator,
 )
 
-from napari_softmoe.errors import ModelError
-from napari_softmoe.model_spec import Backbone, FeatureLayers, Fine, Input, Rgb, Tail
-from napari_softmoe.storage import Record, parse_record, read_document, upgraded
-from napari_softmoe.verdict import Rule
+from napari_softmoe.core.errors import ModelError
+from napari_softmoe.core.storage import Record, parse_record, read_document, upgraded
+from napari_softmoe.heatmaps.verdict import Rule
+from napari_softmoe.models.spec import Backbone, FeatureLayers, Fine, HeadShape, Input, Rgb
 
 _SHIPPED = Path(__file__).with_name("recipes")
-_SINCE_VERSION_2: dict[str, Any] = {
-    "fine": True,
-    "features": True,
-    "sources": True,
-    "augment": {"colour", "blur", "scale", "frozen"},
-}
-"""The settings that only a recipe with a fine map, or for feature files, has."""
+_OF_PIXELS = {"trunk", "backbone", "input", "tail", "fine", "augment"}
+_FORMER_PARENTS = Path(__file__).with_name("former_parents.toml")
 
 
 class Trunk(Record):
@@ -44,33 +37,28 @@ class Trunk(Record):
     heads: PositiveInt | None = None
     """Like ``mean`` and ``std``, in place of what the trunk's own files say."""
 
-    @model_serializer(mode="wrap")
-    def _without_unset_overrides(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """The settings name a stopped run, so keys that it never had must not appear."""
-        return {key: value for key, value in dump(self).items() if value is not None or key == "depth"}
-
 
 class Augment(Record):
-    """How training instances are varied."""
+    """How training tiles are varied."""
 
     flips: bool = True
     """Mirror images and quarter turns."""
     stain: float = Field(default=0.15, ge=0, le=0.9)
     """The most by which the strength of each stain changes, as a fraction."""
     zoom: float = Field(default=0.0, ge=0, le=0.5)
-    """The largest fraction of an instance's side that is cropped away before it is enlarged again."""
+    """The largest fraction of a tile's side that is cropped away before it is enlarged again."""
     views: PositiveInt = 2
-    """With a frozen trunk: how many fixed versions of each bag there are. The first is not augmented."""
+    """With a frozen trunk: how many fixed versions of each tile there are. The first is not augmented."""
     keep_tokens: float = Field(default=1.0, gt=0, le=1)
     """With a frozen ViT trunk: the share of patch tokens that the tail sees in a training step."""
     colour: float = Field(default=0.0, ge=0, le=0.5)
-    """With a fine map: how far the hue of the stains, the lamp, contrast and saturation vary, as between scanners."""
+    """How far the hue of the stains, the lamp, contrast and saturation vary, as between scanners."""
     blur: float = Field(default=0.0, ge=0, le=4)
-    """With a fine map: the most blur, in pixels of the network's input. JPEG's losses come with it."""
+    """The most blur, in pixels of the network's input. JPEG's losses come with it."""
     scale: float = Field(default=0.0, ge=0, le=1)
-    """With a fine map: an instance is moved, and covers up to this fraction more or less of the slide."""
+    """A tile is moved, and covers up to this fraction more or less of the slide."""
     frozen: float = Field(default=0.0, ge=0, le=1)
-    """With a fine map: the share of varied instances that get the dark, blue look of a frozen section."""
+    """The share of varied tiles that get the dark, blue look of a frozen section."""
 
 
 class Sources(Record):
@@ -90,9 +78,9 @@ class Sources(Record):
     other_values: tuple[int, ...] = ()
     """The values that mean tumour and not tumour in a mask. Any other is unknown."""
     tiles_per_slide: PositiveInt = 160
-    """The most instances of a slide in each view, which bounds the trunk's work. The wide look takes half."""
+    """The most tiles of a slide in each view, which bounds the trunk's work. The wide look takes half."""
     tiles_per_step: PositiveInt = 24
-    """How many instances each source gives to a step. The wide look takes a third."""
+    """How many tiles each source gives to a step. The wide look takes a third."""
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:
@@ -133,28 +121,38 @@ class Hardware(Record):
     """``auto`` is bfloat16 mixed precision on a CUDA GPU that has it, else float32."""
     checkpointing: bool = False
     cache_gb: NonNegativeFloat = 20.0
+    workers: NonNegativeInt | None = None
+    """How many processes read tiles ahead. By default none on a CPU, which has no core to spare, and up to 4 else."""
     fsdp: bool = False
     """Under ``accelerate launch`` on GPUs: share out weights and optimiser state between them."""
 
 
 class Aggregation(Record):
-    """From instances to a slide score."""
+    """From tiles to a slide score."""
 
     rule: Rule = "top_k"
     k: PositiveInt = 3
 
 
 def _from_version_1(settings: dict[str, Any]) -> dict[str, Any]:
-    """In version 1, ``starter`` was the recipe that is now ``starter-1``."""
+    """In version 1, ``starter`` was the recipe of the first packaged model."""
     return settings | {"extends": "starter-1"} if settings.get("extends") == "starter" else settings
+
+
+def _from_version_2(settings: dict[str, Any]) -> dict[str, Any]:
+    parents = read_document(_FORMER_PARENTS)
+    while str(settings.get("extends")) in parents:
+        own = dict(settings)
+        settings = _overlaid(parents[own.pop("extends")], own)
+    return settings
 
 
 class Recipe(Record):
     """Everything that decides a training run, but the study."""
 
-    upgrades: ClassVar = {1: _from_version_1}
+    upgrades: ClassVar = {1: _from_version_1, 2: _from_version_2}
 
-    format_version: int = 2
+    format_version: int = 3
     description: str = ""
     trunk: Trunk | None = None
     backbone: Backbone | None = None
@@ -162,7 +160,7 @@ class Recipe(Record):
     features: FeatureLayers | None = None
     """In place of both, and of ``input`` and ``tail``: the network that learns from feature files."""
     input: Input = Input(mpp=0.5)
-    tail: Tail = Tail()
+    tail: HeadShape = HeadShape()
     fine: Fine | None = None
     sources: Sources = Sources()
     augment: Augment = Augment()
@@ -174,7 +172,7 @@ class Recipe(Record):
     def _consistent(self) -> Self:
         given = self.model_fields_set
         if self.features:
-            if given & {"trunk", "backbone", "input", "tail", "fine", "augment"}:
+            if given & _OF_PIXELS:
                 raise ValueError("[features] does not go with the tables that describe pixels")
             return self
         if not given >= {"input", "tail"}:
@@ -197,36 +195,21 @@ class Recipe(Record):
 
     @model_validator(mode="after")
     def _no_setting_is_ignored(self) -> Self:
-        augment = self.augment
         if self.fine is None:
-            if self.sources != Sources() or augment.colour or augment.blur or augment.scale or augment.frozen:
-                raise ValueError(
-                    "[sources], colour, blur, scale and frozen need a fine map: "
-                    "begin with format_version = 2 and extends = 'starter'"
-                )
+            if self.sources != Sources():
+                raise ValueError("[sources] need a fine map: begin with format_version = 3 and extends = 'starter'")
         elif self.trunk is None:
             raise ValueError("[fine] needs a pretrained [trunk]")
-        elif augment.zoom or augment.keep_tokens < 1 or self.training.fade_steps or self.hardware.fsdp:
-            raise ValueError("zoom, keep_tokens, fade_steps and fsdp do not go with [fine]; extend 'starter-1'")
+        elif self.augment.keep_tokens < 1 or self.training.fade_steps or self.hardware.fsdp:
+            raise ValueError("keep_tokens, fade_steps and fsdp do not go with [fine]")
         return self
 
-    def settings(self) -> dict[str, Any]:
-        """Return the settings as a file has them, in the oldest version that can hold them.
-
-        They name a stopped run, so that one from an earlier release is found again.
-        """
-        if self.fine or self.features:
-            return self.model_dump(mode="json")
-        return self.model_dump(mode="json", exclude=_SINCE_VERSION_2) | {"format_version": 1}
+    def with_schedule(self, **changes: Any) -> "Recipe":
+        return self.model_copy(update={"training": self.training.model_copy(update=changes)})
 
     def as_toml(self) -> str:
         """Return the text of a file that repeats this recipe."""
-        if self.features:
-            kept = {"format_version", "description", "features", "training", "verdict"}
-            return tomli_w.dumps(self.model_dump(include=kept))
-        if self.fine:
-            return tomli_w.dumps(self.model_dump(exclude_none=True))
-        return tomli_w.dumps(self.model_dump(exclude_none=True, exclude=_SINCE_VERSION_2) | {"format_version": 1})
+        return tomli_w.dumps(self.model_dump(exclude_none=True, exclude=_OF_PIXELS if self.features else None))
 
 
 def shipped_recipes() -> list[str]:

@@ -7,37 +7,35 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from safetensors.torch import load_file
-from torch import nn
 
-from napari_softmoe.errors import ModelError, StudyError
-from napari_softmoe.model_spec import ModelSpec
-from napari_softmoe.models.fine_network import FineNetwork
+from napari_softmoe.core.errors import ModelError, StudyError
+from napari_softmoe.core.progress import Progress, silent
+from napari_softmoe.core.storage import digest, locked, replacing_folder, write_record, write_text
+from napari_softmoe.core.words import counted
+from napari_softmoe.heatmaps.operating_point import Aim
+from napari_softmoe.models.engine import resolve_device
 from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, copy_credits, load_model
-from napari_softmoe.models.weights import load_network, save_weights
-from napari_softmoe.operating_point import Aim
-from napari_softmoe.progress import Progress, silent
+from napari_softmoe.models.network import Network
+from napari_softmoe.models.predictors import open_predictor
+from napari_softmoe.models.spec import ModelSpec
+from napari_softmoe.models.weights import load_members, save_weights
 from napari_softmoe.scoring.run import Scorer
-from napari_softmoe.scoring.runtime import choose_engine, resolve_device
 from napari_softmoe.slides.slide import open_slide
-from napari_softmoe.storage import digest, locked, replacing_folder, write_record, write_text
 from napari_softmoe.study.study import Study
-from napari_softmoe.teaching.files import require_fine_map
-from napari_softmoe.training.cached_scoring import CachedScorer
-from napari_softmoe.training.calibration import check_name_is_free
+from napari_softmoe.teaching.files import require_wide_look
+from napari_softmoe.training.cached_scoring import CachedScorer, encoder_key
+from napari_softmoe.training.calibration import fit_points, score_examples
 from napari_softmoe.training.card import teaching_card
-from napari_softmoe.training.lessons import Tally, TaughtSlide, gather_lessons, tally
+from napari_softmoe.training.data.examples import Example, gather_examples
+from napari_softmoe.training.data.samplers import sampler_for
+from napari_softmoe.training.data.steps import Steps
+from napari_softmoe.training.data.strokes import Tally, TaughtSlide, gather_lessons, tally
+from napari_softmoe.training.data.tokens import TokenCache
+from napari_softmoe.training.hardware import make_accelerator
+from napari_softmoe.training.leaks import identities, was_trained_on
 from napari_softmoe.training.loop import Trainer
-from napari_softmoe.training.objective import Validation
-from napari_softmoe.training.patch_objective import PatchObjective
-from napari_softmoe.training.recipe import Recipe, load_recipe
-from napari_softmoe.training.slides import TrainingSlide, find_slide, identities
-from napari_softmoe.training.tile_feed import TileFeed
-from napari_softmoe.training.train import make_accelerator
-from napari_softmoe.training.truth import known_sections
-from napari_softmoe.training.validation import fit_points, score_pixels
-from napari_softmoe.words import counted
+from napari_softmoe.training.recipe import Recipe, Sources, load_recipe
 
 _STEPS = 120
 _FURTHER = {
@@ -75,22 +73,12 @@ class Teaching:
     warnings: list[str]
 
 
-class _Refining(PatchObjective):
-    """The network keeps its scaling and its embeddings, and there is one checkpoint with nothing to choose."""
-
-    def prepare(self) -> None:
-        pass
-
-    def validate(self, model: nn.Module) -> Validation:
-        return Validation(loss=np.nan, auc=np.nan)
-
-
 class _Workshop:
     """The model that is being taught, loaded once. Its trunk's tokens are cached for every copy of its tails."""
 
     def __init__(self, model: Model, device: str, progress: Progress) -> None:
-        network = load_network(model)
-        if not isinstance(network, FineNetwork):
+        network, *others = load_members(model)
+        if others:
             remedy = "Teach one of the models in its folder 'members', or a single model."
             raise ModelError(model.name, "is an ensemble, which cannot be trained further", remedy)
         self.model = model
@@ -98,21 +86,21 @@ class _Workshop:
         self._device = device
         self._recipe: Recipe = load_recipe("starter", _FURTHER)
         self.network = network.to(device)
-        trunk_key = model.spec.trunk.sha256 if model.spec.trunk else model.key
-        self._feed = TileFeed(self.network, self._recipe, trunk_key, torch.device(device))
+        self._cache = TokenCache(self.network, self._recipe, encoder_key(model))
 
-    def scorer(self, network: FineNetwork, model: Model | None = None) -> Scorer:
-        return CachedScorer(model or self.model, network, self._feed)
+    def scorer(self, network: Network, model: Model | None = None) -> Scorer:
+        return CachedScorer(model or self.model, network, self._cache)
 
-    def refined(self, lessons: Sequence[TaughtSlide], stage: str) -> FineNetwork:
+    def refined(self, lessons: Sequence[TaughtSlide], stage: str) -> Network:
         """Return a copy of the network that has learnt from these slides."""
         network = deepcopy(self.network, {id(self.network.backbone): self.network.backbone})
-        truths = {name: truth for lesson in lessons for name, truth in lesson.target.items()}
-        objective = _Refining(network, self._feed, self._recipe, [lesson.slide for lesson in lessons], [], truths)
+        sampler = sampler_for([lesson.target for lesson in lessons], self._recipe, self.model.spec.tiles)
         accelerator = make_accelerator(self._recipe, self._device)
         with tempfile.TemporaryDirectory() as folder:
-            trainer = Trainer(network, objective, self._recipe.training, accelerator, Path(folder))
-            weights = load_file(trainer.run(lambda step: self._progress(stage, step, _STEPS)))
+            trainer = Trainer(network, Steps(sampler, self._cache), self._recipe, accelerator, Path(folder))
+            weights = load_file(
+                trainer.run(lambda _: (np.nan, np.nan), lambda step: self._progress(stage, step, _STEPS))
+            )
         network.load_state_dict(network.state_dict() | weights)
         return network.eval()
 
@@ -120,9 +108,9 @@ class _Workshop:
 def _tally_of(scorer: Scorer, lessons: Sequence[TaughtSlide]) -> Tally:
     total = Tally()
     for lesson in lessons:
-        for section, marked in known_sections(lesson.slide, lesson.marked).items():
+        for section in lesson.marked.labelled:
             with open_slide(section.address) as slide:
-                total += tally(scorer.whole(slide), marked)
+                total += tally(scorer.whole(slide), section.labels)
     return total
 
 
@@ -132,18 +120,18 @@ def _by_turns(workshop: _Workshop, lessons: Sequence[TaughtSlide]) -> list[Compa
     A patient whom the starting model was trained on would flatter it, and so is never measured.
     """
     spec = workshop.model.spec
-    seen = {one.slide.entry.person for one in lessons if identities([one.slide], spec.salt) & set(spec.trained_on)}
-    patients = sorted({lesson.slide.entry.person for lesson in lessons} - seen, key=digest)
+    seen = {one.marked.entry.person for one in lessons if was_trained_on(spec, one.marked)}
+    patients = sorted({lesson.marked.entry.person for lesson in lessons} - seen, key=digest)
     folds = min(_FOLDS, len(patients))
     if not folds or len(patients) + len(seen) < 2:
         return []
     after = Tally()
     for fold in range(folds):
-        left_out = [lesson for lesson in lessons if lesson.slide.entry.person in patients[fold::folds]]
+        left_out = [lesson for lesson in lessons if lesson.marked.entry.person in patients[fold::folds]]
         others = [lesson for lesson in lessons if lesson not in left_out]
         network = workshop.refined(others, f"Checking on other patients, {fold + 1} of {folds}")
         after += _tally_of(workshop.scorer(network), left_out)
-    measured = [lesson for lesson in lessons if lesson.slide.entry.person in patients]
+    measured = [lesson for lesson in lessons if lesson.marked.entry.person in patients]
     before = _tally_of(workshop.scorer(workshop.network), measured)
     return _compared(before, after, f"{counted(len(patients), 'patient')}, each left out in turn")
 
@@ -157,7 +145,7 @@ def _compared(before: Tally, after: Tally, whose: str) -> list[Comparison]:
     return comparisons
 
 
-def _on_untaught(old: Scorer, new: Scorer, slides: Sequence[TrainingSlide]) -> list[Comparison]:
+def _on_untaught(old: Scorer, new: Scorer, slides: Sequence[Example]) -> list[Comparison]:
     """Benign slides without a stroke show whether false alarms grew, and all of them how well slides are ranked."""
     from sklearn.metrics import roc_auc_score
 
@@ -182,58 +170,60 @@ def _on_untaught(old: Scorer, new: Scorer, slides: Sequence[TrainingSlide]) -> l
     return comparisons
 
 
-def _untaught_slides(study: Study, spec: ModelSpec, lessons: Sequence[TaughtSlide]) -> list[TrainingSlide]:
+def _untaught_slides(study: Study, spec: ModelSpec) -> list[Example]:
     """Return validation slides that the weights have not seen; if those lack a label, such training slides too."""
-    seen = identities((lesson.slide for lesson in lessons), spec.salt) | set(spec.trained_on)
-    slides: list[TrainingSlide] = []
+    slides: list[Example] = []
     for split in ("validation", "train"):
-        found = (find_slide(study, entry, spec) for entry in study.entries(split))
-        slides += [slide for slide in found if slide.has_tissue and not identities([slide], spec.salt) & seen]
+        found = gather_examples(study, study.entries(split), spec.tiles, Sources(), silent)
+        slides += [example for example in found if not was_trained_on(spec, example)]
         if _has_both_labels(slides):
             break
     return slides
 
 
-def _has_both_labels(slides: Sequence[TrainingSlide]) -> bool:
+def _has_both_labels(slides: Sequence[Example]) -> bool:
     return len({slide.entry.malignant for slide in slides}) == 2
 
 
-def _refitted(scorer: Scorer, untaught: Sequence[TrainingSlide], progress: Progress) -> tuple[ModelSpec, list[str]]:
+def _refitted(
+    model: Model, scorer: Scorer, untaught: Sequence[Example], progress: Progress
+) -> tuple[ModelSpec, list[str]]:
     """Fit the operating points on slides without strokes. A threshold from taught slides would back no verdict."""
-    spec = scorer.model.spec
+    spec = model.spec
     if not _has_both_labels(untaught):
         kept = {name: getattr(spec, name) for name in ("operating_point", "quick_point")}
         marked = {name: point.model_copy(update={"uncalibrated": True}) for name, point in kept.items() if point}
         remedy = "Add benign and malignant validation slides that it has not seen, and calibrate."
         return spec.model_copy(update=marked), [f"No threshold could be fitted, so it gives no verdicts. {remedy}"]
-    fitted = fit_points(spec, score_pixels(scorer, untaught, {}, progress), Aim.of(spec.operating_point)).applied_to(
-        spec
-    )
+    fitted = fit_points(
+        spec, score_examples(model, lambda: scorer, untaught, progress), Aim.of(spec.operating_point)
+    ).applied_to(spec)
     return fitted, list(fitted.warnings)
 
 
 def teach_model(study: Study, model: Model, name: str, device: str = "auto", progress: Progress = silent) -> Teaching:
     """Add to the study a model that has learnt from its strokes and drawings. Test slides are never opened."""
-    require_fine_map(model)
-    folder = check_name_is_free(study, name)
     device = resolve_device(device)
+    predictor = open_predictor(model, device)
+    require_wide_look(predictor)
+    folder = study.new_model_folder(name)
     with locked(folder):
-        lessons = gather_lessons(study, Scorer(model, choose_engine(device)), progress)
+        lessons = gather_lessons(study, Scorer(predictor), progress)
         if not lessons:
             remedy = "Paint on training or validation slides in the Teach panel, or draw on them."
             raise StudyError(study.folder, "has no stroke or drawing on a slide outside the test set", remedy)
         workshop = _Workshop(model, device, progress)
         comparisons = _by_turns(workshop, lessons)
         network = workshop.refined(lessons, "Learning from the strokes")
-        trained_on = identities((lesson.slide for lesson in lessons), model.spec.salt) | set(model.spec.trained_on)
-        spec = model.spec.model_copy(update={"name": name.strip(), "trained_on": tuple(sorted(trained_on))})
-        untaught = _untaught_slides(study, spec, lessons)
+        trained_on = identities((lesson.marked for lesson in lessons), model.spec.salt, model.spec.trained_on)
+        spec = model.spec.model_copy(update={"name": name.strip(), "trained_on": trained_on})
+        untaught = _untaught_slides(study, spec)
         with replacing_folder(folder) as scratch:
-            save_weights(load_file(model.folder / WEIGHTS_FILE) | network.tail_state(), scratch / WEIGHTS_FILE)
+            save_weights(load_file(model.folder / WEIGHTS_FILE) | network.head_state(), scratch / WEIGHTS_FILE)
             new = workshop.scorer(network, Model(scratch, spec))
             # At the old cutoff: the new one is fitted on these very slides, which would flatter it.
             comparisons += _on_untaught(workshop.scorer(workshop.network), new, untaught)
-            spec, warnings = _refitted(new, untaught, progress)
+            spec, warnings = _refitted(Model(scratch, spec), new, untaught, progress)
             warnings += _doubts(comparisons)
             copy_credits(model, scratch)
             write_record(scratch / SPEC_FILE, spec)

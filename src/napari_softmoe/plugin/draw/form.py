@@ -9,7 +9,9 @@ from typing import Any
 import shapely
 from qtpy.QtWidgets import QFileDialog, QInputDialog
 
-from napari_softmoe.errors import RegionsError
+from napari_softmoe.annotation.editing import Drawing, Ink, Piece, unreviewed_warning
+from napari_softmoe.annotation.session import STATUS_WORDS
+from napari_softmoe.core.errors import RegionsError
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.draw.overlap import OverlapPanel
 from napari_softmoe.plugin.draw.toolbox import Toolbox
@@ -18,14 +20,12 @@ from napari_softmoe.plugin.parts.keys import bind, keyed_button
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.areas import Area
-from napari_softmoe.plugin.view.glass import Point
-from napari_softmoe.plugin.view.looking import looking_at
+from napari_softmoe.plugin.view.overlay_widget import Point
 from napari_softmoe.plugin.view.region_layers import region_areas
+from napari_softmoe.plugin.view.toolbar import toolbar_of
 from napari_softmoe.regions import files, masks
-from napari_softmoe.regions.editing import Drawing, Ink, Piece, unreviewed_warning
 from napari_softmoe.regions.regions import DrawingStatus
 from napari_softmoe.slides.slide import Slide
-from napari_softmoe.study.annotating import STATUS_WORDS
 
 Change = Callable[[Drawing], object]
 HOW = "Every stroke is saved. Drag with the right button to move, and scroll to zoom."
@@ -47,7 +47,7 @@ class DrawForm(Panel):
     def __init__(self, viewer: Any) -> None:
         super().__init__()
         self.viewer = canvas.watch(viewer)
-        self.looking = looking_at(viewer)
+        self.looking = toolbar_of(viewer)
         self.slide: Slide | None = None
         self.drawing: Drawing | None = None
         self.heatmap: Heatmap | None = None

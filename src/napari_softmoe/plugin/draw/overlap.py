@@ -12,11 +12,11 @@ from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.controls import Notice, Text, narrow, row, stack
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.active_slide import stage_of
 from napari_softmoe.plugin.view.layers import LayerData, find_layers, tag_of
 from napari_softmoe.plugin.view.region_layers import OUTCOMES, layer_regions, outcome_layer
-from napari_softmoe.plugin.view.stage import stage_of
 from napari_softmoe.regions.regions import Regions
-from napari_softmoe.reports.overlap import measure_overlap, outcome_areas
+from napari_softmoe.reports.statistics.overlap import measure_overlap, outcome_areas
 
 _LOOK_MS = 500
 _FIGURES = (

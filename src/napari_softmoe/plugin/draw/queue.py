@@ -4,6 +4,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from napari_softmoe.annotation.editing import Drawing
+from napari_softmoe.annotation.session import STATUS_WORDS, AnnotationSession, known_people
+from napari_softmoe.core.storage import RESEARCH_USE
+from napari_softmoe.core.words import capitalised
 from napari_softmoe.plugin.draw.form import HOW, DrawForm
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.case_list import CaseList, Move
@@ -12,14 +16,10 @@ from napari_softmoe.plugin.parts.sign_in import SignIn
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.layers import slide_layer
 from napari_softmoe.plugin.view.overview import thumbnail
-from napari_softmoe.regions.editing import Drawing
 from napari_softmoe.regions.regions import DrawingStatus
 from napari_softmoe.slides.slide import Slide
-from napari_softmoe.storage import RESEARCH_USE
-from napari_softmoe.study.annotating import STATUS_WORDS, Annotating, known_people
 from napari_softmoe.study.study import Study
-from napari_softmoe.study.walk import Walk
-from napari_softmoe.words import capitalised
+from napari_softmoe.study.worklist import Worklist
 
 _STATES = (
     "Press Done when all tumour on a slide is drawn, or No tumour if there is none. A slide that you skip stays "
@@ -34,16 +34,16 @@ class _Loaded:
     drawing: Drawing
 
 
-def _load(queue: Annotating, index: int) -> _Loaded:
+def _load(queue: AnnotationSession, index: int) -> _Loaded:
     slide, drawing = queue.load(queue.scenes[index])
     thumbnail(slide)
     return _Loaded(slide, drawing)
 
 
 class QueueWidget(DrawForm):
-    """A view of an `Annotating`."""
+    """A view of an `AnnotationSession`."""
 
-    queue: Annotating | None = None
+    queue: AnnotationSession | None = None
 
     def __init__(self, viewer: Any, study: Study, splits: tuple[str, ...]) -> None:
         super().__init__(viewer)
@@ -68,7 +68,7 @@ class QueueWidget(DrawForm):
         return self.queue is not None and self.queue.walk.ready
 
     def _start(self, name: str) -> None:
-        self.queue = Annotating(self.study, name, self._splits)
+        self.queue = AnnotationSession(self.study, name, self._splits)
         self.work.show()
         self.setFocus()
         self._open(self.queue)
@@ -78,7 +78,7 @@ class QueueWidget(DrawForm):
             self._open(self.queue)
         self._show_progress()
 
-    def _open(self, queue: Annotating) -> None:
+    def _open(self, queue: AnnotationSession) -> None:
         self._undrawn = False
 
         self.notice.tell()
@@ -132,7 +132,7 @@ class QueueWidget(DrawForm):
                 counted = queue.finish(self.drawing, status)
             self.refresh()
         if counted:
-            self._move(Walk.advance)
+            self._move(Worklist.advance)
 
     def _ask_to_compare(self) -> None:
         if self.heatmap or not self.drawing:

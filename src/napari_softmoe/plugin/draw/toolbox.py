@@ -9,13 +9,13 @@ import shapely
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QButtonGroup, QGridLayout, QWidget
 
+from napari_softmoe.annotation.editing import Ink
+from napari_softmoe.annotation.wand import TOLERANCE, grow
 from napari_softmoe.plugin.parts.controls import Text, row, slider, stack, swatch
 from napari_softmoe.plugin.parts.keys import bind, keyed_button
-from napari_softmoe.plugin.view.glass import Frame, Glass, Point, Tool
+from napari_softmoe.plugin.view.overlay_widget import Frame, OverlayWidget, Point, Tool
 from napari_softmoe.plugin.view.region_layers import hex_colour
 from napari_softmoe.plugin.view.tools import Brush, Lasso, Pointer, Polygon, Sketch, size_slider
-from napari_softmoe.regions.editing import Ink
-from napari_softmoe.study.wand import TOLERANCE, grow
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Toolbox(QWidget):  # type: ignore[misc]
 
     def __init__(
         self,
-        glass: Glass,
+        glass: OverlayWidget,
         drawn: Callable[[shapely.MultiPolygon, bool], object],
         picked: Callable[[Point | None], object],
         ink_chosen: Callable[[Ink], object],

@@ -5,11 +5,11 @@ from typing import Any
 
 from qtpy.QtWidgets import QFileDialog
 
+from napari_softmoe.annotation.editing import Drawing
+from napari_softmoe.annotation.session import OpenDrawings, export_regions, loose_path
+from napari_softmoe.core.storage import RESEARCH_USE, data_folder
 from napari_softmoe.plugin.draw.form import HOW, DrawForm
 from napari_softmoe.plugin.parts.controls import button, small_print
-from napari_softmoe.regions.editing import Drawing
-from napari_softmoe.storage import RESEARCH_USE, data_folder
-from napari_softmoe.study.annotating import Sketchbook, export_regions, loose_path
 
 
 class AnnotateWidget(DrawForm):
@@ -17,7 +17,7 @@ class AnnotateWidget(DrawForm):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self._sketchbook = Sketchbook()
+        self._sketchbook = OpenDrawings()
         folder = data_folder("regions")
         about = small_print(f"{HOW} Drawings are kept in {folder}, and come back with their slide. {RESEARCH_USE}")
         self.fill(self.title, self.controls, self.overlap, button("Export for QuPath…", self._export), about, width=330)

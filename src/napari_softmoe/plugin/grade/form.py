@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from napari_softmoe.errors import SoftMoEError
+from napari_softmoe.core.errors import SoftMoEError
+from napari_softmoe.grading.session import Grade, GradingSession
+from napari_softmoe.grading.store import REASONS, GradeName, Reason, grade_words
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.lesions import find_hotspots
 from napari_softmoe.plugin.grade.rubric import GradeButtons
@@ -10,22 +12,20 @@ from napari_softmoe.plugin.parts.controls import Notice, Text, column, heading, 
 from napari_softmoe.plugin.parts.keys import CommentBox, keyed_button
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.looking import looking_at
-from napari_softmoe.study.grades import REASONS, Grade, Reason, grade_words
-from napari_softmoe.study.grading import Desk, Opinion
+from napari_softmoe.plugin.view.toolbar import toolbar_of
 
 _TILE_UM = 200.0
 """Hotspots are shown as if tiles were this wide. A model's own tile size would tell a blind rater which it is."""
 
 
 class GradeForm(Panel):
-    """A view of a `Desk`."""
+    """A view of a `GradingSession`."""
 
     def __init__(self, viewer: Any, rubric: dict[str, str]) -> None:
         super().__init__()
         self.viewer = canvas.watch(viewer)
-        self.looking = looking_at(viewer)
-        self.desk: Desk | None = None
+        self.looking = toolbar_of(viewer)
+        self.desk: GradingSession | None = None
         self._hotspot = -1
         self.title = heading("")
         self.caption = Text()
@@ -48,7 +48,7 @@ class GradeForm(Panel):
 
     def show_saved(self) -> None:
         """Show what is on disk about the heatmap that is on screen."""
-        opinion = self.desk.saved if self.desk else Opinion(None)
+        opinion = self.desk.saved if self.desk else Grade(None)
         self._hotspot = -1
         self.comment.setText(opinion.comment)
         self.flag.setChecked(opinion.flagged)
@@ -76,12 +76,12 @@ class GradeForm(Panel):
             return True
         return False
 
-    def _grade(self, grade: Grade, reason: Reason) -> None:
+    def _grade(self, grade: GradeName, reason: Reason) -> None:
         self.comment.end()
         if self.desk is None:
             return
         counted = False
-        opinion = Opinion(grade, reason, self.comment.text().strip(), self.flag.isChecked())
+        opinion = Grade(grade, reason, self.comment.text().strip(), self.flag.isChecked())
         try:
             counted = self.desk.answer(opinion, self._display())
         except SoftMoEError as error:

@@ -8,6 +8,10 @@ from typing import Any
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QCheckBox
 
+from napari_softmoe.annotation.session import known_people
+from napari_softmoe.core.storage import RESEARCH_USE
+from napari_softmoe.grading.rounds import Round
+from napari_softmoe.grading.session import ConsensusSession, RoundSession, round_raters
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.grade.form import GradeForm
 from napari_softmoe.plugin.parts.background import Loader
@@ -17,12 +21,8 @@ from napari_softmoe.plugin.parts.sign_in import SignIn
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.layers import LayerData, described_tag, heatmap_layers, renamed, slide_layer
 from napari_softmoe.plugin.view.overview import thumbnail
-from napari_softmoe.storage import RESEARCH_USE
-from napari_softmoe.study.annotating import known_people
-from napari_softmoe.study.grading import ConsensusSitting, Sitting, round_raters
 from napari_softmoe.study.names import distinct
-from napari_softmoe.study.rounds import Round
-from napari_softmoe.study.walk import Walk
+from napari_softmoe.study.worklist import Worklist
 
 _HOW = (
     "Look at the coloured areas on each slide, and press a number key. It is saved at once, and the next case "
@@ -40,7 +40,7 @@ class _Loaded:
     layers: list[LayerData]
 
 
-def _load(sitting: Sitting, index: int) -> _Loaded:
+def _load(sitting: RoundSession, index: int) -> _Loaded:
     """Do all that can be done for a case away from the window's thread. No layer carries the slide's name."""
     slide, heatmap = sitting.load(index)
     thumbnail(slide)
@@ -50,12 +50,12 @@ def _load(sitting: Sitting, index: int) -> _Loaded:
 
 
 class RoundWidget(GradeForm):
-    """A view of a `Sitting`."""
+    """A view of a `RoundSession`."""
 
     def __init__(self, viewer: Any, round_: Round) -> None:
         super().__init__(viewer, round_.plan.rubric)
         self.round = round_
-        self.sitting: Sitting | None = None
+        self.sitting: RoundSession | None = None
         self._loader = Loader(self, self._failed)
         self._looking_ahead = QTimer(self, interval=_LOOK_AHEAD_MS, singleShot=True, timeout=self._look_ahead)
         self._undrawn = False
@@ -76,7 +76,7 @@ class RoundWidget(GradeForm):
         return self.sitting is not None and self.sitting.walk.ready
 
     def _start(self, name: str) -> None:
-        kind = ConsensusSitting if self.consensus.isChecked() else Sitting
+        kind = ConsensusSession if self.consensus.isChecked() else RoundSession
         self.sitting = kind(self.round, name)
         self.desk = self.sitting
         self.work.show()
@@ -89,18 +89,18 @@ class RoundWidget(GradeForm):
             self._open(self.sitting)
         self._show_progress()
 
-    def _open(self, sitting: Sitting) -> None:
+    def _open(self, sitting: RoundSession) -> None:
         sitting.hide()
         self._undrawn = False
         self._looking_ahead.stop()
         self.notice.tell()
         self.show_saved()
-        noun = "Consensus" if isinstance(sitting, ConsensusSitting) else "Case"
+        noun = "Consensus" if isinstance(sitting, ConsensusSession) else "Case"
         self.title.setText(f"{noun} {sitting.index + 1} of {len(sitting.cases)}")
         self._loader.request(partial(_load, sitting, sitting.index), partial(self._show, sitting), sitting.index)
         self._show_progress()
 
-    def _show(self, sitting: Sitting, loaded: _Loaded) -> None:
+    def _show(self, sitting: RoundSession, loaded: _Loaded) -> None:
         with self.notice.catching():
             sitting.show(sitting.cases[sitting.index].alias, loaded.heatmap)
         if sitting.shown is None:
@@ -148,7 +148,7 @@ class RoundWidget(GradeForm):
             self.saved.setText(_WHY)
             self._show_progress()
         else:
-            self._move(Walk.advance)
+            self._move(Worklist.advance)
 
     def undone(self) -> None:
         if self.sitting:

@@ -8,13 +8,13 @@ from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPixmap
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QSizePolicy, QWidget
 
+from napari_softmoe.grading.session import Grade
+from napari_softmoe.grading.store import REASONS, RUBRIC, GradeName, Reason, grade_words
 from napari_softmoe.heatmaps.picture import colours
 from napari_softmoe.plugin.parts.controls import CHOSEN, Text, column, row, stack
 from napari_softmoe.plugin.parts.keys import keyed_button
-from napari_softmoe.study.grades import REASONS, RUBRIC, Grade, Reason, grade_words
-from napari_softmoe.study.grading import Opinion
 
-GRADE_KEYS: dict[str, tuple[Grade, Reason]] = {
+GRADE_KEYS: dict[str, tuple[GradeName, Reason]] = {
     "1": ("high", ""),
     "2": ("moderate", ""),
     "3": ("limited", ""),
@@ -80,7 +80,7 @@ def _dress_as_card(made: Any, title: str, rubric: str, grade: str) -> None:
 class GradeButtons(QWidget):  # type: ignore[misc]
     """One button and key for each answer. The one that is saved looks pressed."""
 
-    def __init__(self, rubric: dict[str, str], chosen: Callable[[Grade, Reason], object]) -> None:
+    def __init__(self, rubric: dict[str, str], chosen: Callable[[GradeName, Reason], object]) -> None:
         super().__init__()
         rubric = RUBRIC | rubric  # a round that was drawn before an answer existed has no words for it
         self.by_key = {}
@@ -98,6 +98,6 @@ class GradeButtons(QWidget):  # type: ignore[misc]
         because.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
         stack(self, high, moderate, limited, row(because, *reasons), empty, unassessable)
 
-    def show_saved(self, opinion: Opinion) -> None:
+    def show_saved(self, opinion: Grade) -> None:
         for key, meaning in GRADE_KEYS.items():
             self.by_key[key].setChecked(meaning == (opinion.grade, opinion.reason))

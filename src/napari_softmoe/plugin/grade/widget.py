@@ -5,12 +5,12 @@ from typing import Any
 
 from qtpy.QtWidgets import QFileDialog
 
+from napari_softmoe.core.storage import RESEARCH_USE, data_folder
+from napari_softmoe.grading.session import LooseSession
+from napari_softmoe.grading.store import RUBRIC, raters_in
 from napari_softmoe.plugin.grade.form import GradeForm
 from napari_softmoe.plugin.parts.controls import button, column, small_print
 from napari_softmoe.plugin.parts.sign_in import SignIn
-from napari_softmoe.storage import RESEARCH_USE, data_folder
-from napari_softmoe.study.grades import RUBRIC, raters_in
-from napari_softmoe.study.grading import LooseDesk
 
 
 class GradeWidget(GradeForm):
@@ -27,7 +27,7 @@ class GradeWidget(GradeForm):
         self.looking.stage.changed.connect(self._follow)
 
     def _start(self, name: str) -> None:
-        self.desk = LooseDesk(self._folder, name)
+        self.desk = LooseSession(self._folder, name)
         self.work.show()
         self.setFocus()
         self._follow()
@@ -40,7 +40,7 @@ class GradeWidget(GradeForm):
             self.remark()
             self.desk.hide()
             if heatmap:
-                self.desk.show(LooseDesk.case_of(heatmap), heatmap)
+                self.desk.show(LooseSession.case_of(heatmap), heatmap)
             self.saved.setText("")
             self.show_saved()
         self.title.setText(heatmap.info.slide if heatmap else "No heatmap")
@@ -49,5 +49,5 @@ class GradeWidget(GradeForm):
     def _export(self) -> None:
         path = QFileDialog.getSaveFileName(self, "Export", "grades.csv", "CSV (*.csv)")[0]
         with self.notice.catching():
-            if path and isinstance(self.desk, LooseDesk):
+            if path and isinstance(self.desk, LooseSession):
                 self.desk.export(Path(path))

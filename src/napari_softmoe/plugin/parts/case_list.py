@@ -8,18 +8,18 @@ from qtpy.QtWidgets import QListWidget, QProgressBar, QSizePolicy, QWidget
 
 from napari_softmoe.plugin.parts.controls import CHOSEN, row, stack
 from napari_softmoe.plugin.parts.keys import keyed_button
-from napari_softmoe.study.walk import Walk
+from napari_softmoe.study.worklist import Worklist
 
-Move = Callable[[Walk], bool]
+Move = Callable[[Worklist], bool]
 
 
 class CaseList(QWidget):  # type: ignore[misc]
-    """A view of a `Walk`. It hands each move that the user asks for to ``move``."""
+    """A view of a `Worklist`. It hands each move that the user asks for to ``move``."""
 
     def __init__(self, move: Callable[[Move], object]) -> None:
         super().__init__()
-        self.back_button = keyed_button("← Back", "Left", partial(move, Walk.back), "To the one that you saw last.")
-        self.skip_button = keyed_button("Skip →", "Right", partial(move, Walk.skip), "To the next in the list.")
+        self.back_button = keyed_button("← Back", "Left", partial(move, Worklist.back), "To the one that you saw last.")
+        self.skip_button = keyed_button("Skip →", "Right", partial(move, Worklist.skip), "To the next in the list.")
         self.progress = QProgressBar(format="%v of %m", alignment=Qt.AlignmentFlag.AlignCenter)
         self.rows = QListWidget(uniformItemSizes=True, minimumHeight=48)
         self.rows.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -29,7 +29,7 @@ class CaseList(QWidget):  # type: ignore[misc]
         stack(self, row(self.back_button, self.progress, self.skip_button), self.rows)
         self.layout().setStretchFactor(self.rows, 1)
 
-    def show_walk(self, walk: Walk, describe: Callable[[int], str]) -> None:
+    def show_walk(self, walk: Worklist, describe: Callable[[int], str]) -> None:
         if self.rows.count() != walk.count:
             self.rows.clear()
             self.rows.addItems([""] * walk.count)

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from qtpy.QtCore import QProcess, QProcessEnvironment
 from qtpy.QtWidgets import QApplication, QCheckBox, QPlainTextEdit, QProgressBar, QVBoxLayout, QWidget
 
+from napari_softmoe.core.progress import PROGRESS_LINES, PROGRESS_MARK
 from napari_softmoe.plugin.parts.controls import Text, button, row
 from napari_softmoe.plugin.parts.panel import OnClose
-from napari_softmoe.progress import PROGRESS_LINES, PROGRESS_MARK
 
 _PROGRESS = re.compile(rf"{PROGRESS_MARK}(\d+)/(\d+) (.*)")
 OURSELVES = ["-m", "napari_softmoe"]

@@ -10,7 +10,7 @@ from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtGui import QColor, QIcon, QImage, QPixmap
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QPushButton, QSizePolicy, QSlider, QVBoxLayout, QWidget
 
-from napari_softmoe.errors import SoftMoEError
+from napari_softmoe.core.errors import SoftMoEError
 
 CHOSEN = "background: #1f6bc0; color: white"
 """The style of whatever is switched on. Like the boxes below, it is the same in the dark and the light theme."""

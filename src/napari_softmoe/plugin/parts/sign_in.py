@@ -5,7 +5,7 @@ from functools import partial
 
 from qtpy.QtWidgets import QComboBox, QSizePolicy, QWidget
 
-from napari_softmoe.errors import UsageError
+from napari_softmoe.core.errors import UsageError
 from napari_softmoe.plugin.parts.controls import Notice, Question, Text, button, column, heading, narrow, stack
 from napari_softmoe.study.names import lookalike, usual_spelling
 

@@ -6,13 +6,13 @@ from typing import Any
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QFileDialog, QGridLayout, QLabel, QWidget
 
-from napari_softmoe.geometry import PLAUSIBLE_MPP
+from napari_softmoe.core.geometry import PLAUSIBLE_MPP
 from napari_softmoe.models.folder import Model, load_model
 from napari_softmoe.plugin.parts.controls import Notice, button, narrow, without_wheel
+from napari_softmoe.plugin.state.recent_models import recent_models, remember_model
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.active_slide import set_mpp, stage_of
 from napari_softmoe.plugin.view.layers import KEY, find_layers
-from napari_softmoe.plugin.view.stage import set_mpp, stage_of
-from napari_softmoe.scoring.recent import recent_models, remember_model
 from napari_softmoe.slides.files import SUFFIXES
 from napari_softmoe.slides.slide import check_mpp, open_slide
 

@@ -10,15 +10,15 @@ from matplotlib.colors import to_hex
 from PIL import Image
 from qtpy.QtWidgets import QFileDialog, QLabel
 
-from napari_softmoe.errors import UsageError
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.errors import UsageError
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.models.folder import load_model
 from napari_softmoe.plugin.parts.background import in_background
 from napari_softmoe.plugin.parts.controls import Notice, Text, button, column, pixmap, row
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.layers import Tag, find_layers, labels_layer
-from napari_softmoe.plugin.view.looking import looking_at
+from napari_softmoe.plugin.view.toolbar import toolbar_of
 from napari_softmoe.slides.slide import Slide
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class ExpertsWidget(Panel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
-        self.stage = looking_at(napari_viewer).stage
+        self.stage = toolbar_of(napari_viewer).stage
         self.model = load_model()
         self._reader: ExpertReader | None = None
         self.name = Text(f"Model: {self.model.name}")

@@ -7,16 +7,16 @@ from typing import Any
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QListWidget, QSizePolicy, QWidget
 
-from napari_softmoe.geometry import world_to_slide
+from napari_softmoe.core.geometry import world_to_slide
+from napari_softmoe.core.words import capitalised
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.lesions import Hotspot, find_hotspots
 from napari_softmoe.heatmaps.store import SUFFIX, save_heatmap
+from napari_softmoe.interop.qupath.objects import export_heatmap
 from napari_softmoe.plugin.parts.controls import CAUTION, Notice, Text, button, row, stack
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.active_slide import stage_of
 from napari_softmoe.plugin.view.layers import KEY, ON_REQUEST, PROBABILITY, RANK, LayerData, heatmap_layers
-from napari_softmoe.plugin.view.stage import stage_of
-from napari_softmoe.qupath.objects import export_heatmap
-from napari_softmoe.words import capitalised
 
 _DIGITS = 3
 

@@ -6,14 +6,14 @@ import shapely
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QCheckBox, QWidget
 
-from napari_softmoe.geometry import placement
+from napari_softmoe.core.geometry import placement
 from napari_softmoe.plugin.parts.controls import Notice, button, row, stack
+from napari_softmoe.plugin.state.scoring_queue import ScoringQueue
+from napari_softmoe.plugin.state.slide_scoring import SlideScoring
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.active_slide import is_wanted, stage_of, want
 from napari_softmoe.plugin.view.layers import KEY, Tag, tissue_layer
 from napari_softmoe.plugin.view.shapes import drawn_polygons
-from napari_softmoe.plugin.view.stage import is_wanted, stage_of, want
-from napari_softmoe.scoring.session import Session
-from napari_softmoe.scoring.workbench import Workbench
 
 _SAVE_AFTER_MS = 1000
 _BRUSH_PX = 30
@@ -22,13 +22,13 @@ _BRUSH_PX = 30
 class Scope(QWidget):  # type: ignore[misc]
     """Both belong to the slide on stage, and stay with it."""
 
-    def __init__(self, viewer: Any, bench: Workbench, notice: Notice) -> None:
+    def __init__(self, viewer: Any, bench: ScoringQueue, notice: Notice) -> None:
         super().__init__()
         self.viewer = viewer
         self.stage = stage_of(viewer)
         self._bench = bench
         self._notice = notice
-        self._session: Session | None = None
+        self._session: SlideScoring | None = None
         self._layer: Any = None
         self._saving = QTimer(self, interval=_SAVE_AFTER_MS, singleShot=True, timeout=self.save_tissue)
         self.region_button = button("Draw a region", self._draw_region, "Drag a box on the slide, to score only that.")
@@ -40,7 +40,7 @@ class Scope(QWidget):  # type: ignore[misc]
         stack(self, row(self.region_button, self.only_region), row(self.tissue_button, self.reset_button))
         self.setEnabled(False)
 
-    def show_session(self, session: Session | None) -> None:
+    def show_session(self, session: SlideScoring | None) -> None:
         self.save_tissue()
         self._session = session
         self._layer = None
@@ -52,12 +52,12 @@ class Scope(QWidget):  # type: ignore[misc]
     def refresh(self) -> None:
         self.only_region.setChecked(self._bench.only_region.get(self.stage.fingerprint, False))
 
-    def _show_tissue(self, session: Session) -> None:
+    def _show_tissue(self, session: SlideScoring) -> None:
         """A heatmap says where the tissue is, so beside one this layer waits until it is asked for."""
         if self.stage.layers("tissue") or self.stage.heatmap is None:
             self._add_tissue(session)
 
-    def _add_tissue(self, session: Session) -> Any:
+    def _add_tissue(self, session: SlideScoring) -> Any:
         self._layer = canvas.put(self.viewer, tissue_layer(self._bench.tissue(session), session.slide))
         self._layer.events.paint.connect(self._painted)
         return self._layer

@@ -8,6 +8,7 @@ from typing import Any
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QCheckBox, QComboBox, QProgressBar
 
+from napari_softmoe.core.storage import RESEARCH_USE
 from napari_softmoe.heatmaps.store import open_heatmap
 from napari_softmoe.models.folder import Model
 from napari_softmoe.plugin.parts.background import Loader, in_background, in_turns
@@ -16,13 +17,12 @@ from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.score.chooser import Chooser
 from napari_softmoe.plugin.score.results import ResultsPanel, describe
 from napari_softmoe.plugin.score.scope import Scope
+from napari_softmoe.plugin.state.autosave import SavedHeatmap
+from napari_softmoe.plugin.state.scoring_queue import Choices, ScoringQueue, Task
+from napari_softmoe.plugin.state.slide_scoring import SlideScoring
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.layers import LayerData, find_layers, find_value, tag_of
-from napari_softmoe.plugin.view.looking import looking_at
-from napari_softmoe.scoring.kept import KeptHeatmap
-from napari_softmoe.scoring.session import Session
-from napari_softmoe.scoring.workbench import Choices, Task, Workbench
-from napari_softmoe.storage import RESEARCH_USE
+from napari_softmoe.plugin.view.toolbar import toolbar_of
 
 _REFRESH_MS = 500  # repaints, not the model, are what stalls the window
 _FIRST_TILES_MS = 100
@@ -32,16 +32,16 @@ _LOADING = "Loading the model; the first time takes a minute."
 
 
 class ScoreWidget(Panel):
-    """A view of a `Workbench`, turned to the slide on stage."""
+    """A view of a `ScoringQueue`, turned to the slide on stage."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
-        self.stage = looking_at(napari_viewer).stage
-        self.bench = Workbench()
-        self.session: Session | None = None
+        self.stage = toolbar_of(napari_viewer).stage
+        self.bench = ScoringQueue()
+        self.session: SlideScoring | None = None
         self._task: Task | None = None
-        self._offered: list[KeptHeatmap] = []
+        self._offered: list[SavedHeatmap] = []
         self._closed = False
 
         self.notice = Notice(instead="Check the slide's resolution and the model, above.")
@@ -138,13 +138,13 @@ class ScoreWidget(Panel):
         self._show_state()
 
     def _begin(self, task: Task) -> None:
-        def prepare() -> Generator[Session]:
+        def prepare() -> Generator[SlideScoring]:
             session = self.bench.open(task)
             yield session
             self.bench.warm_up(session)
             yield session
 
-        def prepared(session: Session) -> None:
+        def prepared(session: SlideScoring) -> None:
             if self._task is task and self.session is not session and self.stage.slide is task.slide:
                 self.session = session
                 self.scope.show_session(session)
@@ -201,7 +201,7 @@ class ScoreWidget(Panel):
         self.score_button.setEnabled(session is not None and not running)
         self.score_button.setText("Continue" if session and not running and session.can_continue else "Score")
         self.cancel_button.setEnabled(bool(self.bench.running))
-        self.quick.setVisible(self.chooser.model.spec.looks_twice)
+        self.quick.setVisible("wide" in self.chooser.model.spec.looks)
         self.quick.setEnabled(not running)
         self.progress.setVisible(running)
         self.progress.setValue(session.percent if session else 0)
@@ -233,7 +233,7 @@ class ScoreWidget(Panel):
             self._show_state()
             in_turns(self, self._start(session))
 
-    def _start(self, session: Session) -> Generator[None]:
+    def _start(self, session: SlideScoring) -> Generator[None]:
         for _ in canvas.heatmap_steps(self.viewer, describe(session.run.snapshot(), self.results.ticked)):
             yield
             if session.cancelled or self.stage.fingerprint != session.info.fingerprint:
@@ -254,11 +254,11 @@ class ScoreWidget(Panel):
             )
         self._show_state()
 
-    def _show_so_far(self, session: Session, ticked: frozenset[str], described: list[LayerData]) -> None:
+    def _show_so_far(self, session: SlideScoring, ticked: frozenset[str], described: list[LayerData]) -> None:
         if session is self.session and self.running and ticked == self.results.ticked:
             self._update_layers(session, described)
 
-    def _update_layers(self, session: Session, described: list[LayerData]) -> None:
+    def _update_layers(self, session: SlideScoring, described: list[LayerData]) -> None:
         """Fill the layers that were made for this run. Any that were deleted or replaced since are left alone."""
         shown = find_value(self.viewer, "probability", session.info.fingerprint)
         if shown and shown.info.scoring_key == session.run.info.scoring_key:
@@ -266,7 +266,7 @@ class ScoreWidget(Panel):
                 for _ in canvas.heatmap_steps(self.viewer, described, create=False):
                     pass
 
-    def _finished(self, session: Session) -> None:
+    def _finished(self, session: SlideScoring) -> None:
         self.bench.ended(session)
         if self._closed:
             return

@@ -6,13 +6,13 @@ from typing import Any
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, FloatSpinBox, SpinBox
 from qtpy.QtWidgets import QComboBox, QFormLayout, QVBoxLayout, QWidget
 
-from napari_softmoe.errors import UsageError
-from napari_softmoe.geometry import PLAUSIBLE_MPP
+from napari_softmoe.core.errors import UsageError
+from napari_softmoe.core.geometry import PLAUSIBLE_MPP
+from napari_softmoe.core.tables import NoHeaderError, Table, TableOptions, read_table
 from napari_softmoe.plugin.parts.controls import Notice, Text, narrow
 from napari_softmoe.plugin.study.fields import folder_field, form
-from napari_softmoe.study.intake import OPTIONAL, REQUIRED
+from napari_softmoe.study.intake.run import OPTIONAL, REQUIRED
 from napari_softmoe.study.labels import MEANINGS, guess_meanings
-from napari_softmoe.study.tables import NoHeaderError, Table, TableOptions, read_table
 
 _ENCODINGS = {"UTF-8": "utf-8-sig", "Chinese": "gb18030", "Western (Windows)": "cp1252", "UTF-16": "utf-16"}
 _MAX_LABELS = 12

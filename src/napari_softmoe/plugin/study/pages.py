@@ -7,7 +7,7 @@ from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox, LineEdit, SpinBox
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
 
-from napari_softmoe.models.folder import PACKAGED, STARTER
+from napari_softmoe.models.folder import STARTER
 from napari_softmoe.plugin.parts.controls import Text, button, heading, row
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.study.fields import Run, folder_field, form, options
@@ -103,7 +103,7 @@ class ScorePage(Panel):
         before = set(self.model.choices)
         own = study.model_names()
         imported = filter(study.is_import, study.scored_models())
-        self.model.choices = list(dict.fromkeys([*own, STARTER, *PACKAGED[:-1], *imported, *self._other_models]))
+        self.model.choices = list(dict.fromkeys([*own, STARTER, *imported, *self._other_models]))
         self.model.value = next((name for name in own if name not in before), self.model.value)
 
     def use_model(self, folder: str) -> None:

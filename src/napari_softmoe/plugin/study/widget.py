@@ -10,21 +10,21 @@ from qtpy.QtCore import QProcess, Qt, QUrl
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QFileDialog, QTableWidget, QTableWidgetItem, QTabWidget
 
-from napari_softmoe.errors import UsageError
+from napari_softmoe.core.errors import UsageError
+from napari_softmoe.grading.rounds import open_round
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.command import OURSELVES, CommandPanel
 from napari_softmoe.plugin.parts.controls import CAUTION, Notice, Text, button, row
 from napari_softmoe.plugin.parts.panel import Panel
+from napari_softmoe.plugin.state.slide_list import SlideRow, slide_rows
 from napari_softmoe.plugin.study.fields import form
 from napari_softmoe.plugin.study.form import StudyForm
 from napari_softmoe.plugin.study.pages import ReportPage, RoundPage, ScorePage, TrainPage
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.looking import looking_at
-from napari_softmoe.study.overview import SlideRow, slide_rows
-from napari_softmoe.study.rounds import open_round
-from napari_softmoe.study.standing import Checked, Standing
-from napari_softmoe.study.strays import find_strays
+from napari_softmoe.plugin.view.toolbar import toolbar_of
+from napari_softmoe.reports.strays import find_strays
 from napari_softmoe.study.study import Study, is_study, open_study
+from napari_softmoe.study.validity import HeatmapCheck, Validity
 
 _COLUMNS = ("Slide", "Label", "Score", "Verdict", "Error", "Split", "Remark")
 
@@ -42,7 +42,7 @@ class StudyWidget(Panel):
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
         self.study: Study | None = None
-        self.looking = looking_at(napari_viewer)
+        self.looking = toolbar_of(napari_viewer)
         self.summary = Text("No study is open.")
         self.notice = Notice(instead="Use the Create and Score tabs to put that right.")
         self.strays = Notice(CAUTION)
@@ -162,7 +162,7 @@ class StudyWidget(Panel):
             if self.listed.value:
                 self._show_heatmaps(self.study.heatmap(self.listed.value, entry))
 
-    def _show_heatmaps(self, checked: Checked) -> None:
+    def _show_heatmaps(self, checked: HeatmapCheck) -> None:
         """Show each scene's heatmap, the deciding one in front, and say what keeps them out of the report."""
         for heatmap in checked.scenes:
             canvas.show_heatmap(self.viewer, heatmap)
@@ -171,7 +171,7 @@ class StudyWidget(Panel):
             canvas.fit_slide(self.viewer)
         if not checked.usable:
             shown = "is left out of the report" if checked.scenes else "is not shown"
-            advice = checked.remedy if checked.standing is Standing.LEAKING else "Score it in the Score tab."
+            advice = checked.remedy if checked.standing is Validity.LEAKING else "Score it in the Score tab."
             self.notice.tell(
                 f"The heatmap of {checked.entry.slide} by {checked.model} {shown}: {checked.cause}. {advice}"
             )

@@ -10,8 +10,10 @@ import shapely
 from qtpy.QtCore import QTimer, Signal
 from qtpy.QtWidgets import QButtonGroup, QInputDialog, QProgressBar
 
-from napari_softmoe.errors import SoftMoEError
-from napari_softmoe.geometry import Box
+from napari_softmoe.annotation.session import known_people
+from napari_softmoe.core.errors import SoftMoEError
+from napari_softmoe.core.geometry import Box
+from napari_softmoe.core.storage import RESEARCH_USE
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.controls import (
@@ -27,17 +29,15 @@ from napari_softmoe.plugin.parts.controls import (
 )
 from napari_softmoe.plugin.parts.keys import keyed_button
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
-from napari_softmoe.plugin.teach.lab import LabPanel
+from napari_softmoe.plugin.state.teaching_session import TeachingSession, entry_of, untaught_of
+from napari_softmoe.plugin.teach.study_box import LabPanel
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.areas import Area
 from napari_softmoe.plugin.view.layers import KEY, LayerData, described_tag, heatmap_layers, probability_layer
-from napari_softmoe.plugin.view.looking import looking_at
 from napari_softmoe.plugin.view.region_layers import hex_colour
+from napari_softmoe.plugin.view.toolbar import toolbar_of
 from napari_softmoe.plugin.view.tools import Brush, size_slider
-from napari_softmoe.storage import RESEARCH_USE
-from napari_softmoe.study.annotating import known_people
-from napari_softmoe.teaching.classroom import Classroom, entry_of, untaught_of
-from napari_softmoe.teaching.lesson import Taught
+from napari_softmoe.teaching.corrector import Taught
 from napari_softmoe.teaching.strokes import Brush as Ink
 from napari_softmoe.teaching.strokes import Strokes
 
@@ -65,16 +65,16 @@ class _Answer:
 
 
 class TeachWidget(Panel):
-    """A view of a `Classroom`, for the heatmap on stage."""
+    """A view of a `TeachingSession`, for the heatmap on stage."""
 
     _progressed = Signal(int, int)
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
-        self.looking = looking_at(napari_viewer)
+        self.looking = toolbar_of(napari_viewer)
         self.stage = self.looking.stage
-        self.room: Classroom | None = None
+        self.room: TeachingSession | None = None
         self.ink: Ink = "other"
         self.brush = Brush(self._dab)
         self._untaught: Heatmap | None = None
@@ -187,7 +187,7 @@ class TeachWidget(Panel):
             layer.metadata[_UNTAUGHT] = untaught
             self.lab.heatmap = untaught
             self.notice.tell()
-            self._worker.request(partial(Classroom, slide, untaught, self.lab.study, self._report), self._enter)
+            self._worker.request(partial(TeachingSession, slide, untaught, self.lab.study, self._report), self._enter)
             self._show_state("Getting ready…")
 
     def _report(self, stage: str, done: int, total: int) -> None:
@@ -200,7 +200,7 @@ class TeachWidget(Panel):
             self.progress.setValue(done)
             self.progress.show()
 
-    def _enter(self, room: Classroom) -> None:
+    def _enter(self, room: TeachingSession) -> None:
         self.room = room
         self._show_state(_HOW)
         if room.strokes.regions.regions:
@@ -251,7 +251,7 @@ class TeachWidget(Panel):
             self.stage.show_overlays(True)
             self._teach(room)
 
-    def _teach(self, room: Classroom) -> None:
+    def _teach(self, room: TeachingSession) -> None:
         """Correct what is on screen, and then the whole slide."""
         strokes = room.strokes.regions
         earlier = self._answer

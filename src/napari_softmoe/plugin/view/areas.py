@@ -9,7 +9,7 @@ import shapely
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QPainter, QPainterPath, QPen, QPixmap
 
-from napari_softmoe.plugin.view.glass import Frame, qt_polygon
+from napari_softmoe.plugin.view.overlay_widget import Frame, qt_polygon
 
 _FILL_ALPHA = 0.5
 """Of an area at full opacity: the tissue under a region must stay readable."""

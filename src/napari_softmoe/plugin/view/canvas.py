@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from napari.layers import Layer
 
-from napari_softmoe.geometry import Box, slide_to_world, world_to_slide
+from napari_softmoe.core.geometry import Box, slide_to_world, world_to_slide
+from napari_softmoe.grading.rounds import ColourScale
 from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.plugin.view.active_slide import stage_of
 from napari_softmoe.plugin.view.layers import (
     HEATMAP_ROLES,
     KEY,
@@ -18,10 +20,8 @@ from napari_softmoe.plugin.view.layers import (
     heatmap_layers,
     slide_layer,
 )
-from napari_softmoe.plugin.view.stage import stage_of
 from napari_softmoe.slides.address import list_scenes
 from napari_softmoe.slides.slide import Slide, open_slide
-from napari_softmoe.study.rounds import ColourScale
 
 _HOTSPOT_TILES = 4
 _UM_PER_PX_AT_1X = 10.0

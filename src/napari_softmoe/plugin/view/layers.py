@@ -8,14 +8,14 @@ import shapely
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 from numpy.typing import NDArray
 
-from napari_softmoe.geometry import placement, slide_to_world
+from napari_softmoe.core.geometry import placement, slide_to_world
+from napari_softmoe.core.storage import digest
+from napari_softmoe.grading.rounds import ColourScale
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap, Status, ranks_of
 from napari_softmoe.heatmaps.lesions import find_lesions
 from napari_softmoe.heatmaps.picture import OPACITY, STATUS_RGBA
-from napari_softmoe.slides.slide import LevelView, Slide
+from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import Tissue
-from napari_softmoe.storage import digest
-from napari_softmoe.study.rounds import ColourScale
 
 LayerData = tuple[Any, dict[str, Any], str]
 KEY = "softmoe"
@@ -73,7 +73,7 @@ def _options(name: str, tag: Tag, *place: Any, **others: Any) -> dict[str, Any]:
 
 def slide_layer(slide: Slide, name: str | None = None, *, icc: bool = False) -> LayerData:
     """Describe a slide as a lazy multiscale image; with ``icc``, through its scanner's colour profile."""
-    levels = [LevelView(slide, level, tolerant=True, icc=icc) for level in range(len(slide.pyramid))]
+    levels = slide.arrays(for_screen=True, icc=icc)
     tag = Tag("slide", slide.fingerprint, slide)
     options = _options(
         name or slide.id, tag, 1, slide.mpp, rgb=True, contrast_limits=(0, 255), interpolation2d="linear"

@@ -7,8 +7,8 @@ from qtpy.QtGui import QColor, QLinearGradient
 
 from napari_softmoe.heatmaps.heatmap import Flag
 from napari_softmoe.heatmaps.picture import STATUS_RGBA
+from napari_softmoe.plugin.view.active_slide import ActiveSlide
 from napari_softmoe.plugin.view.layers import FLAG_COLOURS, KEY, OUTLINE_COLOUR, STATUS_WORDS
-from napari_softmoe.plugin.view.stage import Stage
 
 _WIDTH_PX = 200
 _LINE_PX = 17
@@ -19,12 +19,12 @@ _MIDDLE = Qt.AlignmentFlag.AlignVCenter
 _SCALE_WORDS = {"probability": ("0", "probability of cancer", "1"), "rank": ("low", "rank on this slide", "high")}
 
 
-def _visible(stage: Stage, role: str) -> Any:
+def _visible(stage: ActiveSlide, role: str) -> Any:
     layer = stage.top(role)
     return layer if layer is not None and layer.visible else None
 
 
-def legend_entries(stage: Stage) -> dict[str, Any]:
+def legend_entries(stage: ActiveSlide) -> dict[str, Any]:
     """Return the words for each plain colour that is on the canvas."""
     entries = {}
     # Without its cutoff, which would tell a blind rater one model from another.
@@ -53,7 +53,7 @@ def _paint_scale(painter: Any, line: Any, layer: Any) -> None:
         painter.drawText(line.translated(0, _LINE_PX), side | _MIDDLE, word)
 
 
-def paint_legend(painter: Any, stage: Stage, canvas_height: int) -> None:
+def paint_legend(painter: Any, stage: ActiveSlide, canvas_height: int) -> None:
     fill = _visible(stage, "probability")
     entries = legend_entries(stage)
     scale_lines = 0 if fill is None else 2

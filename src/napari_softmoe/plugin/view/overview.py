@@ -11,13 +11,13 @@ from qtpy.QtGui import QColor, QImage, QPainter, QPen, QTransform
 from qtpy.QtWidgets import QWidget
 from skimage.measure import block_reduce
 
-from napari_softmoe.geometry import Box, Grid
+from napari_softmoe.core.geometry import Box, Grid
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.controls import qt_image
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.areas import AreaPainter
-from napari_softmoe.plugin.view.glass import Frame, Glass
 from napari_softmoe.plugin.view.layers import KEY
+from napari_softmoe.plugin.view.overlay_widget import Frame, OverlayWidget
 from napari_softmoe.slides.slide import Slide
 
 SIDE_PX = 180
@@ -47,9 +47,9 @@ class Trail:
         self.power = np.zeros(self.grid.shape, np.float32)
 
     def note(self, view: Box, power: float) -> None:
-        cells = self.grid.cells_in(view)
-        if not cells.empty:
-            seen = self.power[cells.slices()]
+        tiles = self.grid.tiles_in(view)
+        if not tiles.empty:
+            seen = self.power[tiles.slices()]
             np.maximum(seen, power, out=seen)
 
     def veil(self) -> NDArray[np.uint8]:
@@ -62,7 +62,7 @@ class Trail:
 class Overview(QWidget):  # type: ignore[misc]
     """It lies in a corner of the canvas. Click or drag in it to move the view."""
 
-    def __init__(self, glass: Glass) -> None:
+    def __init__(self, glass: OverlayWidget) -> None:
         super().__init__(glass.parentWidget())
         self.areas = AreaPainter(line_px=1)
         self.trail: Trail | None = None

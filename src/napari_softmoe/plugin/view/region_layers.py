@@ -8,7 +8,8 @@ import shapely
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from napari_softmoe.geometry import placement, slide_to_world
+from napari_softmoe.annotation.session import placed_on
+from napari_softmoe.core.geometry import placement, slide_to_world
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.view.areas import Area
 from napari_softmoe.plugin.view.layers import KEY, LayerData, Tag, labels_layer
@@ -16,7 +17,6 @@ from napari_softmoe.plugin.view.shapes import drawn_polygons, one_path
 from napari_softmoe.regions.classes import Shape, classify
 from napari_softmoe.regions.regions import CLASS_NAMES, COLOURS, Kind, Regions
 from napari_softmoe.slides.slide import Slide
-from napari_softmoe.study.annotating import placed_on
 
 OUTCOMES = {"true positive": "#00c060", "false positive": "#ffb000", "false negative": "#2060ff"}
 _MAX_OUTCOME_PX = 2048

@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from napari_softmoe.geometry import world_to_slide
+from napari_softmoe.core.geometry import world_to_slide
 from napari_softmoe.regions.regions import ellipse, repaired
 
 

@@ -16,10 +16,10 @@ import shapely
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPen
 
+from napari_softmoe.annotation.editing import enclosed, swept
 from napari_softmoe.plugin.parts.controls import slider
 from napari_softmoe.plugin.parts.keys import bind
-from napari_softmoe.plugin.view.glass import Frame, Glass, Point, Tool, qt_polygon
-from napari_softmoe.regions.editing import enclosed, swept
+from napari_softmoe.plugin.view.overlay_widget import Frame, OverlayWidget, Point, Tool, qt_polygon
 
 _CLICK_PX = 6
 """On screen. A stroke that is smaller than this was a click."""
@@ -152,7 +152,7 @@ class Brush(Sketch):
                 painter.drawEllipse(frame.to_screen(pointer), radius, radius)
 
 
-def size_slider(glass: Glass, *brushes: Brush) -> Any:
+def size_slider(glass: OverlayWidget, *brushes: Brush) -> Any:
     """Return a slider for the size of some brushes. While it is visible, the keys [ and ] move it."""
 
     def resize(size_px: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.source import Level, Pixels, check_brightfield, not_brightfield, on_white
 
 Alpha = Literal["straight", "premultiplied"] | None

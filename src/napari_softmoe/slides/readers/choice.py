@@ -3,7 +3,7 @@
 import pkgutil
 from pathlib import Path
 
-from napari_softmoe.errors import SlideError, UsageError
+from napari_softmoe.core.errors import SlideError, UsageError
 from napari_softmoe.slides.dicom import is_dicom
 from napari_softmoe.slides.files import READER_OF_SUFFIX, UNSUPPORTED, is_slide_folder, is_zarr, suffix_of
 from napari_softmoe.slides.source import Source, unsupported
@@ -15,15 +15,16 @@ _SOURCES = {
     "pillow": "plain:PlainSource",
     "sdpc": "sdpc:SdpcSource",
     "tiff": "tiff:TiffSource",
+    "tiffslide": "tiffslide:TiffSlideSource",
 }
 READERS = tuple(_SOURCES)
-_ALIASES = {"tiffslide": "tiff", "ome-tiff": "tiff"}
+
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def check_reader(reader: str | None) -> None:
     """Refuse a reader's name that is not known."""
-    if reader not in (None, *READERS, *_ALIASES):
+    if reader not in (None, *READERS):
         raise UsageError(f"reader '{reader}'", "is not known", f"Choose from {', '.join(READERS)}.")
 
 
@@ -53,7 +54,7 @@ def _usual_reader(path: Path) -> str:
 def _source_class(path: Path, reader: str | None) -> type:
     check_reader(reader)
     name = reader or _usual_reader(path)
-    found: type = pkgutil.resolve_name(f"{__package__}.{_SOURCES[_ALIASES.get(name, name)]}")
+    found: type = pkgutil.resolve_name(f"{__package__}.{_SOURCES[name]}")
     return found
 
 

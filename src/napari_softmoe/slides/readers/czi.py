@@ -9,7 +9,7 @@ import numpy as np
 from defusedxml import ElementTree
 from numpy.typing import NDArray
 
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.readers.channels import interpret, probe_level
 from napari_softmoe.slides.readers.units import micrometres
 from napari_softmoe.slides.source import Header, Level, Pixels, not_brightfield, pixel_size, unsupported

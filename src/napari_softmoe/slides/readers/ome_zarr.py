@@ -10,8 +10,8 @@ import zarr
 from numpy.typing import NDArray
 from zarr.storage import LocalStore
 
-from napari_softmoe.errors import SlideError
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.errors import SlideError
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.files import is_heatmap
 from napari_softmoe.slides.readers.channels import Channel, interpret, probe_level
 from napari_softmoe.slides.readers.ome_xml import OmeImage, ome_images

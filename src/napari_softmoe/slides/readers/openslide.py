@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import openslide
 
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.dicom import is_dicom, is_uncompressed, is_whole_slide_image, series_files
 from napari_softmoe.slides.files import is_mirax
 from napari_softmoe.slides.source import Header, Pixels, levels_of, on_white, pixel_size, unsupported, zero_rows

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.source import Header, Pixels, check_tile, levels_of, not_brightfield, on_white, zero_rows
 
 

@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from napari_softmoe.errors import SlideError
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.errors import SlideError
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.source import RESCAN, Header, Level, Pixels, join_tiles, pixel_size, unsupported
 
 MAX_TILE_PX = 4096

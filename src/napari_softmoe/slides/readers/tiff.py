@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
-from napari_softmoe.errors import SlideError
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.errors import SlideError
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.readers.channels import Alpha, Samples, interpret
 from napari_softmoe.slides.readers.tiff_layouts import TiffScene, tiff_scenes
 from napari_softmoe.slides.readers.tiff_pages import VIPS_JPEG2000, TiffLevel

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from defusedxml import ElementTree
@@ -16,7 +17,7 @@ from napari_softmoe.slides.readers.units import micrometres
 from napari_softmoe.slides.source import Header, Level, PixelSize, levels_of, pixel_size
 
 _TIFF_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
-_NDPI_LENS = 65421
+
 _NDPI_X_NM = 65422
 _NDPI_Y_NM = 65423
 
@@ -118,11 +119,21 @@ def _philips(tiff: TiffFile) -> list[TiffScene]:
     return [TiffScene(header, [[page] for page in pages])]
 
 
+def _from_tiffslide(tiff: TiffFile, name: str) -> TiffScene:
+    """For the scanners whose files it describes rightly. tests/slides/test_tiffslide.py shows why not for all."""
+    from napari_softmoe.slides.readers.tiffslide import describe, opened
+
+    scene = _from_series(tiff.series[0], name)
+    if scene.stack:
+        return scene
+    with opened(Path(tiff.filehandle.path)) as slide:
+        return replace(scene, header=replace(describe(slide), format=name, icc_profile=scene.header.icc_profile))
+
+
 def _hamamatsu(tiff: TiffFile) -> list[TiffScene]:
-    scene = _from_series(tiff.series[0], "hamamatsu")
+    scene = _from_tiffslide(tiff, "hamamatsu")
     header = scene.header
     tags = tiff.pages.first.tags
-    header = replace(header, magnification=float(tags.valueof(_NDPI_LENS, 0)) or None)
     if header.pixel_um and _NDPI_X_NM in tags and _NDPI_Y_NM in tags:
         # The tags lead from the centre of the glass slide to the centre of the image.
         x = header.levels[0].width / 2 - tags.valueof(_NDPI_X_NM) / 1000 / header.pixel_um[0]
@@ -219,5 +230,5 @@ def tiff_scenes(tiff: TiffFile) -> list[TiffScene]:
     if tiff.is_scn:
         return _leica(tiff)
     if tiff.is_qpi:
-        return [_from_series(tiff.series[0], "qptiff")]
+        return [_from_tiffslide(tiff, "qptiff")]
     return _imagej(tiff) if tiff.is_imagej else _generic(tiff)

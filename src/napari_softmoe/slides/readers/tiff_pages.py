@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffPage
 
-from napari_softmoe.errors import SlideError
-from napari_softmoe.geometry import Box
+from napari_softmoe.core.errors import SlideError
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.source import RESCAN, check_tile, unsupported, zero_rows
 
 _JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)

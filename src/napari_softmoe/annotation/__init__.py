@@ -1,0 +1,1 @@
+"""Drawn regions in a study: the files, their editing, and an annotator's session."""

@@ -1,0 +1,1 @@
+"""What every package stands on: errors, progress, storage, caches, geometry and tables."""

@@ -1,0 +1,1 @@
+"""Blinded rounds: their cases, the store of grades, and a rater's session."""

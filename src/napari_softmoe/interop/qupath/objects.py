@@ -1,0 +1,136 @@
+"""A heatmap as QuPath objects: a tile for every scored tile, and a few annotations for lesions and hotspots."""
+
+import gzip
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from napari_softmoe.annotation.session import refuse_drawings_folder
+from napari_softmoe.core.errors import StorageError
+from napari_softmoe.core.geometry import area_mm2
+from napari_softmoe.core.storage import RESEARCH_USE, reading
+from napari_softmoe.heatmaps.heatmap import Flag, Heatmap
+from napari_softmoe.heatmaps.lesions import Lesions, find_hotspots, find_lesions
+from napari_softmoe.heatmaps.verdict import log_odds
+from napari_softmoe.regions.files import write_geojson
+from napari_softmoe.regions.geojson import MODEL_OUTPUT, feature, qupath_geometry
+
+PROBABILITY = "P(malignant)"
+MAX_LESIONS = 100
+"""QuPath copes with millions of tiles, but only with hundreds of annotations."""
+MAX_VERTICES = 2000
+"""More points than this in one outline make it slow to edit."""
+_HOTSPOTS = 5
+_HEAD_BYTES = 200
+_START_OF_EXPORT = re.compile(rf'^{{"type": ?"FeatureCollection", ?"metadata": ?{{"{MODEL_OUTPUT}"'.encode())
+_LESION = {"name": "Model: lesion", "color": [0, 200, 60]}
+_HOTSPOT = {"name": "Model: hotspot", "color": [255, 220, 0]}
+
+
+def _tiles(heatmap: Heatmap) -> list[dict[str, Any]]:
+    scored = heatmap.scored
+    mark = {MODEL_OUTPUT: "tile"}
+    corners = (heatmap.grid.corners(np.argwhere(scored)) - np.tile(heatmap.info.bounds_xy, 2)).round(2).tolist()
+    logits = heatmap.logit if heatmap.fine is None else log_odds(heatmap.peaks)
+    values = (array[scored].tolist() for array in (heatmap.peaks, logits, heatmap.probability, heatmap.quality))
+    names = {int(flag): f"Flag: {Flag.words(flag)}" for flag in Flag}
+    tiles = []
+    for (left, top, right, bottom), peak, logit, mean, quality in zip(corners, *values, strict=True):
+        ring = [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]
+        flags = {name: int(bool(quality & bit)) for bit, name in names.items()}
+        measurements = {PROBABILITY: peak, "Logit": round(logit, 4), f"Mean {PROBABILITY}": mean, **flags}
+        tiles.append(
+            feature({"type": "Polygon", "coordinates": [ring]}, "tile", measurements=measurements, metadata=mark)
+        )
+    return tiles
+
+
+def _lesion_of_each(parts: NDArray[np.object_], lesions: Lesions, pixel_px: float) -> NDArray[np.int32]:
+    """Return the label under each part of an outline. Of the four squares around a point in it, one is its lesion's."""
+    x, y = shapely.get_coordinates(shapely.point_on_surface(parts)).T
+    labels = np.pad(lesions.labels, 1)
+    rows = np.floor(y / pixel_px + 0.5).astype(int)
+    columns = np.floor(x / pixel_px + 0.5).astype(int)
+    return np.asarray(np.max([labels[rows + down, columns + right] for down in (0, 1) for right in (0, 1)], axis=0))
+
+
+def _lightened(area: shapely.Geometry, pixel_px: float) -> shapely.Geometry:
+    """Drop the points that the map's resolution does not bear out, and more while there are too many to edit."""
+    tolerance = pixel_px / 4
+    light = area.simplify(tolerance)
+    while shapely.get_num_coordinates(light) > MAX_VERTICES:
+        tolerance *= 2
+        # A ring keeps four points at any tolerance, so the smallest holes and islands have to go too.
+        parts = sorted(shapely.get_parts(light), key=lambda part: -part.area)
+        kept = [parts[0], *(part for part in parts[1:] if part.area > tolerance**2)]
+        light = shapely.union_all([_without_holes_under(part, tolerance**2) for part in kept]).simplify(tolerance)
+    return light
+
+
+def _without_holes_under(polygon: shapely.Polygon, area_px: float) -> shapely.Polygon:
+    return shapely.Polygon(
+        polygon.exterior, [ring for ring in polygon.interiors if shapely.Polygon(ring).area > area_px]
+    )
+
+
+def _annotations(heatmap: Heatmap, metadata: Mapping[str, str]) -> list[dict[str, Any]]:
+    def annotation(area: shapely.Geometry, kind: Mapping[str, Any], name: str, **measurements: float) -> dict[str, Any]:
+        about = {"name": name, "classification": kind, "measurements": measurements, "metadata": metadata}
+        return feature(qupath_geometry(area, heatmap.info.bounds_xy), "annotation", isLocked=True, **about)
+
+    lesions = find_lesions(heatmap)
+    parts = shapely.get_parts(heatmap.outline)
+    labels = _lesion_of_each(parts, lesions, heatmap.finest_px)
+    areas_px = np.bincount(labels, shapely.area(parts), minlength=len(lesions.peak) + 1)[1:]
+    found = []
+    for place, index in enumerate(np.argsort(-areas_px.round(3), kind="stable")[:MAX_LESIONS], 1):
+        outline = shapely.MultiPolygon(list(parts[labels == index + 1]))
+        if outline.is_empty:
+            break  # this lesion and the rest lie beyond the slide's edge
+        area = lesions.area_mm2[index] if heatmap.fine is None else area_mm2(outline.area, heatmap.info.mpp)
+        measurements = {"Area mm^2": float(area), f"Peak {PROBABILITY}": float(lesions.peak[index])}
+        found.append(annotation(_lightened(outline, heatmap.finest_px), _LESION, f"Lesion {place}", **measurements))
+    for place, spot in enumerate(find_hotspots(heatmap, _HOTSPOTS), 1):
+        name = f"Hotspot {place}" + (f" ({spot.flags})" if spot.flags else "")
+        box = shapely.box(*heatmap.grid.corners(spot.tile)[0])
+        found.append(annotation(box, _HOTSPOT, name, **{PROBABILITY: spot.probability}))
+    return found
+
+
+def _is_export(path: Path) -> bool:
+    """Tell a file that this module wrote, and that nothing has saved since, by the metadata that it starts with."""
+    with reading(path), path.open("rb") as stream:
+        try:
+            head = (gzip.GzipFile(fileobj=stream) if path.suffix.lower() == ".gz" else stream).read(_HEAD_BYTES)
+        except (gzip.BadGzipFile, EOFError):
+            return False
+    return not head or bool(_START_OF_EXPORT.search(head))
+
+
+def check_export_target(path: Path) -> None:
+    """Refuse to write a model's output over, or among, what people have drawn."""
+    refuse_drawings_folder(path)
+    if path.is_file() and not _is_export(path):
+        cause = "already exists, and is not an earlier export: it may hold someone's drawing"
+        raise StorageError(path, cause, "Choose another name, or delete that file.")
+
+
+def export_heatmap(heatmap: Heatmap, path: Path, grades: Mapping[str, str] | None = None) -> None:
+    """Write GeoJSON that QuPath imports. Every annotation carries verdict, model and ``grades`` as metadata."""
+    check_export_target(path)
+    metadata = {
+        MODEL_OUTPUT: "annotation",
+        "model": heatmap.info.title,
+        "verdict": heatmap.verdict.label,
+        "summary": str(heatmap.verdict),
+        "heatmap": heatmap.content_hash,
+        "notice": RESEARCH_USE,
+        **(grades or {}),
+    }
+    features = [*_annotations(heatmap, metadata), *_tiles(heatmap)]
+    write_geojson({"type": "FeatureCollection", "metadata": metadata, "features": features}, path)

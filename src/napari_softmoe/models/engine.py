@@ -1,0 +1,93 @@
+"""Which engine runs a model on this machine, and at what precision."""
+
+import importlib.util
+import platform
+import re
+import shutil
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_softmoe.core.errors import UsageError
+from napari_softmoe.core.storage import reading
+from napari_softmoe.models.folder import WEIGHTS_FILE, Model
+from napari_softmoe.models.spec import Pass
+
+MAX_OPENVINO_BYTES = 4 * 10**9
+
+
+class Runtime(Protocol):
+    """A loaded network. ``streams`` threads may call it at once, each with at most ``batch`` tiles."""
+
+    batch: int
+    streams: int
+
+    def outputs(self, tiles: NDArray[np.uint8], run_for: Pass) -> list[NDArray[np.float32]]:
+        """Return what `Network.outputs` does."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A choice of library, device and precision. Scores from different engines are never mixed."""
+
+    library: Literal["openvino", "torch"]
+    device: str
+    precision: Literal["float32", "bfloat16", "float16"]
+
+    def __str__(self) -> str:
+        return f"{self.library} {self.device.partition(':')[0]} {self.precision}"
+
+    def suited_to(self, model: Model) -> "Engine":
+        """Return this engine, or torch for a very large model: OpenVINO would hold its weights twice."""
+        weights = model.folder / WEIGHTS_FILE
+        with reading(weights):
+            large = weights.stat().st_size > MAX_OPENVINO_BYTES
+        return Engine("torch", self.device, "float32") if large and self.library == "openvino" else self
+
+    def load(self, model: Model) -> Runtime:
+        """Make a model ready to score."""
+        if self.library == "openvino":
+            from napari_softmoe.models.openvino_runtime import OpenVinoRuntime
+
+            return OpenVinoRuntime(model, self.precision)
+        from napari_softmoe.models.torch_runtime import TorchRuntime
+
+        return TorchRuntime(model, self.device, self.precision)
+
+
+def accelerators() -> list[str]:
+    """List the GPUs that torch can use. Where there is no sign of one, torch is not imported to ask."""
+    if not shutil.which("nvidia-smi") and not shutil.which("rocm-smi") and platform.system() != "Darwin":
+        return []
+    import torch
+
+    if torch.backends.mps.is_available():
+        return ["mps"]
+    # The count comes from the driver's management library, which also answers where CUDA itself cannot start.
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [f"cuda:{index}" for index in range(count)]
+
+
+def resolve_device(device: str) -> str:
+    """Turn ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``mps`` into a device that this machine has."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+        raise UsageError(f"device '{device}'", "is not known", "Use auto, cpu, cuda, cuda:N or mps.")
+    present = ["cpu"] if device == "cpu" else [*accelerators(), "cpu"]
+    for candidate in present:
+        if device in ("auto", candidate, candidate.partition(":")[0]):
+            return candidate
+    raise UsageError(f"device '{device}'", "is not available on this machine", f"Use {' or '.join(present)}.")
+
+
+def choose_engine(device: str = "auto", *, exact: bool = False) -> Engine:
+    """Return the fastest engine for a device, or with ``exact`` float32 torch."""
+    device = resolve_device(device)
+    if device != "cpu":
+        return Engine("torch", device, "float16" if device.startswith("cuda") and not exact else "float32")
+    if exact or not importlib.util.find_spec("openvino"):
+        return Engine("torch", device, "float32")
+    from napari_softmoe.models.openvino_runtime import has_bfloat16
+
+    return Engine("openvino", device, "bfloat16" if has_bfloat16() else "float32")

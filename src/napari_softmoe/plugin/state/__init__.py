@@ -1,0 +1,1 @@
+"""What the widgets do, without the widgets. Nothing here needs a display."""

@@ -1,1 +1,0 @@
-"""Synthetic slides and a synthetic study, for trying the product. No shipped model was trained on them."""

@@ -1,0 +1,1 @@
+"""The figures themselves, apart from any study or page."""

@@ -1,0 +1,111 @@
+"""From tiles to the frozen encoder's tokens. Each tile passes through the encoder once, and is then cached."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from napari_softmoe.core.caches import Cache
+from napari_softmoe.core.storage import digest
+from napari_softmoe.interop.feature_files import read_features
+from napari_softmoe.models.network import Network
+from napari_softmoe.models.predictor import LookName
+from napari_softmoe.scoring.tiles import TileReader
+from napari_softmoe.slides.address import SlideAddress
+from napari_softmoe.slides.slide import open_slide
+from napari_softmoe.training.data.tiles import PLAIN, Tile, read_tile
+from napari_softmoe.training.recipe import Recipe
+
+_CPU_CHUNK = 4
+_GPU_CHUNK = 64
+_LARGEST_HALF = 65504
+_OPEN_SLIDES = 32
+_IN_MEMORY_BYTES = 2**29
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """A tile's tokens, or its pixels if those are still to be made, with an axis in front. Or a file's features."""
+
+    key: str
+    values: NDArray[Any]
+
+
+class TokenCache:
+    """`fetch` only reads, and works in a loader's process too. `tensor` runs the encoder where it must."""
+
+    def __init__(self, network: Network, recipe: Recipe, encoder_key: str) -> None:
+        self.network = network
+        self._device = next(network.parameters()).device
+        precision = recipe.hardware.precision
+        native = self._device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.mixed_precision = precision == "bfloat16" or (precision == "auto" and native)
+        self._tiles = network.architecture.tiles(network.preprocessing)
+        self._augment = recipe.augment
+        self._disk = Cache("trunk-output", recipe.hardware.cache_gb, hold=True) if network.has_encoder else None
+        self._key = digest(encoder_key, network.encoder_settings, network.preprocessing, self.mixed_precision)
+        self._varied_key = digest(recipe.augment.model_dump(exclude={"views", "keep_tokens"}))
+        self._memory: dict[str, NDArray[Any]] = {}
+        self._memory_bytes = 0
+        self._readers: dict[tuple[SlideAddress, LookName], TileReader] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"network": None, "_memory": {}, "_memory_bytes": 0, "_readers": {}}
+
+    def autocast(self) -> torch.autocast:
+        """Return a block of mixed precision, where the recipe and the device have that."""
+        return torch.autocast(self._device.type, torch.bfloat16, enabled=self.mixed_precision)
+
+    def _remembered(self, key: str, values: NDArray[Any]) -> Fetched:
+        if key not in self._memory and self._memory_bytes + values.nbytes <= _IN_MEMORY_BYTES:
+            self._memory[key] = values
+            self._memory_bytes += values.nbytes
+        return Fetched(key, values)
+
+    def _reader(self, address: SlideAddress, look: LookName) -> TileReader:
+        reader = self._readers.pop((address, look), None)
+        if len(self._readers) >= _OPEN_SLIDES:
+            del self._readers[next(iter(self._readers))]
+        tiles = self._tiles.wide if look == "wide" else self._tiles
+        return self._readers.setdefault((address, look), reader or TileReader(open_slide(address), tiles))
+
+    def fetch(self, tile: Tile) -> Fetched:
+        section = tile.section
+        varied = "" if tile.view == PLAIN else self._varied_key
+        key = digest(self._key, section.content_key, tile.look, tile.index, tile.view, varied)[:32]
+        if key in self._memory:
+            return Fetched(key, self._memory[key])
+        if section.features:
+            return self._remembered(key, read_features(section.features.path))
+        tokens = self._disk.get(key) if self._disk else None
+        if tokens is None:
+            return Fetched(key, read_tile(tile, self._reader(section.address, tile.look), self._augment)[None])
+        return self._remembered(key, tokens)
+
+    def _on_device(self, values: Sequence[NDArray[Any]]) -> Tensor:
+        return torch.from_numpy(np.concatenate(values)).to(self._device)
+
+    @torch.no_grad()
+    def tensor(self, bag: Sequence[Fetched], look: LookName) -> Tensor:
+        """Return what the head takes."""
+        if self._disk is None:
+            return self.network.normalise(self._on_device([one.values for one in bag]))
+        values = {one.key: self._memory.get(one.key, one.values) for one in bag}
+        unseen = [key for key, own in values.items() if own.dtype == np.uint8]
+        chunk = _CPU_CHUNK if self._device.type == "cpu" else _GPU_CHUNK
+        for keys in (unseen[start : start + chunk] for start in range(0, len(unseen), chunk)):
+            with self.autocast():
+                made = self.network.encode(self.network.normalise(self._on_device([values[key] for key in keys])), look)
+            # Rounded as they are cached, even if the cache is full, so that it never changes a result.
+            halves = made.float().clamp(-_LARGEST_HALF, _LARGEST_HALF).half().cpu().numpy()
+            for key, tokens in zip(keys, halves[:, None], strict=True):
+                self._disk.put(key, tokens)
+                values[key] = self._remembered(key, tokens).values
+        return self._on_device([values[one.key] for one in bag]).float()
+
+    def tokens(self, tiles: Sequence[Tile]) -> Tensor:
+        return self.tensor([self.fetch(tile) for tile in tiles], tiles[0].look)
