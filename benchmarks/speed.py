@@ -23,6 +23,7 @@ from napari_softmoe import Heatmap, load_model, open_heatmap
 from napari_softmoe.heatmaps.heatmap import Look
 from napari_softmoe.models.engine import choose_engine
 from napari_softmoe.models.openvino_runtime import OpenVinoRuntime
+from napari_softmoe.models.runnable import runnable_of
 
 RUNS = {"default": (), "--quick": ("--quick",)}
 
@@ -106,7 +107,7 @@ def per_second(runtime: OpenVinoRuntime, look: str) -> float:
 
 def profile(look: str, precision: str) -> Counter:
     """Return the seconds that one tile spends in each kind of layer."""
-    runtime = OpenVinoRuntime(load_model(), precision, {"PERF_COUNT": True})
+    runtime = OpenVinoRuntime(runnable_of(load_model()), precision, {"PERF_COUNT": True})
     request = runtime.compiled_for(look).create_infer_request()
     for _ in range(5):
         request.infer(np.zeros((1, 224, 224, 3), np.uint8))
@@ -118,7 +119,7 @@ def profile(look: str, precision: str) -> Counter:
 
 def graph(precision: str) -> None:
     """Time the network alone, and say which kinds of layer its time goes to."""
-    runtime = OpenVinoRuntime(load_model(), precision)
+    runtime = OpenVinoRuntime(runnable_of(load_model()), precision)
     for look in ("wide", "close"):
         seconds = profile(look, precision)
         shares = ", ".join(f"{kind} {spent / seconds.total():.0%}" for kind, spent in seconds.most_common(6))

@@ -10,6 +10,7 @@ import pytest
 import shapely
 import typer.main
 from distributed import LocalCluster
+from made.adapting import briskly
 from made.labs import SLIDES, draw, read_csv, without_pictures, write_csv, write_model
 from made.manual import PAGES, ROOT, blocks, commands
 from made.studies import write_recipe
@@ -20,7 +21,6 @@ import napari_softmoe
 from napari_softmoe.cli.app import app
 from napari_softmoe.regions.files import write_regions
 from napari_softmoe.regions.regions import Region, Regions, areas_of
-from napari_softmoe.training import taught_model
 from napari_softmoe.training.recipe import load_recipe
 
 LESION = (64, 32, 160, 96)
@@ -58,8 +58,7 @@ def test_every_example_is_a_valid_call(page):
 def follow(desk, run, fine_toy, toy_trunk, monkeypatch):
     """Run a page's commands in order. A window closes as soon as it is open."""
     monkeypatch.setattr("napari_softmoe.cli.view.require_window", lambda: None)
-    monkeypatch.setitem(taught_model._FURTHER, "training", {"steps": 2})
-    monkeypatch.setitem(taught_model._FURTHER, "augment", {"views": 1})
+    briskly(monkeypatch, steps=2)
 
     Path("toy recipe.toml").write_text(fine_recipe(toy_trunk).as_toml())
 
@@ -70,10 +69,12 @@ def follow(desk, run, fine_toy, toy_trunk, monkeypatch):
                 arguments += ["--model", fine_toy.folder]
             if name == "score" and "--model" not in arguments:
                 arguments += ["--model", desk]
-            if name == "train" and "--recipe" not in arguments:
-                arguments += ["--recipe", "starter"]
-            toy = "toy recipe.toml" if name == "train" else desk
-            run(*(toy if word == "starter" else word for word in arguments), *["--steps=2"] * (name == "train"))
+            if name == "train" and "scratch" in arguments:
+                arguments += ["--recipe", "toy recipe.toml"]
+            elif name == "train" and not {"--recipe", "--features", "--from"} & set(arguments):
+                arguments += ["--from", fine_toy.folder]
+            toys = {"starter": desk, "kaiko-s16": toy_trunk}
+            run(*(toys.get(word, word) for word in arguments), *["--steps=2"] * (name == "train"))
 
     return follow
 
@@ -236,8 +237,7 @@ def test_the_other_steps_take_text_paths_and_say_what_is_valid(desk):
 
 
 def test_features_imports_and_teaching_from_python(scored, fine_toy, run, monkeypatch):
-    monkeypatch.setitem(taught_model._FURTHER, "training", {"steps": 2})
-    monkeypatch.setitem(taught_model._FURTHER, "augment", {"views": 1})
+    briskly(monkeypatch, steps=2)
     written = napari_softmoe.export_features("study", "features", fine_toy, splits="test", exact=True)
     assert list(written.slide) == ["013", "014", "015", "016"] and written.tiles.min() > 0
 

@@ -26,6 +26,7 @@ def fine_recipe(trunk, /, **changes):
         "fine": {"width": 16},
         "tail": {"experts": 2, "slots": 2, "hidden": 16},
         "augment": {"views": 1},
+        "hardware": {"precision": "float32"},
         "sources": {"tiles_per_slide": 400, "tiles_per_step": 12},
         "training": {
             "steps": 60,

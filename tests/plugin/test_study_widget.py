@@ -77,10 +77,11 @@ def test_what_a_reviewer_asks_for_has_a_control(dock, study, tmp_path):
 
     training.folds.value = 5
     training.seeds.value = 2
-    training.drawings.value = True
+    training.encoder.value = "kaiko-s16"
+    training.start.value = "scratch"
     asked = understood(training.train_button)
     assert (asked["folds"], asked["seeds"], asked["features"], asked["masks"]) == (5, 2, None, None)
-    assert list(asked["learn_from"]) == ["regions=1"]
+    assert (asked["trunk"], asked["start"]) == ("kaiko-s16", "scratch")
     written = understood(training.features_button)["out"]
     assert str(written) == str(understood(training.train_button)["features"]) == str(study.folder / "features")
 

@@ -8,6 +8,7 @@ from made.predictors import Purple
 from made.slides import section, write_tiff
 
 from napari_softmoe import Prediction, SoftMoEError, TileSpec, open_heatmap, save_heatmap, score_slide
+from napari_softmoe.models.runnable import runnable_of
 from napari_softmoe.models.torch_runtime import TorchRuntime
 
 LESION = (96, 64, 176, 128)
@@ -40,7 +41,7 @@ def test_logits_of_another_shape_are_named(slide):
 
 @pytest.mark.parametrize(("fits", "sizes"), [(2, [4, 2, 2, 2, 2]), (1, [4, 2, *[1] * 8]), (0, [4, 2, 1])])
 def test_a_batch_is_halved_until_it_fits_in_memory_and_stays_so(fits, sizes, toy, monkeypatch):
-    runtime = TorchRuntime(toy, "cpu", "float32")
+    runtime = TorchRuntime(runnable_of(toy), "cpu", "float32")
     tiles = section(32, 128, lesion=(0, 0, 32, 64)).reshape(4, 32, 32, 3)
     (expected,) = runtime.outputs(tiles, "close")
     tried, outputs = [], runtime._network.outputs

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from napari_softmoe import load_model
 from napari_softmoe.models.engine import choose_engine
+from napari_softmoe.models.runnable import runnable_of
 
 model, together = load_model(sys.argv[1]), threading.Barrier(8)
-runtime, side = choose_engine("cpu").load(model), model.spec.input_px
+runtime, side = choose_engine("cpu").load(runnable_of(model)), model.spec.input_px
 def score(_):
     together.wait()
     return runtime.outputs(np.zeros((1, side, side, 3), np.uint8), "close")[0].item()

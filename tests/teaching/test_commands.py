@@ -1,17 +1,13 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 import shapely
 from made.processes import python
 from made.slides import section, write_tiff
-from made.studies import keep_only, lesion_of
 
-from napari_softmoe import open_heatmap, score_slide
+from napari_softmoe import open_heatmap
 from napari_softmoe.core.storage import cache_folder
-from napari_softmoe.teaching.strokes import Strokes
-from napari_softmoe.training import taught_model
 
 FIRST, SECOND = (64, 64, 192, 192), (384, 256, 512, 384)
 
@@ -70,29 +66,3 @@ except SystemExit as end:
 
 def test_a_model_without_a_fine_map_is_named(teach, toy, run):
     assert "toy: has no fine map" in run(*teach[:-1], toy.folder, code=1).err
-
-
-def test_a_study_model_learns_the_strokes_of_all_but_test_patients(study, fine_toy, run, monkeypatch):
-    monkeypatch.setitem(taught_model._FURTHER, "training", {"steps": 25, "learning_rate": 0.02, "average_steps": 2})
-    monkeypatch.setitem(taught_model._FURTHER, "augment", {"views": 1})
-    study = keep_only(study, "s01", "s08", "s09", "s11", "s13")
-    arguments = ("teach", study.folder, "--model", fine_toy.folder, "--name", "taught")
-    Strokes(study.open_slide("s13"), study).paint("tumor", shapely.box(0, 0, 700, 400))
-    assert "no stroke or drawing on a slide outside the test set" in run(*arguments, code=1).err
-    Strokes(study.open_slide("s01"), study).paint("other", shapely.box(*lesion_of(1)))
-    Strokes(study.open_slide("s11")).paint("other", shapely.box(*lesion_of(11)))
-    said = run(*arguments)
-    assert "on 2 slides" in said.out and "1 patient, each left out in turn" in said.out
-    model, unseen = study.load_model("taught"), study.open_slide("s13")
-    lesion = np.s_[lesion_of(13)[1] // 16 : lesion_of(13)[3] // 16, lesion_of(13)[0] // 16 : lesion_of(13)[2] // 16]
-    before, after = (score_slide(unseen, one, exact=True).fine[lesion].mean() for one in (fine_toy, model))
-    assert after < 0.2 < 0.7 < before
-    for name, taught in (("s11", True), ("s09", False), ("s13", False)):
-        hashes = study.entry(name).identities(study.open_slide(name).fingerprint, model.spec.salt)
-        assert bool(hashes & set(model.spec.trained_on)) == taught
-    assert "Before and after" in (model.folder / "README.md").read_text(encoding="utf-8")
-
-
-def test_a_model_that_got_worse_is_warned_of():
-    found = taught_model._doubts([taught_model.Comparison("AUC", 0.9, 0.7), taught_model.Comparison("Dark", 0.5, 0.6)])
-    assert len(found) == 1 and "AUC: 0.90 before, 0.70 after" in found[0]

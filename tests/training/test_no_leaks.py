@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 import shapely
+from made.adapting import briskly
 from made.labs import Lab, draw, immunostain, read_csv, without_pictures, write_csv, write_model
 from made.trunks import fine_recipe
 from scipy.special import expit
@@ -13,7 +14,6 @@ from scipy.special import expit
 from napari_softmoe import load_model
 from napari_softmoe.regions.files import write_regions
 from napari_softmoe.regions.regions import Region, Regions, areas_of
-from napari_softmoe.training import taught_model
 from napari_softmoe.training.folds import run_training
 
 SPLITS = ["train"] * 8 + ["validation"] * 4 + ["test"] * 2
@@ -174,10 +174,7 @@ def test_a_stopped_run_in_folds_keeps_a_member_only_if_nothing_has_changed(chang
 
 
 def test_teaching_is_measured_only_on_patients_whom_neither_model_has_seen(lab, toy_trunk, run, monkeypatch):
-    monkeypatch.setitem(taught_model._FURTHER, "training", {"steps": 2})
-    monkeypatch.setitem(taught_model._FURTHER, "augment", {"views": 1})
+    briskly(monkeypatch, steps=2)
     run_training(lab.study, brief_recipe(toy_trunk), "start", "cpu")
-    for slide in ("name1", "name3", "name9"):
-        send_drawing(lab, run, slide)
     printed = run("teach", lab.folder, "--model=start", "--name=taught").out
-    assert "(1 patient, each left out in turn)" in printed
+    assert "4 patients, each left out in turn" in printed

@@ -25,6 +25,9 @@ def init(
     table: Annotated[Path, typer.Option(help="The labels: CSV, TSV or xlsx.")],
     slides: Annotated[Path, typer.Option(help="The folder of slides. Its subfolders are searched too.")],
     seed: SeedOption = 0,
+    shares: Annotated[
+        str | None, typer.Option(help="The shares of train, validation and test. By default 70/15/15.")
+    ] = None,
     labels: LabelsOption = None,
     mpp: Annotated[
         float | None, typer.Option(help="µm per pixel, for slides that have none in the table or the file.")
@@ -62,6 +65,7 @@ def init(
             table,
             slides,
             seed=seed,
+            shares=shares,
             labels=pairs(labels),
             columns=columns,
             mpp=mpp,

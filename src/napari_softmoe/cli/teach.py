@@ -33,7 +33,7 @@ def teach(
         bool, typer.Option("--remove-far", help="For a slide: let the strokes also remove outline far from them.")
     ] = False,
 ) -> None:
-    """Correct one slide's heatmap with strokes, or make a new model from all of a study's strokes and drawings.
+    """Correct one slide's heatmap with strokes, or on a study do what 'train --from MODEL' does.
 
     Without --regions, a slide's strokes are those that were painted on it in napari.
     """

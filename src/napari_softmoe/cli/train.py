@@ -7,11 +7,13 @@ import typer
 
 import napari_softmoe as softmoe
 from napari_softmoe.cli.console import DeviceOption, StudyArgument, pairs, terminal
+from napari_softmoe.models.known_encoders import OFFERED
 
 _RECIPES_HELP = (
-    "starter, paper, dense-vit, resnet50, sparse-moe, linear, or a .toml file. "
+    "starter; or, all from scratch, paper, dense-vit, resnet50, sparse-moe or linear; or a .toml file. "
     "With --features: attention-mil, or by default feature-camel2."
 )
+_TRUNK_HELP = f"Another encoder: {', '.join(OFFERED)}, a hub id or a folder."
 _WEIGHTS_HELP = "The weight of each source, such as regions=1,malignant_slides=0.25; also masks and benign_slides."
 
 
@@ -19,7 +21,10 @@ def train(
     study: StudyArgument,
     name: Annotated[str, typer.Option(help="What to call the model.")],
     recipe: Annotated[str, typer.Option(help=_RECIPES_HELP)] = "starter",
-    trunk: Annotated[str | None, typer.Option(help="A hub id or a folder, in place of the recipe's trunk.")] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", help="The model to train further, by default the starter; or 'scratch'.")
+    ] = None,
+    trunk: Annotated[str | None, typer.Option(help=_TRUNK_HELP)] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="In place of the recipe's number of steps.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="In place of the recipe's seed.")] = None,
     device: DeviceOption = "auto",
@@ -31,13 +36,15 @@ def train(
     features: Annotated[
         Path | None, typer.Option(help="Learn from a folder of .h5 feature files, and not from pixels.")
     ] = None,
-    folds: Annotated[int, typer.Option(min=1, help="Cross-validate in this many folds by patient.")] = 1,
+    folds: Annotated[
+        int, typer.Option(min=1, help="Folds by patient. With 1: four when it trains further, and none from scratch.")
+    ] = 1,
     seeds: Annotated[int, typer.Option(min=1, help="Repeat the training with this many seeds.")] = 1,
 ) -> None:
-    """Train a model and fit its operating point. The same command resumes a stopped run.
+    """Make the model your lab's, and say whether that made it better. The same command resumes a stopped run.
 
-    It learns from slide labels alone, unless --learn-from or --masks adds drawn regions or mask images. With
-    --folds or --seeds the model is the ensemble of all runs, and folds.csv in its folder has the out-of-fold results.
+    It learns from the labels, finished drawings and strokes of all slides outside the test set. It measures before
+    and after on patients that it leaves out in turn, and keeps the starting model if training gained nothing.
     """
     schedule = {key: value for key, value in (("steps", steps), ("seed", seed)) if value is not None}
     with terminal() as listener:
@@ -45,6 +52,7 @@ def train(
             study,
             name,
             recipe,
+            start=start,
             changes={"training": schedule, "sources": pairs(learn_from)},
             trunk=trunk,
             masks=masks,

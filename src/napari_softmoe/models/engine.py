@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.core.errors import UsageError
-from napari_softmoe.core.storage import reading
-from napari_softmoe.models.folder import WEIGHTS_FILE, Model
+from napari_softmoe.models.runnable import Runnable
 from napari_softmoe.models.spec import Pass
 
 MAX_OPENVINO_BYTES = 4 * 10**9
@@ -39,22 +38,20 @@ class Engine:
     def __str__(self) -> str:
         return f"{self.library} {self.device.partition(':')[0]} {self.precision}"
 
-    def suited_to(self, model: Model) -> "Engine":
-        """Return this engine, or torch for a very large model: OpenVINO would hold its weights twice."""
-        weights = model.folder / WEIGHTS_FILE
-        with reading(weights):
-            large = weights.stat().st_size > MAX_OPENVINO_BYTES
-        return Engine("torch", self.device, "float32") if large and self.library == "openvino" else self
+    def suited_to(self, network: Runnable) -> "Engine":
+        """Return this engine, or torch for a very large network: OpenVINO would hold its weights twice."""
+        too_large = self.library == "openvino" and network.weight_bytes > MAX_OPENVINO_BYTES
+        return Engine("torch", self.device, "float32") if too_large else self
 
-    def load(self, model: Model) -> Runtime:
-        """Make a model ready to score."""
+    def load(self, network: Runnable) -> Runtime:
+        """Make a network ready to score."""
         if self.library == "openvino":
             from napari_softmoe.models.openvino_runtime import OpenVinoRuntime
 
-            return OpenVinoRuntime(model, self.precision)
+            return OpenVinoRuntime(network, self.precision)
         from napari_softmoe.models.torch_runtime import TorchRuntime
 
-        return TorchRuntime(model, self.device, self.precision)
+        return TorchRuntime(network, self.device, self.precision)
 
 
 def accelerators() -> list[str]:

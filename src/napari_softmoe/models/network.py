@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from napari_softmoe.core.errors import ModelError
 from napari_softmoe.models.predictor import LookName
-from napari_softmoe.models.spec import Architecture, Pass, Preprocessing
+from napari_softmoe.models.spec import TOKENS, Architecture, Pass, Preprocessing
 
 Weights = dict[str, Tensor]
 
@@ -86,12 +86,15 @@ class Network(nn.Module, ABC):
         return (pixels.permute(0, 3, 1, 2).to(dtype) / 255 - mean) / std
 
     def outputs(self, pixels: Tensor, run_for: Pass) -> tuple[Tensor, ...]:
-        """Return the features, or the logits and in the wide look their patches' embeddings."""
+        """Return the features, the encoder's tokens, or the logits and in the wide look their patches' embeddings."""
+        look: LookName = "wide" if run_for in ("wide", TOKENS["wide"]) else "close"
+        tokens = self.encode(self.normalise(pixels), look)
         if run_for == "features":
-            return (self.features(self.encode(self.normalise(pixels), "close")),)
-        tokens = self.encode(self.normalise(pixels), run_for)
-        logits = self(tokens, run_for)
-        return (logits, self.embed(tokens)) if run_for == "wide" else (logits,)
+            return (self.features(tokens),)
+        if run_for == TOKENS[look]:
+            return (tokens,)
+        logits = self(tokens, look)
+        return (logits, self.embed(tokens)) if look == "wide" else (logits,)
 
 
 class Ensemble(Network):

@@ -14,14 +14,16 @@ from napari_softmoe.heatmaps.verdict import mean_in_logits
 from napari_softmoe.models.engine import Engine, Runtime, choose_engine
 from napari_softmoe.models.folder import Model, load_model, require_pixels, seen_by_features
 from napari_softmoe.models.predictor import Prediction, Predictor
+from napari_softmoe.models.runnable import Runnable, runnable_of
 from napari_softmoe.models.spec import Features, Pass
 
 
-class _LazyRuntime:
-    """Loads a model on first use, and keeps it for all its looks."""
+class LazyRuntime:
+    """Loads a network on first use, and keeps it for all its looks."""
 
-    def __init__(self, model: Model, engine: Engine) -> None:
-        self._load = cache(lambda: engine.load(model))
+    def __init__(self, network: Runnable, engine: Engine) -> None:
+        self.engine = engine.suited_to(network)
+        self._load = cache(lambda: self.engine.load(network))
         self._loading = threading.Lock()
 
     def __call__(self) -> Runtime:
@@ -32,16 +34,15 @@ class _LazyRuntime:
 class NetworkPredictor(Predictor):
     """One of our networks on an engine. A pickled one is loaded again from its folder, once in each process."""
 
-    def __init__(self, model: Model, engine: Engine, run_for: Pass = "close", load: _LazyRuntime | None = None) -> None:
+    def __init__(self, model: Model, engine: Engine, run_for: Pass = "close", load: LazyRuntime | None = None) -> None:
         require_pixels(model)
         spec = model.spec
-        engine = engine.suited_to(model)
         self._again = model.folder, model.key, engine, run_for
         self._run_for = run_for
-        self._load = load or _LazyRuntime(model, engine)
+        self._load = load or LazyRuntime(runnable_of(model, features=run_for == "features"), engine)
         self.name = model.name
         self.key = model.key
-        self.runtime = str(engine)
+        self.runtime = str(self._load.engine)
         self.tiles = {"close": spec.tiles, "wide": spec.tiles.wide, "features": replace(spec.tiles, patches=1)}[run_for]
         self.operating_point = {"close": spec.operating_point, "wide": spec.quick_point, "features": None}[run_for]
         self.seen = seen_by_features(model) if run_for == "features" else spec.seen_patients
@@ -65,16 +66,16 @@ _reopening = threading.Lock()
 
 
 @lru_cache(1)
-def _shared(folder: Path, key: str, engine: Engine) -> tuple[Model, _LazyRuntime]:
+def _shared(folder: Path, key: str, engine: Engine, features: bool) -> tuple[Model, LazyRuntime]:
     model = load_model(folder)
     if model.key != key:
         raise ModelError(folder, "holds another model on a worker", "Put the model on a disk that all machines share.")
-    return model, _LazyRuntime(model, engine)
+    return model, LazyRuntime(runnable_of(model, features=features), engine)
 
 
 def _reopened(folder: Path, key: str, engine: Engine, run_for: Pass) -> NetworkPredictor:
     with _reopening:
-        model, load = _shared(folder, key, engine)
+        model, load = _shared(folder, key, engine, run_for == "features")
     return NetworkPredictor(model, engine, run_for, load)
 
 

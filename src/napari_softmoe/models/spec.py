@@ -16,8 +16,9 @@ IMAGENET_MEAN: Rgb = (0.485, 0.456, 0.406)
 IMAGENET_STD: Rgb = (0.229, 0.224, 0.225)
 _Side = Annotated[int, Field(ge=8, le=2048)]
 _RESNET_TOKEN_PX = 8
-Pass = Literal["wide", "close", "features"]
-"""What a network is run for: a look, or the features of the close look's tiles."""
+Pass = Literal["wide", "close", "features", "wide tokens", "close tokens"]
+"""What a network is run for: a look, the features of the close look's tiles, or a look's encoder alone."""
+TOKENS: dict[LookName, Pass] = {"wide": "wide tokens", "close": "close tokens"}
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu"]
 
 

@@ -6,9 +6,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_softmoe.core.errors import ModelError
-from napari_softmoe.models.folder import Model
+from napari_softmoe.models.runnable import Runnable
 from napari_softmoe.models.spec import Pass
-from napari_softmoe.models.weights import load_network
 from napari_softmoe.slides.source import Pixels
 
 _CPU_BATCH = 4
@@ -25,21 +24,21 @@ class TorchRuntime:
 
     streams = 1
 
-    def __init__(self, model: Model, device: str, precision: str) -> None:
-        self._model = model
+    def __init__(self, network: Runnable, device: str, precision: str) -> None:
+        self._name = network.name
         self._device = torch.device(device)
         self._precision = precision
         self.batch = _CPU_BATCH if device == "cpu" else _GPU_BATCH
         self._at_once = self.batch
         try:
-            self._network = load_network(model).to(self._device, getattr(torch, precision))
+            self._network = network.load().to(self._device, getattr(torch, precision))
         except RuntimeError as error:
             if not _out_of_memory(error):
                 raise
             raise self._does_not_fit() from error
 
     def _does_not_fit(self) -> ModelError:
-        return ModelError(self._model.folder, f"does not fit on {self._device}", "Use --device cpu.")
+        return ModelError(self._name, f"does not fit on {self._device}", "Use --device cpu.")
 
     def _in_parts(self, pixels: Tensor, look: Pass) -> list[tuple[Tensor, ...]]:
         while True:
@@ -61,5 +60,5 @@ class TorchRuntime:
         parts = self._in_parts(padded.to(self._device, non_blocking=self._device.type == "cuda"), run_for)
         arrays = [torch.cat(output)[: len(tiles)].float().cpu().numpy() for output in zip(*parts, strict=True)]
         if self._precision == "float16" and not np.isfinite(arrays[0]).all():
-            raise ModelError(self._model.folder, "overflows in float16", "Score with --exact, which uses float32.")
+            raise ModelError(self._name, "overflows in float16", "Score with --exact, which uses float32.")
         return arrays

@@ -15,7 +15,7 @@ from napari_softmoe.models.hub import find_encoder
 from napari_softmoe.models.network import Ensemble, Network, Weights, assign
 from napari_softmoe.models.patch_network import PatchNetwork
 from napari_softmoe.models.pretrained import read_pretrained
-from napari_softmoe.models.spec import Architecture, Features, Pass, Preprocessing
+from napari_softmoe.models.spec import Architecture, Features, Preprocessing
 from napari_softmoe.models.tile_network import TileNetwork
 
 
@@ -26,18 +26,6 @@ def build_network(architecture: Architecture, preprocessing: Preprocessing) -> N
     if architecture.fine:
         return PatchNetwork(architecture, preprocessing, architecture.fine)
     return TileNetwork(architecture, preprocessing)
-
-
-class OnePass(torch.nn.Module):
-    """A network's outputs for one purpose as a module's ``forward``, which is what gets traced."""
-
-    def __init__(self, network: Network, run_for: Pass) -> None:
-        super().__init__()
-        self.network = network
-        self.run_for = run_for
-
-    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return self.network.outputs(pixels, self.run_for)
 
 
 def _encoder_weights(model: Model, network: Network) -> Weights:

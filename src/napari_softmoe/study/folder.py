@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import get_args
 from urllib.parse import unquote
 
+from pydantic import Field, PositiveFloat
+
 from napari_softmoe.core.errors import ModelError, SlideError, SoftMoEError, StudyError, UsageError
 from napari_softmoe.core.storage import Record, file_name
 from napari_softmoe.heatmaps.heatmap import Heatmap
@@ -36,6 +38,8 @@ class StudySettings(Record):
 
     format_version: int = 2
     seed: int = 0
+    shares: tuple[PositiveFloat, ...] = Field(default=(), max_length=3)
+    """Of train, validation and test, if the user chose them."""
     patients_from: str = ""
     """What the user said of a table without patients: ``folders``, ``unrelated``, or ``names`` with how many parts."""
     origin: str = ""

@@ -1,13 +1,14 @@
 """Scoring a study's slides from the encoder's cached tokens, so that folds and seeds run the encoder only once."""
 
 from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
 
 from napari_softmoe.core.geometry import TileIndex
 from napari_softmoe.heatmaps.heatmap import HeatmapInfo
-from napari_softmoe.models.engine import Engine
 from napari_softmoe.models.folder import Model
 from napari_softmoe.models.network import Network
 from napari_softmoe.models.predictor import LookName, Prediction
@@ -22,17 +23,14 @@ from napari_softmoe.training.data.tiles import Tile
 from napari_softmoe.training.data.tokens import TokenCache
 from napari_softmoe.training.recipe import Recipe
 
-_BATCH = 32
+_BATCH = 16
 
 
 class CachedScorer(Scorer):
     """``network`` has the model's weights, and ``cache`` its encoder. It sees no pixels, and so flags nothing."""
 
     def __init__(self, model: Model, network: Network, cache: TokenCache) -> None:
-        device = str(next(network.parameters()).device)
-        super().__init__(
-            NetworkPredictor(model, Engine("torch", device, "bfloat16" if cache.mixed_precision else "float32"))
-        )
+        super().__init__(NetworkPredictor(model, cache.engine))
         self.network = network.eval()
         self.cache = cache
 
@@ -41,11 +39,18 @@ class CachedScorer(Scorer):
 
     def score_tiles(self, slide: Slide, take: Callable[[int], list[TileIndex]], look: LookName) -> Generator[Scores]:
         section = section_of(slide, slide.id, self.predictor.tiles)
-        while tiles := take(_BATCH):
+
+        def scored(tiles: list[TileIndex]) -> Scores:
             tokens = self.cache.tokens([Tile(section, look, index) for index in tiles])
             with torch.no_grad(), self.cache.autocast():
                 logits = self.network(tokens, look).cpu().numpy()
-            yield Scores.of(tiles, look, Prediction(logits), np.zeros(len(tiles), np.uint8))
+            return Scores.of(tiles, look, Prediction(logits), np.zeros(len(tiles), np.uint8))
+
+        pool = ThreadPoolExecutor(self.cache.streams, "encode")
+        try:
+            yield from pool.map(scored, iter(partial(take, _BATCH), []))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def encoder_key(model: Model) -> str:

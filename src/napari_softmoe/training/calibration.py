@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_softmoe.core.progress import Progress
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
@@ -17,13 +19,21 @@ from napari_softmoe.scoring.feature_scoring import feature_heatmap
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.slides.slide import open_slide
 from napari_softmoe.study.cohort import Entry
-from napari_softmoe.training.cutoffs import FittedLook, ValidationCounts, count_validation, fit_looks
+from napari_softmoe.training.cutoffs import FittedLook, ValidationCounts, Weights, count_validation, fit_looks
 from napari_softmoe.training.data.examples import Example, Section, undecodable
 from napari_softmoe.training.data.labels import LabelMap
 from napari_softmoe.training.leaks import identities
 
 _STAGE = "Fitting the operating point"
 _NOT_H_AND_E = "Too few of the validation slides look like H&E to fit a threshold on, so the model gives no verdicts."
+
+
+class ScoredScene(NamedTuple):
+    """A heatmap with what is known of its scene. With ``weights``, a sample of its tiles speaks for all."""
+
+    heatmap: Heatmap
+    labels: LabelMap | None = None
+    weights: Weights | None = None
 
 
 @dataclass(frozen=True)
@@ -43,21 +53,21 @@ class ValidationSlide:
     """Whether the model gave the slide a logit of its own, as attention MIL does."""
 
     @staticmethod
-    def of(entry: Entry, fingerprint: str, scenes: Iterable[tuple[Heatmap, LabelMap | None]]) -> "ValidationSlide":
-        """Reduce the heatmaps of a slide's scenes with tissue, each with what is known of that scene."""
+    def of(entry: Entry, fingerprint: str, scenes: Iterable[ScoredScene]) -> "ValidationSlide":
+        """Reduce the heatmaps of a slide's scenes with tissue."""
         infos = []
         tiles = 0
         logits = []
         counts = []
-        for heatmap, labels in scenes:
+        for heatmap, labels, weights in scenes:
             if heatmap.count(Status.UNREADABLE):
                 raise undecodable(f"Slide {entry.slide}")
             infos.append(heatmap.info)
-            tiles = max(tiles, heatmap.count(Status.SCORED))
+            tiles = max(tiles, heatmap.count(Status.SCORED) if weights is None else round(float(weights.sum())))
             whole = heatmap.info.slide_logit
             logits.append(heatmap.deciding[heatmap.scored] if whole is None else np.array([whole], np.float32))
             if heatmap.patch_logits:
-                counts.append(count_validation(heatmap, entry.malignant, labels))
+                counts.append(count_validation(heatmap, entry.malignant, labels, weights))
         is_h_and_e = not any(info.stain_warning for info in infos)
         scored_whole = infos[0].slide_logit is not None
         return ValidationSlide(entry, fingerprint, infos[0].runtime, is_h_and_e, tiles, logits, counts, scored_whole)
@@ -70,11 +80,14 @@ def patient_of(entry: Entry) -> Patient:
     return Patient(entry.person, entry.malignant)
 
 
-def ungated_heatmap(scorer: Scorer, section: Section) -> Heatmap:
-    """Score a scene without an operating point, so that no gate skips any of it."""
+def ungated_heatmap(scorer: Scorer, section: Section, within: NDArray[np.bool_] | None = None) -> Heatmap:
+    """Score a scene, or the tiles ``within`` a mask, without an operating point, so that no gate skips any."""
     with open_slide(section.address) as slide:
         info = scorer.describe(slide).model_copy(update={"operating_point": None})
-        return scorer.begin(slide, info).finish(slide, scorer)
+        found = scorer.find_tiles(slide, info)
+        if within is not None:
+            found = replace(found, tiles=found.tiles & within)
+        return scorer.begin(slide, info, found).finish(slide, scorer)
 
 
 def score_examples(
@@ -91,7 +104,7 @@ def score_examples(
 
     scored = []
     for done, example in enumerate(examples, 1):
-        scenes = ((heatmap(section), section.labels) for section in example.sections)
+        scenes = (ScoredScene(heatmap(section), section.labels) for section in example.sections)
         scored.append(ValidationSlide.of(example.entry, example.fingerprint, scenes))
         progress(_STAGE, done - 1, len(examples) + 1)
     progress(_STAGE, len(examples) + 1, len(examples) + 1)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from napari_softmoe.core.storage import RESEARCH_USE, reading, write_csv
-from napari_softmoe.core.words import counted
 from napari_softmoe.heatmaps.operating_point import how_fitted
 from napari_softmoe.heatmaps.verdict import AREA_MARGIN, OperatingPoint
 from napari_softmoe.models.folder import CARD_FILE, Model
@@ -25,7 +24,7 @@ _CURVE_WORDS = {
 _SOURCE_WORDS = {
     "malignant_slides": "malignant slide labels by CAMEL2",
     "benign_slides": "benign slides as negatives",
-    "regions": "drawn regions",
+    "regions": "drawn regions or strokes",
     "masks": "mask images",
 }
 
@@ -117,15 +116,17 @@ def calibration_card(spec: ModelSpec, original: Model) -> str:
     return _with_original(f"{_opening(spec)}{weights}\n\n{_operating_point(spec)}", original)
 
 
-def teaching_card(spec: ModelSpec, original: Model, slides: int, findings: Sequence[str]) -> str:
-    """Describe a model that was taught with the strokes and drawings on so many slides."""
+def adapted_card(spec: ModelSpec, start: Model, training: str, findings: Sequence[str]) -> str:
+    """Describe a model that was trained on from another. Without ``training``, it has that one's weights."""
     listed = "".join(f"- {_text(finding)}\n" for finding in findings)
-    return _with_original(
-        f"{_opening(spec)}## Training\n\nFrom {_text(original.name)} on, with the strokes and drawings of "
-        f"{counted(slides, 'slide')}, none of them a test patient's.\n\n## Before and after\n\n{listed}\n"
-        f"{_operating_point(spec)}",
-        original,
-    )
+    weights = f"These are the weights of {_text(start.name)}, with a new operating point."
+    if training:
+        weights = (
+            f"It began as {_text(start.name)}, whose licence applies to it too. {training}. The left-out patients also "
+            "chose the number of steps and the cutoff, so the figures below are a little optimistic."
+        )
+    sections = f"## Training\n\n{weights}\n\n## Before and after\n\n{listed}\n{_operating_point(spec)}"
+    return _with_original(f"{_opening(spec)}{sections}", start)
 
 
 def ensemble_card(spec: ModelSpec, training: str) -> str:

@@ -12,13 +12,15 @@ from scipy.special import expit, logit
 
 from napari_softmoe.core.geometry import enlarged
 from napari_softmoe.heatmaps.fine_map import tile_logits, tile_peaks
-from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.heatmaps.heatmap import Heatmap, Look
 from napari_softmoe.heatmaps.operating_point import Scenes
 from napari_softmoe.models.spec import ModelSpec
 from napari_softmoe.scoring.run import ScoringRun
 from napari_softmoe.training.data.labels import OTHER, TUMOUR, LabelMap, classes_on
 
-Counts = NDArray[np.int64]
+Counts = NDArray[np.float64]
+Weights = NDArray[np.float32]
+"""For a sample of a scene's tiles: how many tiles each stands for, and 0 outside the sample."""
 
 LEVELS = expit(np.linspace(-8, 8, 129))
 """The probabilities among which cutoff and gate are chosen."""
@@ -36,6 +38,7 @@ _GATE_UNDER_CUTOFF = 0.5
 class LookCounts:
     """How many pixels of one look's fine map reach each of `LEVELS`."""
 
+    tissue: Counts
     tumour: Counts
     other: Counts
     """Known not to be tumour, from a drawing or a benign label."""
@@ -56,20 +59,27 @@ class ValidationCounts:
     close_peaks: NDArray[np.float32]
     outlined: Counts
     """Possible tumour, by the level of its pixel in the close look and of its tile's wide peak."""
+    gate: float
+    """The gate under which tiles had no close look, or 0."""
 
 
 def _level(probabilities: NDArray[np.floating]) -> NDArray[np.intp]:
     return (np.searchsorted(LEVELS, probabilities, side="right") - 1).clip(0)
 
 
-def _reaching(probabilities: NDArray[np.floating]) -> Counts:
-    return np.bincount(_level(probabilities), minlength=len(LEVELS))[::-1].cumsum()[::-1]
+def reaching(counts: Counts, cutoff: float) -> float:
+    """Return how many of the counted pixels reach a cutoff, which may lie between two of `LEVELS`."""
+    return float(np.interp(logit(cutoff), logit(LEVELS), counts))
 
 
-def _look_counts(heatmap: Heatmap, classes: NDArray[np.int8], malignant: bool) -> LookCounts:
-    other = _reaching(heatmap.finest[classes == OTHER])
-    tumour = _reaching(heatmap.finest[classes == TUMOUR])
-    return LookCounts(tumour, other, other * (not malignant), heatmap.logit[heatmap.scored])
+def _look_counts(heatmap: Heatmap, classes: NDArray[np.int8], weights: Weights, malignant: bool) -> LookCounts:
+    def counted(where: NDArray[np.bool_]) -> Counts:
+        at_levels = np.bincount(_level(heatmap.finest[where]), weights[where], minlength=len(LEVELS))
+        return at_levels[::-1].cumsum()[::-1].astype(np.float64)
+
+    other = counted(classes == OTHER)
+    tissue = counted(~np.isnan(heatmap.place_order().real))
+    return LookCounts(tissue, counted(classes == TUMOUR), other, other * (not malignant), heatmap.logit[heatmap.scored])
 
 
 def as_quick(full: Heatmap) -> Heatmap:
@@ -79,21 +89,28 @@ def as_quick(full: Heatmap) -> Heatmap:
     return run.snapshot()
 
 
-def count_validation(full: Heatmap, malignant: bool, truth: LabelMap | None) -> ValidationCounts:
-    """Reduce a heatmap for which every tile had both looks."""
+def count_validation(
+    full: Heatmap, malignant: bool, truth: LabelMap | None, weights: Weights | None = None
+) -> ValidationCounts:
+    """Reduce the heatmap of a full run, or as much of it as has ``weights``."""
     patches = full.info.patches
     logits = full.patch_logits
     if logits is None:
         raise ValueError("the heatmap comes from a model with one look")
+    weight = enlarged(np.ones(full.grid.shape, np.float32) if weights is None else weights, patches)
     classes = classes_on(full, truth, benign=not malignant)
     peaks = tile_peaks(logits.wide, patches)
     possible = classes == TUMOUR if truth else ~np.isnan(full.finest) & malignant
-    outlined = np.zeros((len(LEVELS), len(LEVELS)), np.int64)
-    np.add.at(outlined, (_level(full.finest[possible]), _level(enlarged(expit(peaks), patches)[possible])), 1)
-    wide = _look_counts(as_quick(full), classes, malignant)
+    outlined = np.zeros((len(LEVELS), len(LEVELS)))
+    levels = _level(full.finest[possible]), _level(enlarged(expit(peaks), patches)[possible])
+    np.add.at(outlined, levels, weight[possible])
+    wide = _look_counts(as_quick(full), classes, weight, malignant)
     wide = replace(wide, tiles=tile_logits(logits.wide, patches)[full.scored])
-    close = _look_counts(full, classes, malignant)
-    return ValidationCounts(wide, close, peaks[full.scored], tile_peaks(logits.close, patches)[full.scored], outlined)
+    close = _look_counts(full, classes, weight, malignant)
+    point = full.info.operating_point
+    gate = point.gate if point and point.gate and np.any(full.look == Look.SKIPPED) else 0.0
+    close_peaks = tile_peaks(logits.close, patches)[full.scored]
+    return ValidationCounts(wide, close, peaks[full.scored], close_peaks, outlined, gate)
 
 
 def _as_good_as_the_best(counts: Sequence[LookCounts]) -> NDArray[np.float64]:
@@ -151,7 +168,8 @@ def fit_looks(slides: Sequence[Sequence[ValidationCounts]], spec: ModelSpec, rul
     full, quick = spec.operating_point, spec.quick_point
     close_cutoff = fit_cutoff([one.close for one in scenes], full.cutoff if full else None)
     wide_cutoff = fit_cutoff([one.wide for one in scenes], quick.cutoff if quick else None)
-    gate = fit_gate(scenes, close_cutoff)
+    # What a gate has skipped was never seen closely, so no lower one can be fitted.
+    gate = max(fit_gate(scenes, close_cutoff) or 0, *(scene.gate for scene in scenes)) or None
 
     def wide(scene: ValidationCounts) -> NDArray[np.float32]:
         return scene.wide_peaks if rule == "top_peaks" else scene.wide.tiles

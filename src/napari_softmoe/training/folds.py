@@ -15,18 +15,18 @@ from napari_softmoe.core.errors import StudyError, UsageError
 from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.core.storage import digest, locked, replacing_folder
 from napari_softmoe.core.words import counted
-from napari_softmoe.heatmaps.operating_point import Aim, fit_threshold
+from napari_softmoe.heatmaps.operating_point import Aim
 from napari_softmoe.models.engine import resolve_device
 from napari_softmoe.models.folder import SPEC_FILE, WEIGHTS_FILE, Model, load_model
 from napari_softmoe.models.spec import ModelSpec
 from napari_softmoe.models.weights import ensemble_weights, save_weights
 from napari_softmoe.study.cohort import Entry
-from napari_softmoe.study.folds import FoldRow, save_folds
+from napari_softmoe.study.folds import save_folds
 from napari_softmoe.study.study import Study
-from napari_softmoe.training.calibration import Calibration, ValidationSlide, fit_points
 from napari_softmoe.training.card import ensemble_card, learnt_from
 from napari_softmoe.training.hardware import processes
 from napari_softmoe.training.leaks import refuse_twins
+from napari_softmoe.training.out_of_fold import Fold, fit_out_of_fold, fold_rows
 from napari_softmoe.training.recipe import Recipe
 from napari_softmoe.training.run import TrainingRun, prepare_run, write_model
 
@@ -35,13 +35,10 @@ _INNER_FOLDS = 5
 
 
 @dataclass(frozen=True)
-class Member:
-    """One model of a run, and what it says of the slides that it never saw."""
+class Member(Fold):
+    """One model of an ensemble."""
 
-    seed: int
-    fold: int
     model: Model
-    slides: list[ValidationSlide]
 
 
 def parts_by_patient(entries: Sequence[Entry], count: int, seed: int, strata: Sequence[object]) -> list[list[Entry]]:
@@ -107,54 +104,20 @@ def _ensemble_spec(name: str, specs: Sequence[ModelSpec]) -> ModelSpec:
     )
 
 
-def _fold_rows(name: str, members: Sequence[Member], fitted: Calibration, aim: Aim) -> list[FoldRow]:
-    """Judge each fold at a threshold that was fitted on all the other folds, and so on none of its own labels."""
-    places = {id(slide): place for place, slide in enumerate(fitted.slides)}
-    measured = fitted.measured["operating_point"]
-    quick = fitted.measured.get("quick_point")
-    rows = []
-    for member in members:
-        own = {slide.entry.slide for slide in member.slides}
-        others = [one for one in measured if one.slide not in own]
-        point = fitted.points["operating_point"]
-        if not point.uncalibrated and len({one.patient.malignant for one in others}) == 2:
-            point = fit_threshold(point, others, aim)
-        else:
-            point = point.model_copy(update={"uncalibrated": True})
-        for slide in member.slides:
-            entry = slide.entry
-            row = FoldRow(str(member.seed), str(member.fold), entry.slide, entry.patient, str(entry.label), model=name)
-            place = places.get(id(slide))
-            if place is not None and slide.is_h_and_e:
-                verdict = point.verdict_at(measured[place].value)
-                row = replace(
-                    row,
-                    verdict=verdict.label,
-                    score=verdict.score,
-                    threshold=verdict.threshold,
-                    probability=None if point.no_verdict else float(point.probability(measured[place].value)),
-                    score_logit=verdict.logit,
-                    quick_measure=quick[place].value if quick else None,
-                )
-            rows.append(row)
-    return rows
-
-
 def _publish(folder: Path, study: Study, name: str, run: TrainingRun, members: Sequence[Member]) -> None:
     recipe = run.plan.recipe
-    folds = max(member.fold for member in members)
+    folds = max(member.number for member in members)
     spec = _ensemble_spec(name, [member.model.spec for member in members])
     aim = Aim(recipe.verdict.rule, recipe.verdict.k)
-    fitted = fit_points(spec, [slide for member in members for slide in member.slides], aim)
-    points = {field: point.model_copy(update={"out_of_fold": folds > 1}) for field, point in fitted.points.items()}
-    spec = replace(fitted, points=points).applied_to(spec)
+    fitted = fit_out_of_fold(spec, members, aim)
+    spec = fitted.applied_to(spec)
     how = f"{f'in {folds} folds by patient, ' * (folds > 1)}with {counted(len(members) // folds, 'seed')}"
     training = f"{learnt_from(study, recipe, run.examples if folds > 1 else run.of(study, 'train'))}, {how}."
     with replacing_folder(folder) as scratch:
         save_weights(ensemble_weights([member.model for member in members]), scratch / WEIGHTS_FILE)
         write_model(scratch, spec, recipe, ensemble_card(spec, training))
         if folds > 1:
-            save_folds(study, folder.name, scratch, _fold_rows(name, members, fitted, aim))
+            save_folds(study, folder.name, scratch, fold_rows(name, members, fitted, aim))
         for member in members:
             shutil.copytree(member.model.folder, scratch / "members" / member.model.folder.name)
 
@@ -181,7 +144,7 @@ def _train_ensemble(
         if not (place / SPEC_FILE).exists():
             own.fit(part, f"{name} ({label})", place)
         model = load_model(place)
-        members.append(Member(seed, fold, model, own.held_out(model, held_out)))
+        members.append(Member(seed, fold, own.held_out(model, held_out), model))
     _publish(folder, study, name, run, members)
     shutil.rmtree(work.parent, ignore_errors=True)
     return load_model(folder)

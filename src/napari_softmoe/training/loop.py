@@ -61,11 +61,13 @@ class Trainer:
     """
 
     def __init__(self, network: Network, steps: Steps, recipe: Recipe, accelerator: Accelerator, folder: Path) -> None:
+        # With a start, all folds together choose among their checkpoints afterwards.
+        self._keeps_all = recipe.start is not None
         self.network = network
         self.steps = steps
         self.schedule = schedule = recipe.training
         # A fine map's validation on a sample of tiles says too little of its outline to choose by.
-        self._keeps_last = recipe.fine is not None
+        self._keeps_last = recipe.has_fine_map
         self.accelerator = accelerator
         network.checkpointing = recipe.hardware.checkpointing
         network.keep_tokens = recipe.augment.keep_tokens
@@ -160,7 +162,7 @@ class Trainer:
         if main:
             with replacing_file(self.folder / "state.pt") as scratch, scratch.open("wb") as stream:
                 torch.save(state, stream)
-            if name and earlier:
+            if name and earlier and not self._keeps_all:
                 (self.folder / earlier.weights).unlink(missing_ok=True)
         self.accelerator.wait_for_everyone()
 

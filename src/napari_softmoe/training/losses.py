@@ -1,7 +1,7 @@
 """The losses. Each takes what scores tokens, and bags of tokens."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ Loss = Callable[[Score, Sequence[Tensor]], Tensor]
 
 NO_TUMOUR = np.array([0, 1], np.float32)
 _WARM_UP_SHARE = 0.2
+_MOST_PULL_LOGITS = 1.0
 
 
 def positive_count(candidates: int, fraction: float) -> int:
@@ -30,18 +31,43 @@ def warming_fraction(fraction: float, step: int, steps: int) -> float:
     return float(fraction ** min(1, step / (_WARM_UP_SHARE * steps)))
 
 
+def _cross_entropy(logits: Tensor, tumour: Tensor, other: Tensor) -> Tensor:
+    return (tumour * softplus(-logits) + other * softplus(logits)).sum() / (tumour + other).sum().clamp(min=1)
+
+
+def _beside(logits: Tensor, shares: NDArray[np.float32]) -> tuple[Tensor, ...]:
+    return torch.tensor(shares, device=logits.device).expand(*logits.shape, 2).unbind(-1)
+
+
+def _highest_as_tumour(bags: Iterable[Tensor], fraction: float) -> Tensor:
+    tops = [logits.flatten().topk(positive_count(logits.numel(), fraction)).values for logits in bags]
+    return softplus(-torch.cat(tops)).mean()
+
+
 def known_loss(score: Score, bags: Sequence[Tensor], shares: NDArray[np.float32]) -> Tensor:
     """Return the cross-entropy over all that is known. ``shares`` ends in each patch's tumour and not tumour."""
     logits = score(torch.cat(list(bags)))
-    tumour, other = torch.tensor(shares, device=logits.device).expand(*logits.shape, 2).unbind(-1)
-    return (tumour * softplus(-logits) + other * softplus(logits)).sum() / (tumour + other).sum().clamp(min=1)
+    return _cross_entropy(logits, *_beside(logits, shares))
 
 
 def top_loss(score: Score, bags: Sequence[Tensor], fraction: float) -> Tensor:
     """Take the highest-scoring patches of each malignant bag for tumour, and leave the rest out."""
-    logits = (score(bag).flatten() for bag in bags)
-    tops = [patches.topk(positive_count(len(patches), fraction)).values for patches in logits]
-    return softplus(-torch.cat(tops)).mean()
+    return _highest_as_tumour(map(score, bags), fraction)
+
+
+def held_loss(
+    score: Score, bags: Sequence[Tensor], shares: NDArray[np.float32], fraction: float, top_share: float
+) -> Tensor:
+    """Mix `top_loss` with `known_loss` on a starting model's map of the same malignant bags, in one pass.
+
+    That map has false alarms on malignant slides too. So it pulls a patch up by only a little at a time: enough to
+    hold a lesion, which nothing pulls down, but not what the benign slides show as well.
+    """
+    logits = score(torch.cat(list(bags)))
+    top = _highest_as_tumour(logits.split([len(bag) for bag in bags]), fraction)
+    tumour, other = _beside(logits, shares)
+    held = tumour.minimum((logits.detach() + _MOST_PULL_LOGITS).sigmoid())
+    return top_share * top + (1 - top_share) * _cross_entropy(logits, held, other + tumour - held)
 
 
 def camel2_loss(score: Score, bags: Sequence[Tensor], fraction: float, benign_bags: int = 1) -> Tensor:

@@ -25,6 +25,7 @@ from napari_softmoe.study.study import Study
 from napari_softmoe.study.validity import ModelHeatmaps, left_out
 from napari_softmoe.training.calibration import (
     Calibration,
+    ScoredScene,
     ValidationSlide,
     fit_looks_of,
     fit_points,
@@ -120,7 +121,7 @@ def _validation_of_import(study: Study, heatmaps: ModelHeatmaps, aim: Aim) -> Ca
             raise StudyError(heatmaps.folder, cause, "Import the tool's probabilities or logits.")
         point = UNFITTED.model_copy(update={"rule": aim.rule})
         ruled = [one.with_info(operating_point=point) for one in checked.scenes]
-        slides.append(ValidationSlide.of(checked.entry, infos[-1].fingerprint, ((one, None) for one in ruled)))
+        slides.append(ValidationSlide.of(checked.entry, infos[-1].fingerprint, map(ScoredScene, ruled)))
     if unusable:
         raise StudyError(heatmaps.folder, "lacks validation slides to calibrate on", "\n".join(left_out(unusable)))
     cutoffs = {(info.operating_point or UNFITTED).cutoff for info in infos}

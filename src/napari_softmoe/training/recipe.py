@@ -16,10 +16,16 @@ from pydantic import (
 from napari_softmoe.core.errors import ModelError
 from napari_softmoe.core.storage import Record, parse_record, read_document, upgraded
 from napari_softmoe.heatmaps.verdict import Rule
+from napari_softmoe.models.known_encoders import OFFERED, hub_id
 from napari_softmoe.models.spec import Backbone, FeatureLayers, Fine, HeadShape, Input, Rgb
 
+RECIPE_FILE = "recipe.toml"
+ADAPTING = "adapt"
+"""The recipe that trains a model further. ``train`` takes it unless it is told to start from `SCRATCH`."""
+SCRATCH = "scratch"
 _SHIPPED = Path(__file__).with_name("recipes")
 _OF_PIXELS = {"trunk", "backbone", "input", "tail", "fine", "augment"}
+_OF_THE_START = {"backbone", "tail", "fine"}
 _FORMER_PARENTS = Path(__file__).with_name("former_parents.toml")
 
 
@@ -68,6 +74,8 @@ class Sources(Record):
     """CAMEL2: the highest-scoring patches of a malignant slide's bag are positives."""
     benign_slides: NonNegativeFloat = 1.0
     """Every patch of a benign slide is a negative."""
+    starting_map: NonNegativeFloat = 0.0
+    """With a ``start``: what that model shows on a malignant slide is taken to be right."""
     regions: NonNegativeFloat = 0.0
     """Finished drawings in the study. A slide that has one is learnt from it, and not from its label."""
     masks: NonNegativeFloat = 0.0
@@ -154,6 +162,8 @@ class Recipe(Record):
 
     format_version: int = 3
     description: str = ""
+    start: str | None = None
+    """A model to train further. The network is then its own, unless a ``trunk`` with its ``input`` is given."""
     trunk: Trunk | None = None
     backbone: Backbone | None = None
     """In place of ``trunk``: the shape of a backbone that starts from random weights."""
@@ -172,8 +182,12 @@ class Recipe(Record):
     def _consistent(self) -> Self:
         given = self.model_fields_set
         if self.features:
-            if given & _OF_PIXELS:
-                raise ValueError("[features] does not go with the tables that describe pixels")
+            if given & _OF_PIXELS or self.start:
+                raise ValueError("[features] goes neither with a start nor with the tables that describe pixels")
+            return self
+        if self.start:
+            if given & _OF_THE_START or ("input" in given and self.trunk is None):
+                raise ValueError("a start brings its own network: [tail], [fine], [backbone] and [input] cannot change")
             return self
         if not given >= {"input", "tail"}:
             raise ValueError("give [input] and [tail], or extend a recipe that has them")
@@ -195,21 +209,30 @@ class Recipe(Record):
 
     @model_validator(mode="after")
     def _no_setting_is_ignored(self) -> Self:
-        if self.fine is None:
+        if self.sources.starting_map and not self.start:
+            raise ValueError("starting_map needs a start")
+        if not self.has_fine_map:
             if self.sources != Sources():
                 raise ValueError("[sources] need a fine map: begin with format_version = 3 and extends = 'starter'")
-        elif self.trunk is None:
+        elif self.trunk is None and not self.start:
             raise ValueError("[fine] needs a pretrained [trunk]")
         elif self.augment.keep_tokens < 1 or self.training.fade_steps or self.hardware.fsdp:
             raise ValueError("keep_tokens, fade_steps and fsdp do not go with [fine]")
         return self
+
+    @property
+    def has_fine_map(self) -> bool:
+        return bool(self.fine or self.start)
 
     def with_schedule(self, **changes: Any) -> "Recipe":
         return self.model_copy(update={"training": self.training.model_copy(update=changes)})
 
     def as_toml(self) -> str:
         """Return the text of a file that repeats this recipe."""
-        return tomli_w.dumps(self.model_dump(exclude_none=True, exclude=_OF_PIXELS if self.features else None))
+        unused = _OF_PIXELS if self.features else set()
+        if self.start:
+            unused = _OF_THE_START | ({"input"} - self.model_fields_set)
+        return tomli_w.dumps(self.model_dump(exclude_none=True, exclude=unused))
 
 
 def shipped_recipes() -> list[str]:
@@ -225,8 +248,18 @@ def _overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def _with_named_encoder(settings: dict[str, Any]) -> dict[str, Any]:
+    """An encoder's short name brings its hub id, all its blocks and its own tiles, unless those are set."""
+    trunk = settings.get("trunk")
+    offered = OFFERED.get(str(trunk.get("source")).casefold()) if isinstance(trunk, dict) else None
+    if not (offered and trunk):
+        return settings
+    own = {"trunk": {"depth": None}, "input": offered.input.model_dump()}
+    return _overlaid(own, settings | {"trunk": trunk | {"source": offered.hub_id}})
+
+
 def _settings(path: Path) -> dict[str, Any]:
-    settings: dict[str, Any] = upgraded(Recipe, read_document(path), path)
+    settings: dict[str, Any] = _with_named_encoder(upgraded(Recipe, read_document(path), path))
     if (base := settings.pop("extends", None)) is None:
         return settings
     if base not in shipped_recipes():
@@ -240,12 +273,9 @@ def load_recipe(name_or_file: str, changes: dict[str, Any] | None = None) -> Rec
     path = _SHIPPED / f"{name_or_file}.toml" if name_or_file in shipped_recipes() else Path(name_or_file)
     if path.suffix.lower() != ".toml" or not path.is_file():
         raise ModelError(name_or_file, "is no recipe", f"Give a .toml file, or one of {', '.join(shipped_recipes())}.")
-    recipe = parse_record(Recipe, _overlaid(_settings(path), changes or {}), path)
+    recipe = parse_record(Recipe, _overlaid(_settings(path), _with_named_encoder(changes or {})), path)
     if recipe.trunk is None:
         return recipe
-    for base in (path.parent, Path()):
-        folder = base / Path(recipe.trunk.source).expanduser()
-        if folder.is_dir():
-            trunk = recipe.trunk.model_copy(update={"source": str(folder.resolve())})
-            return recipe.model_copy(update={"trunk": trunk})
-    return recipe
+    folders = (base / Path(recipe.trunk.source).expanduser() for base in (path.parent, Path()))
+    source = next((str(folder.resolve()) for folder in folders if folder.is_dir()), hub_id(recipe.trunk.source))
+    return recipe.model_copy(update={"trunk": recipe.trunk.model_copy(update={"source": source})})

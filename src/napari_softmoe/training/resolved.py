@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.storage import parse_record
 from napari_softmoe.interop.features import require_alike
 from napari_softmoe.models.hub import find_encoder
+from napari_softmoe.models.known_encoders import TILE_TOKENS
 from napari_softmoe.models.network import Network
 from napari_softmoe.models.pretrained import Pretrained, read_pretrained
 from napari_softmoe.models.seen import new_salt
-from napari_softmoe.models.spec import Architecture, EncoderReference, Features, ModelSpec
+from napari_softmoe.models.spec import Architecture, EncoderReference, Features, Input, ModelSpec, Vit
 from napari_softmoe.models.weights import build_network
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.data.examples import Example
@@ -57,10 +58,25 @@ def resolve(recipe: Recipe) -> ResolvedRecipe:
         pretrained = read_pretrained(files, heads=trunk.heads, mean=trunk.mean, std=trunk.std)
         pretrained = pretrained.first_blocks(trunk.depth, trunk.source)
         architecture["backbone"] = pretrained.shape
+        if recipe.start and "input_px" not in recipe.input.model_fields_set and isinstance(pretrained.shape, Vit):
+            spec["input_px"] = TILE_TOKENS * pretrained.shape.patch_px
         reference = EncoderReference(source=trunk.source, sha256=files.sha256, revision=files.revision)
         spec |= {"trunk": reference, "mean": pretrained.mean, "std": pretrained.std}
     checked = parse_record(Architecture, architecture, "The recipe")
     return ResolvedRecipe(recipe, ModelSpec(architecture=checked, **spec), pretrained)
+
+
+def resolve_on_start(recipe: Recipe, start: ModelSpec) -> ResolvedRecipe:
+    """Put heads like a starting model's on the recipe's encoder. They will learn from it, and so know whom it knows."""
+    shape = start.architecture
+    own: dict[str, object] = {"tail": shape.tail, "fine": shape.fine}
+    if "input" not in recipe.model_fields_set:
+        own["input"] = Input(mpp=start.mpp, instance_px=start.instance_px)
+    plan = resolve(recipe.model_copy(update=own))
+    inherited = start.seen_patients.model_dump() | {
+        name: getattr(start, name) for name in ("operating_point", "quick_point")
+    }
+    return replace(plan, spec=plan.spec.model_copy(update=inherited))
 
 
 def resolve_features(recipe: Recipe, study: Study, folder: Path, examples: Sequence[Example]) -> ResolvedRecipe:

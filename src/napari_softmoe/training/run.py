@@ -23,7 +23,7 @@ from napari_softmoe.training.data.tokens import TokenCache
 from napari_softmoe.training.hardware import check_memory, make_accelerator
 from napari_softmoe.training.leaks import identities, refuse_training_patients, refuse_twins
 from napari_softmoe.training.loop import Trainer
-from napari_softmoe.training.recipe import Recipe
+from napari_softmoe.training.recipe import RECIPE_FILE, Recipe
 from napari_softmoe.training.resolved import ResolvedRecipe, resolve, resolve_features
 
 
@@ -58,6 +58,8 @@ class TrainingRun:
         network = self.plan.network().to(accelerator.device)
         cache = TokenCache(network, recipe, spec.trunk.sha256 if spec.trunk else "")
         steps = Steps(sampler_for(train, recipe, spec.tiles), cache, accelerator.process_index)
+        if accelerator.num_processes == 1 and cache.streams > 1:
+            cache.fill(steps.sampler.fixed_bags(), self.progress)
         steps.standardise(network)
         return Trainer(network, steps, recipe, accelerator, work)
 
@@ -102,7 +104,7 @@ class TrainingRun:
 def write_model(folder: Path, spec: ModelSpec, recipe: Recipe, card: str) -> None:
     """Write all of a trained model's folder but its weights."""
     write_record(folder / SPEC_FILE, spec)
-    write_text(folder / "recipe.toml", recipe.as_toml())
+    write_text(folder / RECIPE_FILE, recipe.as_toml())
     write_text(folder / CARD_FILE, card)
 
 

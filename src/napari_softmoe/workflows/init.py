@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from napari_softmoe.core.progress import PYTHON, Listener
 from napari_softmoe.core.tables import TableOptions
-from napari_softmoe.study.cohort import COLUMNS, Entry
+from napari_softmoe.study.cohort import COLUMNS, Entry, parse_shares, small_test_set
 from napari_softmoe.study.folder import COHORT_FILE
 from napari_softmoe.study.intake.patients import PatientsFrom
 from napari_softmoe.study.intake.run import take_in
@@ -32,6 +32,7 @@ def init_study(
     slides: PathLike,
     *,
     seed: int = 0,
+    shares: str | None = None,
     labels: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
     mpp: float | None = None,
@@ -47,6 +48,8 @@ def init_study(
 
     Parameters
     ----------
+    shares
+        Of train, validation and test, as in ``"60/10/30"``. Slides that have a split keep it.
     labels
         What the table's labels mean, such as ``{"0": "benign", "1": "malignant"}``.
     columns
@@ -62,6 +65,7 @@ def init_study(
         Path(table),
         Path(slides),
         seed=seed,
+        shares=parse_shares(shares) if shares else (),
         options=TableOptions(columns or {}, header, encoding, sheet),
         labels={str(text): meaning for text, meaning in (labels or {}).items()},
         mpp=mpp,
@@ -72,6 +76,8 @@ def init_study(
     listener.note(*intake.table.remarks)
     listener.say("\n".join(intake.summary()))
     listener.note(*intake.notes)
+    if too_few := small_test_set(intake.cohort):
+        listener.note(too_few)
     listener.say("Nothing was written." if dry_run else f"Wrote {Path(folder, COHORT_FILE)}.")
     if intake.problems:
         listener.fail("\n  ".join([f"Left out of {table}; correct these and run init again:", *intake.problems]))

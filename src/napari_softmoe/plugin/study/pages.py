@@ -4,15 +4,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox, LineEdit, SpinBox
-from qtpy.QtCore import Qt
+from qtpy.QtCore import Qt, QUrl
+from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
 
 from napari_softmoe.models.folder import STARTER
+from napari_softmoe.models.known_encoders import OFFERED, RECOMMENDED
 from napari_softmoe.plugin.parts.controls import Text, button, heading, row
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.study.fields import Run, folder_field, form, options
+from napari_softmoe.study.before_after import BeforeAfter, latest_comparison
 from napari_softmoe.study.study import Study
-from napari_softmoe.training.recipe import shipped_recipes
+from napari_softmoe.training.recipe import ADAPTING, SCRATCH, shipped_recipes
 
 _ANY = "any"
 _SPLITS = {"Test and gray zone": "", "Validation": "validation", "All, as an external cohort": "all"}
@@ -20,36 +23,71 @@ _AIMS = {"Best balance (Youden)": "", "A sensitivity of": "sensitivity", "A spec
 _LIST_HEIGHT = 84
 
 
+def _encoder_words(name: str) -> str:
+    return f"{OFFERED[name]}{' (recommended)' * (name == RECOMMENDED)}"
+
+
 class TrainPage(Panel):
+    """With nothing changed, it makes the starter the lab's. It shows the last training's before and after."""
+
     def __init__(self, run: Run) -> None:
         super().__init__()
         self._run = run
-        self.recipe = ComboBox(label="Recipe", choices=shipped_recipes(), value=STARTER)
+        self._study: Study | None = None
+        self._latest: BeforeAfter | None = None
         self.name = LineEdit(label="New model", value="model-1")
+        self.start = ComboBox(label="Start from", choices=[STARTER, SCRATCH])
+        encoders = [("The starting model's own", ""), *((_encoder_words(name), name) for name in OFFERED)]
+        self.encoder = ComboBox(label="Encoder", choices=encoders)
+        advice = Text(
+            f"We recommend the encoder {OFFERED[RECOMMENDED]}, if you can download it. It has learnt from pathology. "
+            "Either way, the new model is kept only if it does better on your patients."
+        )
+        self.train_button = button("Train", self._train, "From all labels, drawings and strokes outside the test set.")
+        self.findings = Text()
+        self.picture_button = button("Show before and after", self._show_picture)
+        self.picture_button.setEnabled(False)
+
+        recipes = [name for name in shipped_recipes() if name != ADAPTING]
+        self.recipe = ComboBox(label="Recipe", choices=recipes, value=STARTER)
         self.folds = SpinBox(label="Folds", value=1, min=1, max=20, tooltip="Cross-validate by patient.")
+        self.folds.native.setSpecialValueText("as usual")
         self.seeds = SpinBox(label="Seeds", value=1, min=1, max=20, tooltip="Repeat with this many seeds.")
-        self.drawings = CheckBox(text="Learn from finished drawings too")
         self.masks = folder_field("Masks", "Optional: mask images, each named after its slide.")
         self.mask_values = LineEdit(label="Mask values", tooltip="What the values in the masks mean.")
         self.mask_values.native.setPlaceholderText("2=tumor,1=other")
         self.features = folder_field("Features", "Optional: learn from .h5 files, and not from pixels.")
-        self.train_button = button("Train", self._train)
         tip = "One .h5 file for each slide, from the starter's trunk, into the folder above or the study's 'features'."
         self.features_button = button("Write the features", self._write_features, tip)
-        self._default_features: Path | None = None
-        schedule = form(self.recipe, self.name, self.folds, self.seeds, self.masks, self.mask_values, self.features)
-        self.fill(schedule, self.drawings.native, row(self.train_button, self.features_button))
+        self.fill(
+            form(self.name, self.start, self.encoder),
+            advice,
+            row(self.train_button, self.picture_button),
+            self.findings,
+            heading("Other ways to train"),
+            form(self.recipe, self.folds, self.seeds, self.masks, self.mask_values, self.features),
+            self.features_button,
+        )
 
     def show_study(self, study: Study) -> None:
-        self._default_features = study.folder / "features"
+        self._study = study
+        self.start.choices = list(dict.fromkeys([STARTER, *study.model_names(), SCRATCH]))
+        self._latest = latest_comparison(study)
+        self.findings.setText(self._latest.words if self._latest else "")
+        self.picture_button.setEnabled(self._latest is not None)
+
+    def _show_picture(self) -> None:
+        if self._latest:
+            QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._latest.picture)))
 
     def _train(self) -> None:
         given = options(
-            recipe=self.recipe.value,
             name=self.name.value,
+            recipe=self.recipe.value != STARTER and self.recipe.value,
+            **{"from": self.start.value != STARTER and self.start.value},
+            trunk=self.encoder.value,
             folds=self.folds.value,
             seeds=self.seeds.value,
-            learn_from=self.drawings.value and "regions=1",
             masks=self.masks.value,
             mask_values=self.masks.value and self.mask_values.value,
             features=self.features.value,
@@ -57,8 +95,9 @@ class TrainPage(Panel):
         self._run("train", given)
 
     def _write_features(self) -> None:
-        self.features.value = self.features.value or self._default_features
-        self._run("features", options(out=self.features.value))
+        if self._study:
+            self.features.value = self.features.value or self._study.folder / "features"
+            self._run("features", options(out=self.features.value))
 
 
 class ScorePage(Panel):

@@ -149,6 +149,7 @@ def take_in(
     slides: Path,
     *,
     seed: int = 0,
+    shares: Sequence[float] = (),
     options: TableOptions | None = None,
     labels: Mapping[str, str] | None = None,
     mpp: float | None = None,
@@ -176,6 +177,8 @@ def take_in(
     with nullcontext() if dry_run else locked(folder / COHORT_FILE, wait_s=_WAIT_FOR_ANOTHER_S):
         exists = is_study(folder)
         study = read_study(folder) if exists else Study(folder, StudySettings(seed=seed, synthetic=synthetic), ())
+        if shares:
+            study = dataclasses.replace(study, settings=study.settings.model_copy(update={"shares": tuple(shares)}))
         if "patient" not in table.columns:
             study, listed = _telling_patients(study, table, listed, patients)
         elif patients:
@@ -187,7 +190,7 @@ def take_in(
         if all(entry.excluded for entry in cohort):
             cause = f"none of its {len(cohort)} slides can be used ({'; '.join(intake.problems[:3])})"
             raise StudyError(table_path, cause, f"Check the table against the files in {slides}.")
-        intake.cohort = assign_splits(spelt_alike(cohort), study.settings.seed)
+        intake.cohort = assign_splits(spelt_alike(cohort), study.settings.seed, study.settings.shares)
         check_split(intake.cohort, table_path)
 
         intake.notes += [*admission.notes, *_doubts(intake.cohort, admission.receipts)]

@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from napari_softmoe.annotation.session import drawn_files
 from napari_softmoe.core.geometry import Box
 from napari_softmoe.core.storage import digest, reading
 from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.heatmaps.verdict import log_odds
 from napari_softmoe.regions import masks
 from napari_softmoe.regions.files import read_regions
 from napari_softmoe.regions.regions import Regions
@@ -27,6 +29,8 @@ _SAMPLES = 3
 """How many points along a patch's side are asked for their class."""
 _KEPT_MASKS = 256
 _MAX_MASK_SIDE = 2048
+_STEPS_PER_LOGIT = 8
+_NO_VALUE = -128
 
 
 class LabelMap(ABC):
@@ -83,6 +87,28 @@ class Raster(LabelMap):
 @lru_cache(_KEPT_MASKS)
 def _unpacked(packed: bytes) -> Classes:
     return np.frombuffer(zlib.decompress(packed), np.int8)
+
+
+class SoftMap:
+    """A model's probabilities for one scene. They are kept as compressed whole numbers, since a study has many."""
+
+    def __init__(self, heatmap: Heatmap) -> None:
+        steps = np.nan_to_num(np.round(log_odds(heatmap.finest) * _STEPS_PER_LOGIT), nan=_NO_VALUE)
+        # A last row and column without values stand for all that lies beyond the map.
+        steps = np.pad(steps, (0, 1), constant_values=_NO_VALUE)
+        self._packed = zlib.compress(steps.clip(_NO_VALUE, -_NO_VALUE - 1).astype(np.int8).tobytes())
+        self._shape = steps.shape
+        self._pixel_px = heatmap.finest_px
+
+    def shares(self, square: Box, patches: int) -> NDArray[np.float32]:
+        """Return what `LabelMap.shares` does. Where the model has scored nothing, both shares are 0."""
+        steps = _unpacked(self._packed).reshape(self._shape)
+        centres = (np.arange(patches) + 0.5) / patches
+        rows = ((square.top + centres * square.height) / self._pixel_px).astype(int).clip(0, self._shape[0] - 1)
+        columns = ((square.left + centres * square.width) / self._pixel_px).astype(int).clip(0, self._shape[1] - 1)
+        own = steps[np.ix_(rows, columns)]
+        tumour = expit(own / _STEPS_PER_LOGIT)
+        return np.asarray(np.stack([tumour, 1 - tumour], axis=-1) * (own != _NO_VALUE)[..., None], np.float32)
 
 
 def classes_on(heatmap: Heatmap, truth: LabelMap | None, *, benign: bool) -> Classes:

@@ -60,6 +60,10 @@ class Sampler(ABC):
     def held_out(self, example: Example) -> Term[Tile]:
         """Return a fixed sample of a validation slide's plain tiles."""
 
+    def fixed_bags(self) -> list[list[Tile]]:
+        """Return all tiles that can be drawn, if they are few enough to encode ahead."""
+        return []
+
     def _one_of_each_label(self, rng: np.random.Generator) -> list[Example]:
         pools = self.by_source["malignant_slides"], self.by_source["benign_slides"]
         return [pool[rng.integers(len(pool))] for pool in pools]
@@ -146,6 +150,10 @@ class PatchSampler(Sampler):
             self._pools[example, look] = [tile for view in views for tile in self.tiles_of(example, look, view)]
         return self._pools[example, look]
 
+    def fixed_bags(self) -> list[list[Tile]]:
+        examples = [example for own in self.by_source.values() for example in own]
+        return [self._pool(example, look) for example in examples for look in get_args(LookName)]
+
     def shares(self, tiles: Sequence[Tile]) -> NDArray[np.float32]:
         """Return what is known of the patches of tiles that are drawn on, or benign."""
         side = self._patches * (WIDE_TILES if tiles[0].look == "wide" else 1)
@@ -169,9 +177,12 @@ class PatchSampler(Sampler):
         chosen = [pools[number] for number in rng.choice(len(pools), count, p=sizes / sizes.sum())]
         return [[pool[number] for number in rng.permutation(len(pool))[:size]] for pool in chosen]
 
+    def _tiles_per_step(self, look: LookName) -> int:
+        return max(1, self.recipe.sources.tiles_per_step // (_WIDE_TILES_FEWER if look == "wide" else 1))
+
     def _term(self, source: str, look: LookName, step: int, rng: np.random.Generator) -> Term[Tile]:
         weight: float = getattr(self.recipe.sources, source)
-        count = max(1, self.recipe.sources.tiles_per_step // (_WIDE_TILES_FEWER if look == "wide" else 1))
+        count = self._tiles_per_step(look)
         if source == "malignant_slides":
             size = -(-count // _SLIDES_PER_STEP) * self.recipe.training.candidate_bags
             bags = self._bags(source, look, _SLIDES_PER_STEP, size, rng)

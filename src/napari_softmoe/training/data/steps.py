@@ -75,5 +75,6 @@ class Steps(Dataset[Step]):
             patches = torch.cat(logits).double().numpy()
             tiles = patches.max((1, 2)) if point.rule == "top_peaks" else mean_in_logits(patches, (1, 2))
             measures.append(point.measure(tiles, tile_mm2=1))
-        auc = roc_auc_score([example.entry.malignant for example in examples], measures)
+        labels = [example.entry.malignant for example in examples]
+        auc = roc_auc_score(labels, measures) if len(set(labels)) == 2 else np.nan
         return float(np.mean([np.mean(part) for part in losses.values()])), float(auc)

@@ -1,6 +1,8 @@
 """From tiles to the frozen encoder's tokens. Each tile passes through the encoder once, and is then cached."""
 
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +12,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_softmoe.core.caches import Cache
+from napari_softmoe.core.progress import Progress
 from napari_softmoe.core.storage import digest
 from napari_softmoe.interop.feature_files import read_features
+from napari_softmoe.models.engine import Engine, choose_engine
 from napari_softmoe.models.network import Network
 from napari_softmoe.models.predictor import LookName
+from napari_softmoe.models.predictors import LazyRuntime
+from napari_softmoe.models.runnable import Runnable
+from napari_softmoe.models.spec import TOKENS
 from napari_softmoe.scoring.tiles import TileReader
 from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.slide import open_slide
@@ -25,6 +32,7 @@ _GPU_CHUNK = 64
 _LARGEST_HALF = 65504
 _OPEN_SLIDES = 32
 _IN_MEMORY_BYTES = 2**29
+_opening = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -35,8 +43,21 @@ class Fetched:
     values: NDArray[Any]
 
 
+def _converted_encoder(network: Network, key: str) -> LazyRuntime | None:
+    """Return the encoder on the engine that scores, if that is faster than torch."""
+    size = sum(weight.nbytes for weight in network.parameters())
+    encoder = Runnable(
+        "The encoder", key, network.preprocessing.input_px, tuple(TOKENS.values()), lambda: network, size
+    )
+    runtime = LazyRuntime(encoder, choose_engine("cpu"))
+    return runtime if runtime.engine.library == "openvino" else None
+
+
 class TokenCache:
-    """`fetch` only reads, and works in a loader's process too. `tensor` runs the encoder where it must."""
+    """`fetch` only reads, and works in a loader's process too. `tensor` runs the encoder where it must.
+
+    ``streams`` threads may call them at once.
+    """
 
     def __init__(self, network: Network, recipe: Recipe, encoder_key: str) -> None:
         self.network = network
@@ -47,14 +68,24 @@ class TokenCache:
         self._tiles = network.architecture.tiles(network.preprocessing)
         self._augment = recipe.augment
         self._disk = Cache("trunk-output", recipe.hardware.cache_gb, hold=True) if network.has_encoder else None
-        self._key = digest(encoder_key, network.encoder_settings, network.preprocessing, self.mixed_precision)
+        encoder = digest(encoder_key, network.encoder_settings, network.preprocessing)
+        self.engine = Engine("torch", str(self._device), "bfloat16" if self.mixed_precision else "float32")
+        self._converted = None
+        if recipe.has_fine_map and precision == "auto" and self._device.type == "cpu":
+            self._converted = _converted_encoder(network, encoder)
+            self.engine = self._converted.engine if self._converted else self.engine
+        self._key = digest(encoder, str(self.engine))
         self._varied_key = digest(recipe.augment.model_dump(exclude={"views", "keep_tokens"}))
         self._memory: dict[str, NDArray[Any]] = {}
         self._memory_bytes = 0
         self._readers: dict[tuple[SlideAddress, LookName], TileReader] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"network": None, "_memory": {}, "_memory_bytes": 0, "_readers": {}}
+        return vars(self) | {"network": None, "_converted": None, "_memory": {}, "_memory_bytes": 0, "_readers": {}}
+
+    @property
+    def streams(self) -> int:
+        return self._converted().streams if self._converted else 1
 
     def autocast(self) -> torch.autocast:
         """Return a block of mixed precision, where the recipe and the device have that."""
@@ -67,11 +98,12 @@ class TokenCache:
         return Fetched(key, values)
 
     def _reader(self, address: SlideAddress, look: LookName) -> TileReader:
-        reader = self._readers.pop((address, look), None)
-        if len(self._readers) >= _OPEN_SLIDES:
-            del self._readers[next(iter(self._readers))]
-        tiles = self._tiles.wide if look == "wide" else self._tiles
-        return self._readers.setdefault((address, look), reader or TileReader(open_slide(address), tiles))
+        with _opening:
+            reader = self._readers.pop((address, look), None)
+            if len(self._readers) >= _OPEN_SLIDES:
+                del self._readers[next(iter(self._readers))]
+            tiles = self._tiles.wide if look == "wide" else self._tiles
+            return self._readers.setdefault((address, look), reader or TileReader(open_slide(address), tiles))
 
     def fetch(self, tile: Tile) -> Fetched:
         section = tile.section
@@ -89,6 +121,15 @@ class TokenCache:
     def _on_device(self, values: Sequence[NDArray[Any]]) -> Tensor:
         return torch.from_numpy(np.concatenate(values)).to(self._device)
 
+    def _encoded(self, pixels: Sequence[NDArray[np.uint8]], look: LookName) -> NDArray[np.float16]:
+        """Tokens are rounded as they are cached, even if the cache is full, so that it never changes a result."""
+        if self._converted:
+            made = torch.from_numpy(self._converted().outputs(np.concatenate(pixels), TOKENS[look])[0])
+        else:
+            with self.autocast():
+                made = self.network.encode(self.network.normalise(self._on_device(pixels)), look)
+        return made.float().clamp(-_LARGEST_HALF, _LARGEST_HALF).half().cpu().numpy()
+
     @torch.no_grad()
     def tensor(self, bag: Sequence[Fetched], look: LookName) -> Tensor:
         """Return what the head takes."""
@@ -98,14 +139,20 @@ class TokenCache:
         unseen = [key for key, own in values.items() if own.dtype == np.uint8]
         chunk = _CPU_CHUNK if self._device.type == "cpu" else _GPU_CHUNK
         for keys in (unseen[start : start + chunk] for start in range(0, len(unseen), chunk)):
-            with self.autocast():
-                made = self.network.encode(self.network.normalise(self._on_device([values[key] for key in keys])), look)
-            # Rounded as they are cached, even if the cache is full, so that it never changes a result.
-            halves = made.float().clamp(-_LARGEST_HALF, _LARGEST_HALF).half().cpu().numpy()
-            for key, tokens in zip(keys, halves[:, None], strict=True):
+            for key, tokens in zip(keys, self._encoded([values[key] for key in keys], look)[:, None], strict=True):
                 self._disk.put(key, tokens)
                 values[key] = self._remembered(key, tokens).values
         return self._on_device([values[one.key] for one in bag]).float()
 
     def tokens(self, tiles: Sequence[Tile]) -> Tensor:
         return self.tensor([self.fetch(tile) for tile in tiles], tiles[0].look)
+
+    def fill(self, bags: Sequence[Sequence[Tile]], progress: Progress) -> None:
+        """Pass tiles through the encoder ahead of training, on all its streams. Each bag is of one look."""
+        pool = ThreadPoolExecutor(self.streams, "encode")
+        try:
+            parts = [bag[start : start + _GPU_CHUNK] for bag in bags for start in range(0, len(bag), _GPU_CHUNK)]
+            for done, _ in enumerate(pool.map(lambda part: len(self.tokens(part)), parts), 1):
+                progress("Reading the tiles to learn from", done, len(parts))
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Training a model further on a lab's slides, and telling whether that made it better."""
