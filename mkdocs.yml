@@ -22,7 +22,9 @@ nav:
   - Start: index.md
   - Score a slide: scoring.md
   - Teach the model: teach.md
-  - Run a study: researcher.md
+  - Make the model your lab's: train.md
+  - Studies: researcher.md
+  - Published models: models.md
   - The report: report.md
   - Grade heatmaps: pathologist.md
   - Draw lesions: annotator.md
@@ -32,7 +34,7 @@ nav:
   - Region files and masks: regions.md
   - Import heatmaps: import.md
   - Recipes: recipes.md
-  - Foundation trunks: trunks.md
+  - Pathology encoders: trunks.md
   - Features: features.md
   - Clusters and GPUs: cluster.md
   - Method: method.md

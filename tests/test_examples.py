@@ -37,3 +37,8 @@ def test_benchmark_overlap(study, run, tmp_path):
     add_grades_and_regions(study, ["synthetic"])
     run("export", "benchmark", study.folder, "--out", tmp_path / "lesions")
     assert "on 3 slides" in example("benchmark_overlap", study.heatmap_folder("toy"), tmp_path / "lesions")
+
+
+def test_own_model(trained_study):
+    """The lesion is 96 px of 2 µm a side."""
+    assert example("own_model", trained_study.slide_path(trained_study.entry("s13"))).startswith("0.037 mm2")

@@ -11,14 +11,18 @@ import shapely
 import typer.main
 from distributed import LocalCluster
 from made.adapting import briskly
+from made.hub import serving
 from made.labs import SLIDES, draw, read_csv, without_pictures, write_csv, write_model
 from made.manual import PAGES, ROOT, blocks, commands
+from made.published import write_torchscript
+from made.slides import PINK, PURPLE
 from made.studies import write_recipe
 from made.trunks import fine_recipe
 from PIL import Image
 
 import napari_softmoe
 from napari_softmoe.cli.app import app
+from napari_softmoe.models.published.config import read_config
 from napari_softmoe.regions.files import write_regions
 from napari_softmoe.regions.regions import Region, Regions, areas_of
 from napari_softmoe.training.recipe import load_recipe
@@ -107,11 +111,31 @@ def test_every_page_with_commands_is_followed():
 
 def test_run_a_study(follow, run):
     write_regions(Regions((Region(areas_of(shapely.box(*LESION))),)), Path("drawn.geojson"))
+    follow("train.md")
     follow("researcher.md", last=-2)
     draw_in_study(run, "013")
     shutil.copytree("study/heatmaps/first", "their-heatmaps")
     follow("researcher.md", first=-2)
     assert len(read_csv(Path("study/reports/slides.csv"))) == 4 and Path("study/rounds/r1/round.json").is_file()
+
+
+def test_pathology_encoders(scored, follow, monkeypatch):
+    monkeypatch.setattr("napari_softmoe.training.adapting.further._COPYING", {"steps": 2})
+    follow("trunks.md")
+    assert "Before and after" in Path("study/models/kaiko/README.md").read_text(encoding="utf-8")
+
+
+def test_published_models(scored, follow, tmp_path, monkeypatch):
+    write_torchscript(tmp_path / "hub/kaczmarj/breast-tumor-resnet34.tcga-brca", ("Other", "Tumor"), (PINK, PURPLE))
+    with serving(tmp_path / "hub", monkeypatch):
+        follow("models.md")
+    rows = read_csv(Path("study/reports/overview.csv"))
+    assert [(row["model"], row["auc"]) for row in rows] == [
+        ("first", "1.0"),
+        ("breast-tumor-resnet34.tcga-brca", "1.0"),
+    ]
+    Path("config.json").write_text(blocks(ROOT / "docs/models.md", "json")[0])
+    assert read_config(Path()).preprocessing["input_px"] == 224
 
 
 def test_score_a_slide(follow):

@@ -33,7 +33,9 @@ def _commands(command, words=()):
 
 
 def _default(parameter):
-    return "required" if parameter.required else str(parameter.default)
+    # An option that may now be repeated has the default that it had, in a list.
+    default = parameter.default[0] if isinstance(parameter.default, list | tuple) else parameter.default
+    return "required" if parameter.required else str(default)
 
 
 def calls():

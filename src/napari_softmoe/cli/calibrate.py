@@ -10,6 +10,7 @@ from napari_softmoe.cli.console import (
     DeviceOption,
     ExactOption,
     StudyArgument,
+    TumourClassesOption,
     terminal,
 )
 
@@ -20,6 +21,7 @@ def calibrate(
         str | None, typer.Option(help="What to call the calibrated model. Imported heatmaps may keep their name.")
     ] = None,
     model: Annotated[str, typer.Option(help="'starter', a model, or the name of imported heatmaps.")] = "starter",
+    tumour_classes: TumourClassesOption = "",
     rule: Annotated[
         Literal["top_k", "top_peaks", "area", "selected_mean"] | None,
         typer.Option(help="In place of the model's rule."),
@@ -42,6 +44,7 @@ def calibrate(
             study,
             name,
             model,
+            tumour_classes=tumour_classes,
             rule=rule,
             sensitivity=sensitivity,
             specificity=specificity,

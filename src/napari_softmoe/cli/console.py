@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
 StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
 SlideArgument = Annotated[Path, typer.Argument(metavar="SLIDE", help="A slide file, or a DICOM, MIRAX or Zarr folder.")]
-ModelOption = Annotated[str, typer.Option(help="'starter', a model of the study, or a model's folder.")]
+MODEL_HELP = "'starter', a model of the study, a model's folder, or a name that the command 'models' lists."
+ModelOption = Annotated[str, typer.Option(help=MODEL_HELP)]
+TumourClassesOption = Annotated[
+    str, typer.Option(metavar="A,B", help="For a published model: which of its classes count as tumour.")
+]
 MppOption = Annotated[float | None, typer.Option(help="Micrometres per pixel, in place of what the slide says.")]
 ReaderOption = Annotated[
     str | None,

@@ -22,7 +22,12 @@ def report(
     anonymous: Annotated[
         bool, typer.Option("--anonymous", help="Write a report for sharing, with numbers for slide ids and names.")
     ] = False,
+    primary: Annotated[
+        str | None, typer.Option(help="The model against which the others are tested. The study remembers it.")
+    ] = None,
 ) -> None:
     """Write one HTML page, with JSON, CSV and SVG beside it, for whatever the study holds so far."""
     with terminal() as listener:
-        softmoe.report_study(study, by=by or (), external=external or (), anonymous=anonymous, listener=listener)
+        softmoe.report_study(
+            study, by=by or (), external=external or (), anonymous=anonymous, primary=primary, listener=listener
+        )

@@ -7,20 +7,29 @@ import typer
 
 import napari_softmoe as softmoe
 from napari_softmoe.cli.console import (
+    MODEL_HELP,
     DeviceOption,
     ExactOption,
-    ModelOption,
     MppOption,
     ReaderOption,
     SplitOption,
+    TumourClassesOption,
     terminal,
 )
+
+_USUAL_MODELS = ["starter"]
 
 
 def score(
     paths: Annotated[list[Path], typer.Argument(metavar="SLIDE_FOLDER_OR_STUDY...", help="What to score.")],
     out: Annotated[Path | None, typer.Option(help="The folder for the results. A study has its own.")] = None,
-    model: ModelOption = "starter",
+    model: Annotated[
+        list[str], typer.Option(help=f"{MODEL_HELP} For a study, give it once for each model.")
+    ] = _USUAL_MODELS,
+    primary: Annotated[
+        str | None, typer.Option(help="For a study: the model against which the report tests the others.")
+    ] = None,
+    tumour_classes: TumourClassesOption = "",
     split: SplitOption = None,
     mpp: MppOption = None,
     device: DeviceOption = "auto",
@@ -53,6 +62,8 @@ def score(
         softmoe.score_slides(
             paths,
             model,
+            primary=primary,
+            tumour_classes=tumour_classes,
             out=out,
             splits=split or (),
             name=name,

@@ -4,7 +4,9 @@ import importlib.util
 import platform
 import re
 import shutil
+import threading
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, Protocol
 
 import numpy as np
@@ -52,6 +54,19 @@ class Engine:
         from napari_softmoe.models.torch_runtime import TorchRuntime
 
         return TorchRuntime(network, self.device, self.precision)
+
+
+class LazyRuntime:
+    """Loads a network on first use, and keeps it for all its looks."""
+
+    def __init__(self, network: Runnable, engine: Engine) -> None:
+        self.engine = engine.suited_to(network)
+        self._load = cache(lambda: self.engine.load(network))
+        self._loading = threading.Lock()
+
+    def __call__(self) -> Runtime:
+        with self._loading:
+            return self._load()
 
 
 def accelerators() -> list[str]:

@@ -1,11 +1,16 @@
 """Finding a pretrained trunk's files: in a folder, in a cache, or on the Hugging Face hub."""
 
+import io
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from napari_softmoe.core.errors import ModelError
+from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.core.storage import cache_folder, digest, file_digest, read_document
+from napari_softmoe.models.known_encoders import OFFERED, short_name
 
 _CONFIG = "config.json"
 _PREPROCESSOR = "preprocessor_config.json"
@@ -70,25 +75,53 @@ def _by_hand(source: str) -> Path:
     return cache_folder("trunks") / source.replace("/", "--")
 
 
-def _snapshot(source: str, revision: str | None, patterns: list[str]) -> Path:
+def _telling(progress: Progress) -> type:
+    """Return a progress bar for the hub's client that only passes its numbers on."""
+    from tqdm import tqdm
+
+    class Telling(tqdm):  # type: ignore[misc]
+        def __init__(self, *given: Any, name: object = None, **options: Any) -> None:
+            super().__init__(*given, **options | {"file": io.StringIO(), "disable": False})
+
+        def display(self, *_: Any, **__: Any) -> None:
+            if self.total and self.total > 1:
+                progress("Downloading", int(self.n), int(self.total))
+
+    return Telling
+
+
+def download_files(
+    source: str, revision: str | None, patterns: list[str], remedy: str, progress: Progress = silent
+) -> Path:
     """Download some of a repository's files, all from one commit, which names the folder that is returned."""
     import huggingface_hub
 
     # Its variable is read on import, which timm may have done already.
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    bars: dict[str, Any] = {} if progress is silent else {"tqdm_class": _telling(progress)}
     try:
-        return Path(huggingface_hub.snapshot_download(source, revision=revision, allow_patterns=patterns))
+        return Path(huggingface_hub.snapshot_download(source, revision=revision, allow_patterns=patterns, **bars))
     except Exception as error:  # the hub client raises its transport's classes as well as its own
-        raise ModelError(
-            source,
-            f"this trunk could not be downloaded ({_why(error)})",
-            f"To work offline, fetch config.json, model.safetensors and any {_PREPROCESSOR} from "
-            f"https://huggingface.co/{source} on another machine and put them in {_by_hand(source)}, or run "
-            "'napari-softmoe export standalone' there. A gated model needs 'hf auth login' first.",
-        ) from error
+        raise ModelError(source, f"could not be downloaded ({_why(error)})", remedy) from error
+
+
+def _snapshot(source: str, revision: str | None, patterns: list[str]) -> Path:
+    remedy = (
+        f"To work offline, fetch this trunk's config.json, model.safetensors and any {_PREPROCESSOR} from "
+        f"https://huggingface.co/{source} on another machine and put them in {_by_hand(source)}, or run "
+        "'napari-softmoe export standalone' there. A gated model needs 'hf auth login' first."
+    )
+    return download_files(source, revision, patterns, remedy)
+
+
+def has_encoder(source: str, revision: str | None) -> bool:
+    """Tell whether a hub id's files are on this machine."""
+    return bool(_in_folder(source, _by_hand(source)) or _in_hub_cache(source, revision) or _in_hub_cache(source, None))
 
 
 def _download(source: str, revision: str | None) -> EncoderFiles:
+    if name := short_name(source):
+        print(f"Downloading {OFFERED[name]}.", file=sys.stderr)
     for weights in _DOWNLOADS:
         folder = _snapshot(source, revision, [_CONFIG, _PREPROCESSOR, *weights])
         if files := _in_folder(source, folder, folder.name):

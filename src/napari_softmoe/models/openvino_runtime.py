@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.core.caches import Cache
+from napari_softmoe.core.errors import ModelError
 from napari_softmoe.core.storage import digest
 from napari_softmoe.models.runnable import Runnable
 from napari_softmoe.models.spec import Pass
@@ -49,8 +50,16 @@ def _convert(network: Runnable, folder: Path) -> None:
     for run_for in network.passes:
         with torch.no_grad(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the libraries warn of each other's deprecations
-            exported = torch.export.export(OnePass(module, run_for), (example,))
-            graph = openvino.convert_model(exported, input=[list(example.shape)])
+            try:
+                # What came as TorchScript cannot be exported, and needs no tracing either.
+                is_script = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
+                program = (
+                    torch.jit.script(module) if is_script else torch.export.export(OnePass(module, run_for), (example,))
+                )
+                graph = openvino.convert_model(program, example_input=example, input=[list(example.shape)])
+            except Exception as error:  # both libraries have classes of their own for what they cannot convert
+                cause = f"could not be converted for OpenVINO ({type(error).__name__})"
+                raise ModelError(network.name, cause, "Score with --exact, which runs it in torch.") from error
         try:
             openvino.save_model(graph, folder / f"{run_for}.xml", compress_to_fp16=False)
         except RuntimeError as error:

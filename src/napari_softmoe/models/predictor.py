@@ -27,6 +27,8 @@ class TileSpec:
         The side at which it is handed over.
     patches
         How many scores lie along a tile's side: 1 for a tile classifier, more for a fine map.
+    whole_pixels
+        Cut tiles as WSInfer does: from the full resolution, with a side of a whole number of its pixels.
     """
 
     mpp: float
@@ -34,6 +36,7 @@ class TileSpec:
     input_px: int = 256
     patches: int = 1
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    whole_pixels: bool = False
 
     @property
     def tile_um(self) -> float:
@@ -59,12 +62,15 @@ class Prediction:
         One vector for each tile, from a predictor that was opened to export them.
     slide_logit
         From a predictor that is given all of a slide's tiles at once: what it says of them together.
+    classes
+        From a predictor that names its `Predictor.classes`: the probability of each, as (tiles, classes).
     """
 
     logits: NDArray[np.float32]
     embeddings: NDArray[np.float32] | None = None
     features: NDArray[np.float32] | None = None
     slide_logit: float | None = None
+    classes: NDArray[np.float32] | None = None
 
 
 class Predictor(Protocol):
@@ -78,6 +84,8 @@ class Predictor(Protocol):
         Any text that changes when its scores would. Earlier work is reused only under the same key.
     tiles
         What it takes.
+    classes, tumour_classes
+        If it tells several classes apart: their names, and those whose sum its logits stand for.
     operating_point
         Its cutoff and threshold. Without one it outlines from a probability of one half, and gives no verdict.
     seen
@@ -91,6 +99,8 @@ class Predictor(Protocol):
     name: str
     key: str
     tiles: TileSpec
+    classes: tuple[str, ...] = ()
+    tumour_classes: tuple[str, ...] = ()
     operating_point: OperatingPoint | None = None
     seen: SeenPatients | None = None
     wide: "Predictor | None" = None

@@ -2,7 +2,7 @@
 
 import threading
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +11,13 @@ from numpy.typing import NDArray
 
 from napari_softmoe.core.errors import ModelError
 from napari_softmoe.heatmaps.verdict import mean_in_logits
-from napari_softmoe.models.engine import Engine, Runtime, choose_engine
-from napari_softmoe.models.folder import Model, load_model, require_pixels, seen_by_features
+from napari_softmoe.models.engine import Engine, LazyRuntime, choose_engine
+from napari_softmoe.models.folder import SPEC_FILE, Model, load_model, require_pixels, seen_by_features
 from napari_softmoe.models.predictor import Prediction, Predictor
-from napari_softmoe.models.runnable import Runnable, runnable_of
-from napari_softmoe.models.spec import Features, Pass
-
-
-class LazyRuntime:
-    """Loads a network on first use, and keeps it for all its looks."""
-
-    def __init__(self, network: Runnable, engine: Engine) -> None:
-        self.engine = engine.suited_to(network)
-        self._load = cache(lambda: self.engine.load(network))
-        self._loading = threading.Lock()
-
-    def __call__(self) -> Runtime:
-        with self._loading:
-            return self._load()
+from napari_softmoe.models.published.locating import locate
+from napari_softmoe.models.published.predictor import PublishedPredictor
+from napari_softmoe.models.runnable import runnable_of
+from napari_softmoe.models.spec import Features, Pass, Published
 
 
 class NetworkPredictor(Predictor):
@@ -109,6 +98,15 @@ class FeaturePredictor(Predictor):
         )
 
 
+def predictor_on(model: Model, engine: Engine, run_for: Pass = "close") -> Predictor:
+    """Return any model that reads pixels on an engine."""
+    shape = model.spec.architecture.backbone
+    if isinstance(shape, Published) and run_for == "close":
+        files = locate(model.folder, model.spec, named=not (model.folder / SPEC_FILE).exists())
+        return PublishedPredictor(model.spec, shape, model.key, files, engine)
+    return NetworkPredictor(model, engine, run_for)
+
+
 def open_predictor(model: Model, device: str = "auto", *, exact: bool = False) -> Predictor:
     """Return a model that reads pixels on the fastest engine of a device, or with ``exact`` in float32 torch."""
-    return NetworkPredictor(model, choose_engine(device, exact=exact))
+    return predictor_on(model, choose_engine(device, exact=exact))

@@ -72,6 +72,17 @@ class Features(FeatureLayers):
     encoder: str = ""
 
 
+class Published(Record):
+    """In place of a backbone: a whole network in WSInfer's layout, whose weights the model's ``trunk`` names."""
+
+    kind: Literal["published"] = "published"
+    name: str
+    classes: tuple[str, ...]
+    tumour: tuple[str, ...]
+    """The classes whose probabilities add up to the heatmap."""
+    patches: PositiveInt = 1
+
+
 Backbone = Annotated[Vit | ResNet, Field(discriminator="kind")]
 
 
@@ -125,7 +136,7 @@ class Fine(Record):
 class Architecture(Record):
     """A whole network."""
 
-    backbone: Annotated[Vit | ResNet | Features, Field(discriminator="kind")] = Vit()
+    backbone: Annotated[Vit | ResNet | Features | Published, Field(discriminator="kind")] = Vit()
     tail: HeadShape = HeadShape()
     fine: Fine | None = None
     members: int = Field(default=1, ge=1, le=1000)
@@ -133,7 +144,7 @@ class Architecture(Record):
 
     @model_validator(mode="after")
     def _tail_fits(self) -> Self:
-        if isinstance(self.backbone, Features):
+        if isinstance(self.backbone, Features | Published):
             return self
         if self.fine:
             if self.tail.trained != "blocks" or self.tail.look_back or self.tail.pool != "class":
@@ -149,6 +160,8 @@ class Architecture(Record):
 
     def tiles(self, cut: "Input") -> TileSpec:
         """Return the tiles that a network of this shape takes. A patch of the wide look is at least one token."""
+        if isinstance(self.backbone, Published):
+            return TileSpec(cut.mpp, cut.instance_px, cut.input_px, self.backbone.patches, whole_pixels=True)
         token_px = self.backbone.patch_px if isinstance(self.backbone, Vit) else _RESNET_TOKEN_PX
         patches = max(1, min(self.fine.patches, cut.input_px // token_px // WIDE_TILES)) if self.fine else 1
         return TileSpec(cut.mpp, cut.instance_px, cut.input_px, patches, cut.interpolation)
@@ -216,6 +229,16 @@ class ModelSpec(Preprocessing):
         return ("wide", "close") if self.architecture.fine else ("close",)
 
     @property
+    def tumour_classes(self) -> tuple[str, ...]:
+        """Of a model with named classes: those that count as tumour."""
+        return getattr(self.architecture.backbone, "tumour", ())
+
+    @property
+    def training_is_known(self) -> bool:
+        """Whether ``trained_on`` is complete. If not, no heatmap of it can be checked for leaks."""
+        return not isinstance(self.architecture.backbone, Published)
+
+    @property
     def warnings(self) -> tuple[str, ...]:
         """What was doubtful when the operating point was fitted."""
         return self.operating_point.warnings if self.operating_point else ()
@@ -248,6 +271,9 @@ def _experts(tail: HeadShape) -> str:
 def _network_words(spec: ModelSpec) -> str:
     shape = spec.architecture.backbone
     tail = spec.architecture.tail
+    if isinstance(shape, Published):
+        commit = f" at commit {spec.trunk.revision[:12]}" if spec.trunk and spec.trunk.revision else ""
+        return f"a published {shape.name}{commit}, whose heatmap is the probability of {' or '.join(shape.tumour)}"
     if isinstance(shape, Features):
         kind = "gated attention MIL" if shape.attention else "one hidden layer"
         return f"{kind} on {shape.width} features a tile, from {shape.encoder or 'an unnamed encoder'}"

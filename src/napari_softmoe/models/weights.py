@@ -15,7 +15,7 @@ from napari_softmoe.models.hub import find_encoder
 from napari_softmoe.models.network import Ensemble, Network, Weights, assign
 from napari_softmoe.models.patch_network import PatchNetwork
 from napari_softmoe.models.pretrained import read_pretrained
-from napari_softmoe.models.spec import Architecture, Features, Preprocessing
+from napari_softmoe.models.spec import Architecture, Features, Preprocessing, Published
 from napari_softmoe.models.tile_network import TileNetwork
 
 
@@ -32,7 +32,7 @@ def _encoder_weights(model: Model, network: Network) -> Weights:
     """Return the pretrained weights that a model names instead of holding them."""
     encoder = model.spec.trunk
     shape = network.architecture.backbone
-    if encoder is None or isinstance(shape, Features):
+    if encoder is None or isinstance(shape, Features | Published):
         return {}
     files = find_encoder(encoder.source, encoder.revision, encoder.sha256)
     if files.sha256 != encoder.sha256:

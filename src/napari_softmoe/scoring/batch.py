@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -95,7 +95,7 @@ class Batch:
         try:
             while scenes:
                 futures = {pool.submit(self._row, scene, wait_s): scene for scene in scenes}
-                for future in as_completed(futures):
+                for future in list(futures):
                     row = future.result()
                     if row:
                         del futures[future]
@@ -143,7 +143,10 @@ class Batch:
             for earlier in (published, stored_heatmap(files.checkpoint)):
                 if earlier and can_adopt(earlier, info):
                     run.adopt(earlier)
-            self._fill(run, slide, files, began)
+            prepared_s = time.monotonic() - began
+            with self.scorer.turn():
+                if not self._stopping.is_set():
+                    self._fill(run, slide, files, time.monotonic() - prepared_s)
             heatmap = run.snapshot()
         if self._stopping.is_set():
             return heatmap

@@ -7,7 +7,7 @@ keeps the order, the locks and the checkpoints, so a lost worker costs the one b
 import os
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from napari_softmoe.heatmaps.heatmap import HeatmapInfo
 from napari_softmoe.models.engine import accelerators, choose_engine
 from napari_softmoe.models.folder import Model
 from napari_softmoe.models.predictor import LookName, Predictor
-from napari_softmoe.models.predictors import NetworkPredictor
+from napari_softmoe.models.predictors import predictor_on
 from napari_softmoe.models.spec import Pass
 from napari_softmoe.scoring.pipeline import Scores, in_turn, score_batches
 from napari_softmoe.scoring.run import Scorer, find_tiles
@@ -51,6 +51,9 @@ class ClusterScorer(Scorer):
     """A `Scorer` whose reading and inference happen on dask's workers."""
 
     slides_at_once = 8
+
+    def turn(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def __init__(self, predictor: Predictor, client: Any) -> None:
         super().__init__(predictor)
@@ -129,7 +132,7 @@ def open_scorer(
     """Yield a scorer on the given scheduler, else on every local GPU, else in this process."""
     gpus = len(accelerators()) if scheduler is None and device in ("auto", "cuda") else 0
     if scheduler is None and gpus < 2:
-        yield Scorer(NetworkPredictor(model, choose_engine(device, exact=exact), run_for))
+        yield Scorer(predictor_on(model, choose_engine(device, exact=exact), run_for))
         return
     from distributed import Client
 
@@ -142,4 +145,4 @@ def open_scorer(
             raise SoftMoEError(scheduler, f"cannot be reached ({error})", remedy) from error
         # One worker chooses for all, so that a heatmap never mixes precisions.
         engine = client.submit(choose_engine, device, exact=exact, pure=False).result()
-        yield ClusterScorer(NetworkPredictor(model, engine, run_for), client)
+        yield ClusterScorer(predictor_on(model, engine, run_for), client)

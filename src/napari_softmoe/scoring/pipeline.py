@@ -34,6 +34,7 @@ class Scores:
     patches: NDArray[np.float32] | None = None
     embeddings: NDArray[np.int8] | None = None
     features: NDArray[np.float32] | None = None
+    classes: NDArray[np.float32] | None = None
 
     @staticmethod
     def of(tiles: list[TileIndex], look: LookName, prediction: Prediction, flags: NDArray[np.uint8]) -> "Scores":
@@ -41,7 +42,7 @@ class Scores:
         patches = np.asarray(prediction.logits, np.float32)
         logit = (tile_logits(patches, patches.shape[-1]) if patches.shape[-1] > 1 else patches).ravel()
         embeddings = None if prediction.embeddings is None else quantised(prediction.embeddings)
-        return Scores(tiles, logit, flags, look, patches, embeddings, prediction.features)
+        return Scores(tiles, logit, flags, look, patches, embeddings, prediction.features, prediction.classes)
 
     def embedded(self) -> list[tuple[TileIndex, NDArray[np.int8]]]:
         """Pair each tile that was read with its patches' embeddings, if the look gave any."""
@@ -68,6 +69,9 @@ def _infer(
         if np.shape(prediction.logits) != expected:
             cause = f"gave logits of shape {np.shape(prediction.logits)}, where its tiles call for {expected}"
             raise ModelError(predictor.name, cause, "Return one logit for each patch of each tile.")
+        if predictor.classes and np.shape(prediction.classes) != (len(read), len(predictor.classes)):
+            cause = f"names {len(predictor.classes)} classes, but gave them the shape {np.shape(prediction.classes)}"
+            raise ModelError(predictor.name, cause, "Return one for each class of each tile.")
         flags = np.array([quality_flags(image, reader.side_um, reader.mpp) for image in pixels], np.uint8)
         outcomes.append(Scores.of(read, look, prediction, flags))
     return outcomes
@@ -85,8 +89,12 @@ def score_batches(
     in_flight: deque[Future[list[Scores]]] = deque()
     try:
         while tiles := take(batch):
-            in_flight.append(infer.submit(_infer, predictor, reader, look, tiles, decode.submit(reader.read, tiles)))
-            if len(in_flight) > streams + decoders:
+            decoding = decode.submit(reader.read, tiles)
+            # A small image may be one batch in all, which would leave the other streams idle.
+            size = -(-len(tiles) // streams)
+            for part in (tiles[start : start + size] for start in range(0, len(tiles), size)):
+                in_flight.append(infer.submit(_infer, predictor, reader, look, part, decoding))
+            while len(in_flight) > (streams + decoders) * min(streams, batch):
                 yield from in_flight.popleft().result()
         while in_flight:
             yield from in_flight.popleft().result()

@@ -5,8 +5,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Generator
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
@@ -16,6 +16,7 @@ from napari_softmoe.core.errors import SlideError, UsageError
 from napari_softmoe.core.geometry import MAX_FINE_PIXELS, Box, TileIndex, highest_in_squares
 from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.core.storage import digest
+from napari_softmoe.heatmaps.classes import TileClasses
 from napari_softmoe.heatmaps.embeddings import keep_embeddings
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
 from napari_softmoe.models.folder import STARTER, Model, load_model
@@ -50,10 +51,16 @@ def find_tiles(slide: Slide, info: HeatmapInfo) -> TissueTiles:
 class Scorer:
     """Scores slides with a predictor."""
 
-    slides_at_once = 1
+    slides_at_once = 2
+    """While one has its `turn`, another is opened or saved."""
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
+        self._network = threading.Lock()
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Return what a slide holds while its tiles are scored."""
+        return self._network
 
     def for_look(self, look: LookName) -> Predictor:
         return self.predictor.wide if look == "wide" and self.predictor.wide else self.predictor
@@ -93,7 +100,16 @@ class Scorer:
         """Return a run in which all the tissue is pending. It is looked for, unless it has been ``found``."""
         found = found or self.find_tiles(slide, info)
         info = info.model_copy(update={"stain_warning": found.stain_warning})
-        return ScoringRun(info, found.tiles, found.lost, has_wide=self.predictor.wide is not None)
+        return self.run_on(info, found.tiles, found.lost)
+
+    def run_on(self, info: HeatmapInfo, tissue_tiles: Mask, lost: Mask | None = None) -> "ScoringRun":
+        """Return a run of these tiles, with room for all that the predictor gives."""
+        predictor = self.predictor
+        classes = None
+        if predictor.classes:
+            unknown = np.full((*tissue_tiles.shape, len(predictor.classes)), np.nan, np.float32)
+            classes = TileClasses(tuple(predictor.classes), tuple(predictor.tumour_classes), unknown)
+        return ScoringRun(info, tissue_tiles, lost, has_wide=predictor.wide is not None, classes=classes)
 
     def overview(self, slide: Slide, downsample: float) -> tuple[Pixels, float]:
         """Read the slide for its picture."""
@@ -112,9 +128,16 @@ class ScoringRun:
     """The state of one slide's scoring. One thread drives `steps`; any may call `snapshot` or set `focus`."""
 
     def __init__(
-        self, info: HeatmapInfo, tissue_tiles: Mask, lost: Mask | None = None, *, has_wide: bool = True
+        self,
+        info: HeatmapInfo,
+        tissue_tiles: Mask,
+        lost: Mask | None = None,
+        *,
+        has_wide: bool = True,
+        classes: TileClasses | None = None,
     ) -> None:
         self.info = info
+        self._classes = classes
         self._lost = np.zeros_like(tissue_tiles) if lost is None else lost
         tissue_tiles = tissue_tiles & ~self._lost
         self.focus: Box | None = None
@@ -153,12 +176,16 @@ class ScoringRun:
         """Keep what an earlier run with the same slide, model and engine has scored. Unreadable tiles are retried."""
         with self._changing:
             self._buffer.adopt(earlier)
+            if self._classes and earlier.classes:
+                self._classes.probability[earlier.scored] = earlier.classes.probability[earlier.scored]
             self._seconds = max(self._seconds, earlier.info.seconds)
 
     def record(self, scores: Scores, seconds: float) -> None:
         """Enter the outcome for some tiles."""
         with self._changing:
             self._buffer.record(scores)
+            if self._classes and scores.classes is not None and scores.look == "close":
+                self._classes.probability[tuple(np.transpose(scores.tiles))] = scores.classes
             self._done += len(scores.tiles)
             self._seconds += seconds
         for tile, embeddings in scores.embedded():
@@ -168,6 +195,8 @@ class ScoringRun:
         """Return the heatmap as it is now."""
         with self._changing:
             heatmap = self._buffer.heatmap(self.info.model_copy(update={"seconds": round(self._seconds, 2)}))
+            if self._classes:
+                heatmap = replace(heatmap, classes=self._classes.without(~heatmap.scored))
         return heatmap.with_unreadable(self._lost)
 
     def steps(self, slide: Slide, scorer: Scorer, within: Mask | None = None) -> Generator[int]:

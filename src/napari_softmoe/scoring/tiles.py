@@ -25,7 +25,8 @@ def tile_grid(slide: Slide, spec: TileSpec) -> Grid:
             f"is too coarse: {mpp:.3g} µm per pixel, where the model needs {coarsest:.3g} or finer",
             "Use a scan at a higher magnification, or correct the µm per pixel (mpp).",
         )
-    grid = Grid(slide.width, slide.height, spec.tile_um / mpp)
+    side_px = spec.tile_um / mpp
+    grid = Grid(slide.width, slide.height, round(side_px) if spec.whole_pixels else side_px)
     if np.prod(grid.shape) > MAX_TILES:
         raise SlideError(slide.path, f"would have over {MAX_TILES:,} tiles, the limit", "Check its µm per pixel.")
     return grid
@@ -41,7 +42,7 @@ class TileReader:
         self.side_um = spec.tile_um
         self.mpp = slide.require_mpp()
         self._resampling = Image.Resampling[spec.interpolation.upper()]
-        self._level = slide.level_for(self.grid.cell_px / self.input_px, stored=True)
+        self._level = 0 if spec.whole_pixels else slide.level_for(self.grid.cell_px / self.input_px, stored=True)
         self._downsample = slide.downsamples[self._level]
 
     def read(self, tiles: Sequence[TileIndex]) -> dict[TileIndex, Pixels]:

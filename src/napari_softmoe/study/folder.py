@@ -19,6 +19,7 @@ from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.scores import SCORES_FILE
 from napari_softmoe.heatmaps.store import SUFFIX, read_info
 from napari_softmoe.models.folder import SPEC_FILE, STARTER, Model, load_model
+from napari_softmoe.models.published.catalogue import PREFIX
 from napari_softmoe.slides.address import SlideAddress, list_scenes
 from napari_softmoe.slides.files import slide_id
 from napari_softmoe.slides.slide import Slide, open_slide
@@ -184,15 +185,15 @@ class StudyFolder:
         """List the models that were trained or calibrated here."""
         return names_in(self.folder / "models", SPEC_FILE)
 
-    def load_model(self, name_or_folder: str | os.PathLike[str]) -> Model:
-        """Open one of the study's models, else a packaged one or a model folder."""
+    def load_model(self, name_or_folder: str | os.PathLike[str], *, tumour_classes: Sequence[str] = ()) -> Model:
+        """Open one of the study's models, or else whatever `load_model` does."""
         name = os.fspath(name_or_folder)
         if name in self.model_names():
             return load_model(self.model_folder(name))
         try:
-            return load_model(name_or_folder)
+            return load_model(name_or_folder, tumour_classes=tumour_classes)
         except ModelError:
-            if Path(name).exists():
+            if name.startswith(PREFIX) or Path(name).exists():
                 raise
         known = ", ".join(dict.fromkeys([*self.model_names(), STARTER]))
         raise StudyError(self.folder, f"has no model '{name}'", f"Choose from {known}, or give a folder.")

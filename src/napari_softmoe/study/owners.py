@@ -1,6 +1,5 @@
 """Which model owns each folder under heatmaps/. A model's key is its identity; the folder's name is only a label."""
 
-import os
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +14,6 @@ from napari_softmoe.study.migrate import FIRST_STARTER, key_without_owner
 
 OWNER_FILE = "owner.json"
 SHORT_KEY = 6
-_PACKAGE = Path(__file__).resolve().parents[1]
 
 
 class OwnerRecord(Record):
@@ -61,7 +59,7 @@ def model_now(study: StudyFolder, name: str, scoring: HeatmapOwner) -> Model | N
     """Return the model that stands today where a folder's model stood, if the folder still goes by its name."""
     folder = Path(scoring.source) if Path(scoring.source).is_absolute() else study.model_folder(scoring.source)
     try:
-        files = [(folder / file).stat() for file in (SPEC_FILE, WEIGHTS_FILE)]
+        files = [(folder / file).stat() for file in (SPEC_FILE, *[WEIGHTS_FILE] * scoring.spec.training_is_known)]
         model = _model_at(folder, tuple((file.st_mtime_ns, file.st_size) for file in files))
     except (OSError, SoftMoEError):
         return None  # heatmaps may outlive their model
@@ -69,10 +67,7 @@ def model_now(study: StudyFolder, name: str, scoring: HeatmapOwner) -> Model | N
 
 
 def _source(study: StudyFolder, model: Model) -> str:
-    folder = model.folder.resolve()
-    if folder.is_relative_to(_PACKAGE):
-        return model.name
-    return model.name if folder == study.model_folder(model.name).resolve() else os.fspath(folder)
+    return model.name if model.folder.resolve() == study.model_folder(model.name).resolve() else model.source
 
 
 def _name_apart(name: str, key: str) -> str:

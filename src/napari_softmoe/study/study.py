@@ -33,6 +33,12 @@ class Study(StudyFolder):
             return model
         if model == STARTER and STARTER in self.scored_models():
             return STARTER
+        # A published model need not be here, nor its tumour classes be said again.
+        sources = os.fspath(model), os.fspath(Path(model).resolve())
+        for name in self.scored_models():
+            owner = read_owner(self, self.heatmap_folder(name))
+            if owner and owner.source in sources and not owner.spec.training_is_known:
+                return name
         return scoring_name(self, self.load_model(model))
 
     def is_import(self, name: object) -> bool:

@@ -34,7 +34,7 @@ class Validity(StrEnum):
 
     CURRENT = "current"
     IMPORTED = "imported"
-    """Complete, and of this slide, but not known to come from a model of ours, so not checked for leaks."""
+    """Complete, and of this slide, but from another tool or a published model, and so not checked for leaks."""
     TAUGHT = "taught"
     """Corrected by a person's strokes: for viewing, and for no figure or blinded round."""
     UNFINISHED = "unfinished"
@@ -242,6 +242,8 @@ class ModelHeatmaps:
         arguments = ["score", self.study.folder, "--model", self.scoring.source]
         if self.name not in (self.scoring.spec.name, self.scoring.source):
             arguments += ["--name", self.name]
+        if self.scoring.spec.tumour_classes and self.scoring.source not in self.study.model_names():
+            arguments += ["--tumour-classes", ",".join(self.scoring.spec.tumour_classes)]
         if entry.split not in ("test", "gray_zone"):
             arguments += ["--split", entry.split or "all"]
         if Path(self.scoring.source).is_absolute():
@@ -268,4 +270,7 @@ class ModelHeatmaps:
         if self.scoring is None or "imported" in origins:
             cause = "its heatmap was made outside this study, and is not checked for leaks"
             return Validity.IMPORTED, cause, "Make sure that its model has seen none of these patients."
+        if not self.scoring.spec.training_is_known:
+            cause = "its model's training data is unknown, so it is not checked for leaks"
+            return Validity.IMPORTED, cause, "Make sure that the model has seen none of these patients."
         return Validity.CURRENT, "", ""

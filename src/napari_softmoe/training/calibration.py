@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.core.progress import Progress
-from napari_softmoe.heatmaps.heatmap import Heatmap, Status
+from napari_softmoe.heatmaps.heatmap import DEFAULT_CUTOFF, Heatmap, Status
 from napari_softmoe.heatmaps.operating_point import Aim, HeldOutSlide, Measured, Patient, Scenes, fit_operating_point
 from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.models.folder import Model
@@ -66,7 +66,7 @@ class ValidationSlide:
             tiles = max(tiles, heatmap.count(Status.SCORED) if weights is None else round(float(weights.sum())))
             whole = heatmap.info.slide_logit
             logits.append(heatmap.deciding[heatmap.scored] if whole is None else np.array([whole], np.float32))
-            if heatmap.patch_logits:
+            if heatmap.patch_logits and not np.isnan(heatmap.patch_logits.wide).all():
                 counts.append(count_validation(heatmap, entry.malignant, labels, weights))
         is_h_and_e = not any(info.stain_warning for info in infos)
         scored_whole = infos[0].slide_logit is not None
@@ -153,7 +153,9 @@ def fit_points(spec: ModelSpec, slides: Sequence[ValidationSlide], aim: Aim) -> 
     def looks(usable: list[ValidationSlide]) -> dict[str, FittedLook]:
         if usable[0].counts:
             return fit_looks([slide.counts for slide in usable], spec, aim.rule)
-        return {"operating_point": FittedLook([slide.logits for slide in usable])}
+        # A published model keeps the outline that its makers meant.
+        cutoff = None if spec.training_is_known else DEFAULT_CUTOFF
+        return {"operating_point": FittedLook([slide.logits for slide in usable], cutoff)}
 
     if slides[0].scored_whole:
         aim = replace(aim, rule="attention", k=1)

@@ -1,6 +1,5 @@
 """``calibrate``: a model's copy, or imported heatmaps, with an operating point of this study's own."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +14,15 @@ from napari_softmoe.heatmaps.scores import merge_scores, score_row
 from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.interop.imports.folders import study_folder
 from napari_softmoe.models.engine import Engine
-from napari_softmoe.models.folder import CARD_FILE, SPEC_FILE, WEIGHTS_FILE, Model, copy_credits, load_model
-from napari_softmoe.models.predictors import NetworkPredictor
+from napari_softmoe.models.folder import (
+    CARD_FILE,
+    SPEC_FILE,
+    Model,
+    copy_credits,
+    copy_weights,
+    load_model,
+)
+from napari_softmoe.models.predictors import predictor_on
 from napari_softmoe.models.spec import ModelSpec
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.study.folds import FOLDS_FILE, read_folds
@@ -77,7 +83,7 @@ def _refitted(
     examples = gather_examples(study, study.entries("validation"), inputs, Sources(regions=1), progress)
     require_both_labels(study, "validation", (example.entry for example in examples))
     refuse_training_patients(study, spec, model.name, examples)
-    scored = score_examples(model, lambda: Scorer(NetworkPredictor(model, engine)), examples, progress)
+    scored = score_examples(model, lambda: Scorer(predictor_on(model, engine)), examples, progress)
     return fit_points(spec, scored, aim).applied_to(spec)
 
 
@@ -98,7 +104,7 @@ def calibrate(
     with locked(folder):
         spec = _refitted(study, model, engine, aim, features, progress).model_copy(update={"name": name.strip()})
         with replacing_folder(folder) as scratch:
-            shutil.copyfile(model.folder / WEIGHTS_FILE, scratch / WEIGHTS_FILE)
+            copy_weights(model, scratch)
             copy_credits(model, scratch)
             write_record(scratch / SPEC_FILE, spec)
             write_text(scratch / CARD_FILE, calibration_card(spec, model))

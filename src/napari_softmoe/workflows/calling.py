@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from napari_softmoe.core.progress import Listener
 from napari_softmoe.models.folder import Model
+from napari_softmoe.models.published import catalogue
 from napari_softmoe.reports.strays import find_strays
 from napari_softmoe.study.study import Study, open_study
 
@@ -27,6 +28,18 @@ def current_study(study: Study | PathLike, listener: Listener) -> Study:
 def model_name(model: Model | PathLike) -> str:
     """Return what ``--model`` would be given."""
     return os.fspath(model.folder if isinstance(model, Model) else model)
+
+
+def tumour_classes_of(model: Model | PathLike, given: Names) -> Sequence[str]:
+    """Return the classes that the user has said are tumour, now or when the model was opened."""
+    names = [name.strip() for text in several(given) for name in text.split(",") if name.strip()]
+    return names or (model.spec.tumour_classes if isinstance(model, Model) else ())
+
+
+def fetch_if_listed(model: str, listener: Listener) -> None:
+    """Download a model of the catalogue where the user can watch."""
+    if model.startswith(catalogue.PREFIX):
+        catalogue.fetch(catalogue.listed(model), listener.say, listener.progress)
 
 
 def optional_path(path: PathLike | None) -> Path | None:

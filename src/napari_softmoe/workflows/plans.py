@@ -20,7 +20,7 @@ from napari_softmoe.study.locator import fingerprint_of
 from napari_softmoe.study.owners import claim_folder
 from napari_softmoe.study.study import Study, is_study
 from napari_softmoe.study.validity import LEAK_REMEDY, name_slides
-from napari_softmoe.workflows.calling import PathLike, current_study
+from napari_softmoe.workflows.calling import PathLike, current_study, fetch_if_listed
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Request:
     name: str | None = None
     mpp: float | None = None
     reader: str | None = None
+    tumour_classes: Sequence[str] = ()
 
     def name_for(self, model: Model) -> str:
         if self.name is None:
@@ -55,7 +56,7 @@ class Request:
 
 def _plan_study(study: Study, request: Request, usual_splits: Sequence[str]) -> Plan:
     """Without ``out``, claim a folder in the study."""
-    model = study.load_model(request.model)
+    model = study.load_model(request.model, tumour_classes=request.tumour_classes)
     entries = study.entries(*study.chosen_splits(request.splits or usual_splits))
     addresses = [study.address(entry, request.mpp) for entry in entries]
     jobs = [Job(one.path, one.mpp, request.reader, entry.slide) for entry, one in zip(entries, addresses, strict=True)]
@@ -77,6 +78,7 @@ def make_plan(
     """Plan to score some splits of a study, or slides and folders that belong to none."""
     check_mpp(request.mpp)
     check_reader(request.reader)
+    fetch_if_listed(request.model, listener)
     if isinstance(source, Study):
         source = source.folder
     paths = [Path(source)] if isinstance(source, str | os.PathLike) else list(map(Path, source))
@@ -84,7 +86,7 @@ def make_plan(
         return _plan_study(current_study(paths[0], listener), request, usual_splits)
     if request.out is None or request.splits:
         raise UsageError(paths[0], "is not a study", "To score slides, give --out DIR and no --split.")
-    model = load_model(request.model)
+    model = load_model(request.model, tumour_classes=request.tumour_classes)
     files = find_feature_files(paths, model.name) if model.spec.features_folder else find_slides(paths)
     return Plan(model, request.name_for(model), request.out, [Job(path, request.mpp, request.reader) for path in files])
 

@@ -1,11 +1,14 @@
 """``score`` and ``features``."""
 
+import os
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.progress import PYTHON, Listener
 from napari_softmoe.core.storage import RESEARCH_USE
 from napari_softmoe.heatmaps.scores import COLUMNS, Row, recorded, verdict_of
@@ -14,12 +17,23 @@ from napari_softmoe.models.folder import STARTER, Model
 from napari_softmoe.models.predictors import FeaturePredictor
 from napari_softmoe.scoring.batch import Batch, Job
 from napari_softmoe.scoring.cluster import open_scorer
+from napari_softmoe.study.comparing import declare_primary
 from napari_softmoe.study.study import Study
-from napari_softmoe.workflows.calling import Names, PathLike, data_frame, model_name, optional_path, several
+from napari_softmoe.workflows.calling import (
+    Names,
+    PathLike,
+    data_frame,
+    model_name,
+    optional_path,
+    several,
+    tumour_classes_of,
+)
 from napari_softmoe.workflows.plans import Plan, Request, make_plan
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Models = Model | PathLike | Sequence[Model | PathLike]
 
 
 def _feature_rows(plan: Plan, folder: Path | None, *, overwrite: bool) -> Generator[Row]:
@@ -46,8 +60,10 @@ def _tell(row: Row, listener: Listener) -> Row:
 
 def score_slides(
     source: Study | PathLike | Sequence[PathLike],
-    model: Model | PathLike = STARTER,
+    model: Models = STARTER,
     *,
+    primary: str | None = None,
+    tumour_classes: Names = (),
     out: PathLike | None = None,
     splits: Names = (),
     name: str | None = None,
@@ -65,34 +81,53 @@ def score_slides(
 ) -> list[Row]:
     """Score a study, or slides and folders into ``out``. Return their rows of scores.csv, each as a dictionary.
 
-    A slide that cannot be scored has its reason under ``error``, and stops nothing. ``scheduler`` is the address of
-    a dask scheduler to run on. The other options are those of the command.
+    A study takes a list of models too. A slide that cannot be scored has its reason under ``error``, and stops
+    nothing. ``scheduler`` is the address of a dask scheduler to run on. The other options are those of the command.
     """
-    request = Request(model_name(model), optional_path(out), several(splits), name, mpp, reader)
-    plan = make_plan(source, request, ("test", "gray_zone"), listener)
-    listener.warn(*plan.warnings)
-    if quick and "wide" not in plan.model.spec.looks:
-        listener.warn(f"{plan.model.name} has only one look, so --quick changes nothing.")
-    with ExitStack() as stack:
-        if features or plan.model.spec.features_folder:
-            folder = plan.study.features_of(plan.model, optional_path(features)) if plan.study else None
-            coming = _feature_rows(plan, folder, overwrite=overwrite)
-        else:
-            scorer = stack.enter_context(open_scorer(plan.model, device, exact, scheduler))
-            tell = listener.progress, listener.warn
-            coming = Batch(scorer, plan.folder, budget_s, exclude_flagged, *tell, plan.name, quick, overwrite).score(
-                plan.jobs
-            )
-        rows = [_tell(row, listener) for row in stack.enter_context(closing(coming))]
-    scored = sum(not row["error"] for row in rows)
-    things = "slides" if len(rows) == len(plan.jobs) else "scenes"
-    listener.say(f"{scored} of {len(rows)} {things} scored by {plan.name} into {plan.folder}. {RESEARCH_USE}")
+    models = [model] if isinstance(model, Model | str | os.PathLike) else list(dict.fromkeys(model))
+    if len(models) > 1 and (out or name):
+        raise UsageError("Several models", "would write over each other", "Score a study, without --out or --name.")
+    request = Request("", optional_path(out), several(splits), name, mpp, reader)
+    requests = (
+        replace(request, model=model_name(one), tumour_classes=tumour_classes_of(one, tumour_classes)) for one in models
+    )
+    # All are planned first, so that a mistake in the last is not found hours later.
+    plans = [make_plan(source, one, ("test", "gray_zone"), listener) for one in requests]
+    if tumour_classes and not any(plan.model.spec.tumour_classes for plan in plans):
+        raise UsageError("--tumour-classes", "is for a published model", "Leave it out.")
+    if primary:
+        if plans[0].study is None or out:
+            raise UsageError("--primary", "is for a study's own report", "Leave it out.")
+        declare_primary(
+            plans[0].study, primary, {model_name(one): plan.name for one, plan in zip(models, plans, strict=True)}
+        )
+    rows = []
+    for plan in plans:
+        listener.warn(*plan.warnings)
+        if quick and "wide" not in plan.model.spec.looks:
+            listener.warn(f"{plan.model.name} has only one look, so --quick changes nothing.")
+        with ExitStack() as stack:
+            if plan.model.spec.features_folder or (features and len(plans) == 1):
+                folder = plan.study.features_of(plan.model, optional_path(features)) if plan.study else None
+                coming = _feature_rows(plan, folder, overwrite=overwrite)
+            else:
+                scorer = stack.enter_context(open_scorer(plan.model, device, exact, scheduler))
+                tell = listener.progress, listener.warn
+                batch = Batch(scorer, plan.folder, budget_s, exclude_flagged, *tell, plan.name, quick, overwrite)
+                coming = batch.score(plan.jobs)
+            own = [_tell(row, listener) for row in stack.enter_context(closing(coming))]
+        scored = sum(not row["error"] for row in own)
+        things = "slides" if len(own) == len(plan.jobs) else "scenes"
+        listener.say(f"{scored} of {len(own)} {things} scored by {plan.name} into {plan.folder}. {RESEARCH_USE}")
+        rows += own
     return rows
 
 
-def score_study(study: Study | PathLike, model: Model | PathLike = STARTER, **options: Any) -> "pd.DataFrame":
+def score_study(study: Study | PathLike, model: Models = STARTER, **options: Any) -> "pd.DataFrame":
     """Score the test slides and the gray zone, or the given ``splits``. It is `score_slides`, and returns a table."""
-    return data_frame(score_slides(study, model, **options), COLUMNS).sort_values("slide", ignore_index=True)
+    return data_frame(score_slides(study, model, **options), COLUMNS).sort_values(
+        "slide", kind="stable", ignore_index=True
+    )
 
 
 def export_features(

@@ -15,7 +15,16 @@ from napari_softmoe.models.known_encoders import short_name
 from napari_softmoe.study.locator import fingerprint_of
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.recipe import ADAPTING, RECIPE_FILE, SCRATCH, Recipe, load_recipe
-from napari_softmoe.workflows.calling import PathLike, current_study, data_frame, model_name, optional_path
+from napari_softmoe.workflows.calling import (
+    Names,
+    PathLike,
+    current_study,
+    data_frame,
+    fetch_if_listed,
+    model_name,
+    optional_path,
+    tumour_classes_of,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -161,6 +170,7 @@ def calibrate_model(
     name: str | None = None,
     model: Model | PathLike = STARTER,
     *,
+    tumour_classes: Names = (),
     rule: Rule | None = None,
     sensitivity: float | None = None,
     specificity: float | None = None,
@@ -183,7 +193,8 @@ def calibrate_model(
         listener.warn(*point.warnings)
         listener.say(f"Wrote {opened.heatmap_folder(name)}. {how_fitted(point)}")
         return name
-    chosen = opened.load_model(model_name(model))
+    fetch_if_listed(model_name(model), listener)
+    chosen = opened.load_model(model_name(model), tumour_classes=tumour_classes_of(model, tumour_classes))
     own = Aim.of(chosen.spec.operating_point)
     aim = Aim(rule or own.rule, own.k, sensitivity, specificity)
     engine = choose_engine(device, exact=exact)

@@ -7,7 +7,8 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QFileDialog, QGridLayout, QLabel, QWidget
 
 from napari_softmoe.core.geometry import PLAUSIBLE_MPP
-from napari_softmoe.models.folder import Model, load_model
+from napari_softmoe.models.folder import Model
+from napari_softmoe.plugin.parts.catalogue import choose_published, open_asking
 from napari_softmoe.plugin.parts.controls import Notice, button, narrow, without_wheel
 from napari_softmoe.plugin.state.recent_models import recent_models, remember_model
 from napari_softmoe.plugin.view import canvas
@@ -40,6 +41,7 @@ class Chooser(QWidget):  # type: ignore[misc]
         self.mpp.setButtonSymbols(QDoubleSpinBox.ButtonSymbols.NoButtons)
         self.open_button = button("Open…", self._choose_slide_file)
         self.model_button = button("Other…", self._choose_model_folder, "Choose the folder of a trained model.")
+        self.published_button = button("Published…", self._choose_published, "Other groups' models, to download.")
         layout = QGridLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
@@ -47,7 +49,7 @@ class Chooser(QWidget):  # type: ignore[misc]
         lines = [
             (QLabel("Slide"), self.slides, self.open_button),
             (QLabel("Resolution"), self.mpp),
-            (QLabel("Model"), self.models, self.model_button),
+            (QLabel("Model"), self.models, self.model_button, self.published_button),
         ]
         for line, parts in enumerate(lines):
             for place, part in enumerate(parts):
@@ -137,7 +139,13 @@ class Chooser(QWidget):  # type: ignore[misc]
     def _choose_model_folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
             with self._notice.catching():
-                self.use_model(load_model(Path(folder)))
+                if model := open_asking(self, Path(folder)):
+                    self.use_model(model)
+
+    def _choose_published(self) -> None:
+        with self._notice.catching():
+            if model := choose_published(self):
+                self.use_model(model)
 
     def adopt_foreign_slides(self) -> None:
         """Reopen slides that napari's own reader has claimed: it knows neither their mpp nor their coarse levels."""

@@ -8,12 +8,14 @@ from qtpy.QtCore import Qt, QUrl
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
 
-from napari_softmoe.models.folder import STARTER
+from napari_softmoe.models.folder import STARTER, Model
 from napari_softmoe.models.known_encoders import OFFERED, RECOMMENDED
-from napari_softmoe.plugin.parts.controls import Text, button, heading, row
+from napari_softmoe.plugin.parts.catalogue import choose_published, open_asking
+from napari_softmoe.plugin.parts.controls import Notice, Text, button, heading, row
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.study.fields import Run, folder_field, form, options
 from napari_softmoe.study.before_after import BeforeAfter, latest_comparison
+from napari_softmoe.study.comparing import telltale_grids
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.recipe import ADAPTING, SCRATCH, shipped_recipes
 
@@ -111,8 +113,11 @@ class ScorePage(Panel):
         self.model = ComboBox(label="Model", choices=[STARTER])
         self.split = ComboBox(label="Slides", choices=list(_SPLITS.items()))
         self.quick = CheckBox(text="Quick: stop after the wide look")
+        self._tumour_classes: dict[str, str] = {}
         self.score_button = button("Score", self._score)
-        other = button("Another study's model…", self._choose_model, "Choose the folder of a trained model.")
+        other = button("Other model…", self._choose_model, "Choose the folder of a trained model.")
+        published = button("Published…", self._choose_published, "Other groups' models, to download.")
+        self.notice = Notice()
 
         self.calibrated_name = LineEdit(label="New model", value="calibrated-1")
         self.aim = ComboBox(label="Threshold at", choices=list(_AIMS.items()))
@@ -129,7 +134,8 @@ class ScorePage(Panel):
         self.fill(
             form(self.model, self.split),
             self.quick.native,
-            row(self.score_button, other),
+            row(self.score_button, other, published),
+            self.notice,
             form(self.calibrated_name, self.aim, self.share),
             self.calibrate_button,
             heading("Another tool's heatmaps"),
@@ -152,15 +158,27 @@ class ScorePage(Panel):
 
     def _choose_model(self) -> None:
         folder = QFileDialog.getExistingDirectory(self, "Choose a model's folder")
-        if folder:
-            self.use_model(folder)
+        with self.notice.catching():
+            self._offer(open_asking(self, Path(folder)) if folder else None)
+
+    def _choose_published(self) -> None:
+        with self.notice.catching():
+            self._offer(choose_published(self))
+
+    def _offer(self, model: Model | None) -> None:
+        if model:
+            self._tumour_classes[model.source] = ",".join(model.spec.tumour_classes)
+            self.use_model(model.source)
+
+    def _chosen(self) -> list[str]:
+        return options(model=self.model.value, tumour_classes=self._tumour_classes.get(self.model.value))
 
     def _score(self) -> None:
-        self._run("score", options(model=self.model.value, split=self.split.value, quick=self.quick.value))
+        self._run("score", self._chosen() + options(split=self.split.value, quick=self.quick.value))
 
     def _calibrate(self) -> None:
         aim = {self.aim.value: f"{self.share.value:g}"} if self.aim.value else {}
-        self._run("calibrate", options(model=self.model.value, name=self.calibrated_name.value, **aim))
+        self._run("calibrate", self._chosen() + options(name=self.calibrated_name.value, **aim))
 
     def _import(self) -> None:
         cutoff = f"{self.cutoff.value:g}" if self.cutoff.value else None
@@ -176,6 +194,10 @@ class RoundPage(Panel):
         self.name = LineEdit(label="Name", value="round-1")
         self.first = ComboBox(label="Model")
         self.second = ComboBox(label="Mixed with", nullable=True, tooltip="A second model, shown blind.")
+        self.telltale = Text()
+        self._study: Study | None = None
+        self.first.changed.connect(self._check_grids)
+        self.second.changed.connect(self._check_grids)
         self.cases = SpinBox(label="Slides", value=98, min=1, max=9999)
         self.seed = SpinBox(label="Seed", max=10**6)
         tip = "Cases shown twice, to measure raters against themselves."
@@ -193,12 +215,18 @@ class RoundPage(Panel):
                 button("Grade…", lambda: launch("grade"), "The newest round."),
                 button("Annotate…", lambda: launch("annotate")),
             ),
+            self.telltale,
         )
 
     def show_study(self, study: Study) -> None:
+        self._study = study
         self.first.choices = study.scored_models()
         self.second.choices = study.scored_models()
         self.organ.choices = [_ANY, *sorted({entry.organ for entry in study.entries("test")} - {""})]
+
+    def _check_grids(self) -> None:
+        models = [name for name in (self.first.value, self.second.value) if name]
+        self.telltale.setText(telltale_grids(self._study, models) if self._study else "")
 
     def _draw(self) -> None:
         given = options(
@@ -233,7 +261,9 @@ class ReportPage(Panel):
         tip = "A study of its own, all of which the same model has scored."
         self.anonymous = CheckBox(text="For sharing: numbers in place of ids and names")
         self.report_button = button("Make the report", self._report)
+        self.primary = ComboBox(label="Primary model", nullable=True, tooltip="The others are tested against it.")
         self.fill(
+            form(self.primary),
             Text("Also give figures by these columns of the label table:"),
             self.columns,
             row(Text("External cohorts:"), button("Add a study…", self._choose_external, tip)),
@@ -243,6 +273,7 @@ class ReportPage(Panel):
         )
 
     def show_study(self, study: Study) -> None:
+        self.primary.choices = study.scored_models()
         ticked = _ticked(self.columns)
         self.columns.clear()
         for name in dict.fromkeys(name for entry in study.cohort for name, _ in entry.other):
@@ -260,4 +291,4 @@ class ReportPage(Panel):
     def _report(self) -> None:
         by = [f"--by={name}" for name in _ticked(self.columns)]
         external = [f"--external={folder}" for folder in _ticked(self.external)]
-        self._run("report", [*by, *external, *options(anonymous=self.anonymous.value)])
+        self._run("report", [*by, *external, *options(anonymous=self.anonymous.value, primary=self.primary.value)])

@@ -9,7 +9,6 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_softmoe.core.geometry import Box
 from napari_softmoe.models.predictor import WIDE_TILES, LookName
 from napari_softmoe.training.adapting.lab_slides import LabSection
 from napari_softmoe.training.data.examples import Example
@@ -19,6 +18,8 @@ from napari_softmoe.training.losses import held_loss, known_loss
 from napari_softmoe.training.recipe import Recipe
 
 _MALIGNANT_BAGS = 4
+_LIKELIEST = {"close": 3, "wide": 1}
+"""Each malignant bag holds one of so many first tiles of its slide."""
 _FEW_DRAWINGS = 3
 """So many drawn slides get half of their source's weight. At full weight, one or two would be learnt by heart."""
 _HELD_OUT_TILES = 24
@@ -34,14 +35,11 @@ class AdaptingSampler(PatchSampler):
             self.by_source |= {"malignant_slides": unmarked} if unmarked else {}
 
     def tiles_of(self, example: Example, look: LookName, view: int) -> list[Tile]:
-        ranked = []
-        for section in cast(Sequence[LabSection], example.labelled or example.sections):
-            for rank, square in enumerate(section.choice.squares):
-                within = Box(square[1], square[0], square[1] + 1, square[0] + 1).scaled(WIDE_TILES)
-                close = (np.argwhere(section.tissue[within.slices()]) + np.array([within.top, within.left])).tolist()
-                ranked += [
-                    (rank, Tile(section, look, tuple(at), view)) for at in ([square] if look == "wide" else close)
-                ]
+        ranked = [
+            (rank, Tile(section, look, index, view))
+            for section in cast(Sequence[LabSection], example.labelled or example.sections)
+            for rank, index in enumerate(section.choice.squares if look == "wide" else section.choice.close)
+        ]
         return [tile for _, tile in sorted(ranked, key=lambda pair: pair[0])]
 
     def _bags(self, source: str, look: LookName, count: int, size: int, rng: np.random.Generator) -> list[list[Tile]]:
@@ -52,9 +50,14 @@ class AdaptingSampler(PatchSampler):
         for number in rng.choice(len(examples), count, p=chances / chances.sum()):
             pool = self._pool(examples[number], look)
             # Half evenly, and half by rank: a small lesion lies in the first few tiles.
-            by_rank = 1 / (WIDE_TILES**2 + np.arange(len(pool)) % (len(pool) // self.recipe.augment.views))
+            ranks = np.arange(len(pool)) % (len(pool) // self.recipe.augment.views)
+            by_rank = 1 / (WIDE_TILES**2 + ranks)
             odds = 1 / len(pool) + by_rank / by_rank.sum()
-            bags.append([pool[at] for at in rng.choice(len(pool), min(size, len(pool)), False, odds / odds.sum())])
+            drawn = rng.choice(len(pool), min(size, len(pool)), False, odds / odds.sum())
+            # A bag without its slide's lesion would have benign tissue taken for tumour.
+            if source == "malignant_slides" and ranks[drawn].min() >= _LIKELIEST[look]:
+                drawn[-1] = rng.choice(np.flatnonzero(ranks < _LIKELIEST[look]))
+            bags.append([pool[at] for at in drawn])
         return bags
 
     def starting_shares(self, tiles: Sequence[Tile]) -> NDArray[np.float32]:

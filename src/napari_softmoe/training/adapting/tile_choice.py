@@ -22,9 +22,10 @@ _DRAWN_TUMOUR_WORTH = 0.05
 
 @dataclass(frozen=True, eq=False)
 class TileChoice:
-    """``squares`` come with the most telling first. A tile's weight is how many tiles it stands for, or 0."""
+    """Both looks' tiles come with the most telling first. A tile's weight is how many tiles it stands for, or 0."""
 
     squares: list[TileIndex]
+    close: list[TileIndex]
     weights: Weights
 
     @property
@@ -57,7 +58,8 @@ def choose_tiles(
     count = max(2, most // WIDE_TILES**2)
     random_count = max(1, round(count * _RANDOM_SHARE))
     # The peak finds a lesion that is smaller than a tile, and the mean tells a solid one from a speck.
-    likeliest = _best_first(np.nan_to_num(start.logit + log_odds(start.peaks), nan=-1e3), tissue)
+    likelihood = np.nan_to_num(start.logit + log_odds(start.peaks), nan=-1e3)
+    likeliest = _best_first(likelihood, tissue)
     drawn: list[TileIndex] = []
     if marked:
         worth = _drawn_worth(start, marked)
@@ -73,4 +75,7 @@ def choose_tiles(
 
     sampled = tiles_of(sample)
     weights = tiles_of(sure) + sampled * (tiles_of(rest).sum() / max(1, sampled.sum()))
-    return TileChoice([*sure, *sample], weights.astype(np.float32))
+    chosen = np.argwhere(weights)
+    by_worth = np.lexsort((-likelihood[weights > 0], ~tiles_of(drawn)[weights > 0]))
+    close = [(row, column) for row, column in chosen[by_worth].tolist()]
+    return TileChoice([*sure, *sample], close, weights.astype(np.float32))

@@ -15,10 +15,9 @@ from napari_softmoe.core.caches import Cache
 from napari_softmoe.core.progress import Progress
 from napari_softmoe.core.storage import digest
 from napari_softmoe.interop.feature_files import read_features
-from napari_softmoe.models.engine import Engine, choose_engine
+from napari_softmoe.models.engine import Engine, LazyRuntime, choose_engine
 from napari_softmoe.models.network import Network
 from napari_softmoe.models.predictor import LookName
-from napari_softmoe.models.predictors import LazyRuntime
 from napari_softmoe.models.runnable import Runnable
 from napari_softmoe.models.spec import TOKENS
 from napari_softmoe.scoring.tiles import TileReader
