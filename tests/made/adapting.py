@@ -8,16 +8,16 @@ from napari_softmoe import open_study
 from napari_softmoe.training import recipe
 
 LESION, LOOK_ALIKE = (32, 32, 96, 96), (128, 64, 192, 128)
+_READ = recipe._settings
 BRISK = {"training": {"steps": 24, "validate_every": 12, "learning_rate": 0.02, "average_steps": 3}}
 
 
 def briskly(monkeypatch, **schedule):
     """Make the default recipe short, at a rate that suits the toy, on torch."""
-    read = recipe._settings
     changes = {"training": BRISK["training"] | schedule, "hardware": {"precision": "float32"}}
 
     def settings(path):
-        return recipe._overlaid(read(path), changes) if path.name == "adapt.toml" else read(path)
+        return recipe._overlaid(_READ(path), changes) if path.name == "adapt.toml" else _READ(path)
 
     monkeypatch.setattr(recipe, "_settings", settings)
 
@@ -30,13 +30,13 @@ def write_slide(path, *, malignant, seed, size=(256, 160)):
     return write_tiff(path, pixels)
 
 
-def build_study(root, patients=12, label=lambda number: number % 2, size=(256, 160)):
-    """Odd slides have a lesion, whatever their ``label``. The last two are test slides, and two more validate."""
+def build_study(root, patients=12, label=None, lesion=lambda number: number % 2, size=(256, 160)):
+    """By default odd slides have a lesion, and are labelled so. The last two are test slides, and two more validate."""
     rows = []
     for number, split in enumerate(["train"] * (patients - 2) + ["validation"] * 2 + ["test"] * 2):
-        write_slide(root / "slides" / f"a{number:02}.tif", malignant=number % 2, seed=500 + number, size=size)
+        write_slide(root / "slides" / f"a{number:02}.tif", malignant=lesion(number), seed=500 + number, size=size)
         rows.append({"slide": f"a{number:02}", "patient": f"mrn{number}", "split": split})
-        rows[-1]["label"] = ("benign", "malignant")[label(number)]
+        rows[-1]["label"] = ("benign", "malignant")[(label or lesion)(number)]
     write_csv(root / "labels.csv", rows)
     assert command("init", root / "study", "--table", root / "labels.csv", "--slides", root / "slides") == 0
     return open_study(root / "study")

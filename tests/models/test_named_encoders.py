@@ -21,7 +21,7 @@ DEPTH = 3
 
 
 def as_timm(folder, architecture, mean, *, pickled=False, **built):
-    shape = {"embed_dim": 12, "depth": DEPTH, "num_heads": 2}
+    shape = {"embed_dim": 24, "depth": DEPTH, "num_heads": 2}
     weights = timm.create_model(architecture, num_classes=0, **shape, **built).state_dict()
     folder.mkdir(parents=True)
     torch.save(weights, folder / "pytorch_model.bin") if pickled else save_file(weights, folder / "model.safetensors")
@@ -101,4 +101,5 @@ def test_new_heads_learn_the_starting_outline_on_tiles_of_their_own(tmp_path, fi
     outline = score_slide(study.open_slide("a09"), ours, exact=True).outline
     assert "The new model is better" in said.out
     assert (ours.spec.mpp, ours.spec.trunk.source) == (1.5, str(toy_trunk))
-    assert (outline & shapely.box(*LESION)).area / (outline | shapely.box(*LESION)).area > 0.6
+    assert (outline & shapely.box(*LESION)).area > 0.7 * 64**2
+    assert outline.area < 2 * 64**2

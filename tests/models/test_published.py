@@ -14,8 +14,8 @@ from torchvision import transforms
 
 from napari_softmoe import SoftMoEError, load_model, open_heatmap, open_slide, score_slide
 from napari_softmoe.core.storage import file_digest
+from napari_softmoe.models import published_predictor
 from napari_softmoe.models.predictors import open_predictor
-from napari_softmoe.models.published import predictor as published_predictor
 from napari_softmoe.models.published.catalogue import CATALOGUE
 from napari_softmoe.scoring.run import Scorer
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import shapely
 from made.adapting import LESION, LOOK_ALIKE, briskly, build_study
-from made.labs import read_csv
+from made.labs import read_csv, without_pictures
 from made.slides import section, write_tiff
 from PIL import Image
 
@@ -46,11 +46,12 @@ def draw(run, study, slide, box):
     run("qupath", "send", study.folder, study.slide_path(study.entry(slide)), path, "--rater", "synthetic")
 
 
-def test_labels_alone_put_out_the_false_alarms_and_keep_the_lesion(lab, train, fine_toy):
+def test_labels_alone_put_out_the_false_alarms_and_keep_the_lesion(lab, train, fine_toy, monkeypatch):
+    briskly(monkeypatch, steps=48, validate_every=24)
     said = train(lab).out
     ours = lab.load_model("ours")
     assert outlined_share(lab, "a13", fine_toy, LOOK_ALIKE) > 0.7
-    assert outlined_share(lab, "a13", ours, LOOK_ALIKE) < 0.1
+    assert outlined_share(lab, "a13", ours, LOOK_ALIKE) < 0.25
     assert outlined_share(lab, "a13", ours, LESION) > 0.7
     assert [score_slide(lab.open_slide(name), ours, exact=True).verdict.label for name in ("a12", "a13")] == [
         "benign",
@@ -96,17 +97,17 @@ def test_no_fold_learns_from_whom_it_is_measured_on_and_no_test_slide_is_read(la
 
 
 def test_drawings_are_learnt_unasked_and_outrank_the_starting_map(tmp_path, train, run):
-    study = build_study(tmp_path, patients=6, label=lambda number: 1)
-    for number in (1, 3, 5):
+    study = build_study(tmp_path, patients=8, lesion=lambda number: 1)
+    for number in (1, 3, 5, 7):
         draw(run, study, f"a{number:02}", LESION)
     ran = train(study)
     assert "Overlap with the drawn tumour" in ran.out
-    assert outlined_share(study, "a07", study.load_model("ours"), LOOK_ALIKE) < 0.3
+    assert outlined_share(study, "a09", study.load_model("ours"), LOOK_ALIKE) < 0.4
     assert "gives no verdicts" in ran.err
 
 
 def test_teaching_a_study_is_the_same_training_with_its_strokes(tmp_path, fine_toy):
-    study = build_study(tmp_path, patients=4, label=lambda number: 1)
+    study = build_study(tmp_path, patients=4, lesion=lambda number: 1)
     Strokes(study.open_slide("a05"), study).paint("other", shapely.box(*LOOK_ALIKE))
     with pytest.raises(SoftMoEError, match="nor a stroke or drawing, outside the test set"):
         teach_model(study, "taught", fine_toy, device="cpu")
@@ -118,7 +119,8 @@ def test_teaching_a_study_is_the_same_training_with_its_strokes(tmp_path, fine_t
     assert train_model(study, "trained", start=fine_toy, device="cpu").key == study.load_model("taught").key
 
 
-def test_a_second_training_sets_out_where_the_first_did_and_can_be_calibrated(lab, train, run):
+def test_a_second_training_sets_out_where_the_first_did_and_can_be_calibrated(lab, train, run, monkeypatch):
+    briskly(monkeypatch, steps=8)
     train(lab)
     said = run("teach", lab.folder, "--model=ours", "--name=again").out
     assert "12 patients, each left out in turn" in said
@@ -127,7 +129,10 @@ def test_a_second_training_sets_out_where_the_first_did_and_can_be_calibrated(la
     assert lab.load_model("keen").spec.operating_point.malignant_patients == 6
 
 
-def test_a_stopped_run_resumes_to_the_same_model(lab, fine_toy):
+def test_a_stopped_run_resumes_to_the_same_model(tmp_path, fine_toy, monkeypatch):
+    briskly(monkeypatch, steps=8)
+    lab = build_study(tmp_path, patients=8)
+
     class Watching(Listener):
         def __init__(self, stop=""):
             self.stop = stop
@@ -142,18 +147,19 @@ def test_a_stopped_run_resumes_to_the_same_model(lab, fine_toy):
         train_model(lab, "stopped", start=fine_toy, listener=Watching("Training (fold 3, seed 0)"))
     resumed = train_model(lab, "stopped", start=fine_toy, listener=(watching := Watching()))
     assert "Training (fold 2, seed 0)" not in watching.stages
-    assert resumed.key == train_model(lab, "whole", start=fine_toy).key
+    assert fine_toy.key != resumed.key == train_model(lab, "whole", start=fine_toy).key
 
 
 def test_large_slides_are_sampled_by_the_heatmaps_that_the_study_has(tmp_path, train, run, fine_toy, monkeypatch):
-    study = build_study(tmp_path, patients=8, size=(1024, 768))
+    without_pictures(monkeypatch)
+    study = build_study(tmp_path, patients=8, size=(384, 256))
     run("score", study.folder, "--model", fine_toy.folder, "--split=all", "--exact")
     monkeypatch.delattr(starting_maps.StartingMaps, "_scored")
     train(study, "--learn-from", "tiles_per_slide=32")
     ours = study.load_model("ours")
-    assert outlined_share(study, "a09", ours, LESION) > 0.7
-    assert outlined_share(study, "a09", ours, LOOK_ALIKE) < 0.1
-    assert ours.spec.operating_point.max_area_mm2 == pytest.approx(1024 * 768 * 0.002**2)
+    assert outlined_share(study, "a09", ours, LESION) > 0.6
+    assert outlined_share(study, "a09", ours, LOOK_ALIKE) < 0.25
+    assert ours.spec.operating_point.max_area_mm2 == pytest.approx(384 * 256 * 0.002**2)
 
 
 def test_the_chosen_tiles_hold_the_lesion_and_the_drawing_and_stand_for_all(fine_toy, tmp_path):

@@ -5,7 +5,7 @@ from typing import Any
 
 import napari_softmoe.models.triton_clash  # noqa: F401
 from napari_softmoe.core.errors import ModelError
-from napari_softmoe.models.spec import Features, ResNet, Vit
+from napari_softmoe.models.spec import Features, Published, ResNet, Vit
 
 # isort: split
 import timm
@@ -14,9 +14,9 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 
-def build_backbone(shape: Vit | ResNet | Features, input_px: int) -> Any:
+def build_backbone(shape: Vit | ResNet | Features | Published, input_px: int) -> Any:
     """Return the dense network of that shape, with random weights and no classifier."""
-    if isinstance(shape, Features):
+    if isinstance(shape, Features | Published):
         raise ValueError("a model that reads feature files has no backbone")
     if isinstance(shape, ResNet):
         return timm.create_model(shape.name, num_classes=0)

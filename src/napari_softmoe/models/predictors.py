@@ -15,7 +15,7 @@ from napari_softmoe.models.engine import Engine, LazyRuntime, choose_engine
 from napari_softmoe.models.folder import SPEC_FILE, Model, load_model, require_pixels, seen_by_features
 from napari_softmoe.models.predictor import Prediction, Predictor
 from napari_softmoe.models.published.locating import locate
-from napari_softmoe.models.published.predictor import PublishedPredictor
+from napari_softmoe.models.published_predictor import PublishedPredictor
 from napari_softmoe.models.runnable import runnable_of
 from napari_softmoe.models.spec import Features, Pass, Published
 

@@ -69,8 +69,9 @@ def _infer(
         if np.shape(prediction.logits) != expected:
             cause = f"gave logits of shape {np.shape(prediction.logits)}, where its tiles call for {expected}"
             raise ModelError(predictor.name, cause, "Return one logit for each patch of each tile.")
-        if predictor.classes and np.shape(prediction.classes) != (len(read), len(predictor.classes)):
-            cause = f"names {len(predictor.classes)} classes, but gave them the shape {np.shape(prediction.classes)}"
+        given = getattr(prediction.classes, "shape", None)
+        if predictor.classes and given != (len(read), len(predictor.classes)):
+            cause = f"names {len(predictor.classes)} classes, but gave probabilities of shape {given}"
             raise ModelError(predictor.name, cause, "Return one for each class of each tile.")
         flags = np.array([quality_flags(image, reader.side_um, reader.mpp) for image in pixels], np.uint8)
         outcomes.append(Scores.of(read, look, prediction, flags))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -66,6 +67,15 @@ class Config(BaseModel):
             "mean": given.get("mean", (0, 0, 0)),
             "std": given.get("std", (1, 1, 1)),
         }
+
+
+@dataclass(frozen=True)
+class PublishedFiles:
+    """Where a model's weights are, what their hash must be, and whether TorchScript among them may run."""
+
+    folder: Path
+    sha256: str
+    may_run_code: bool
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -6,21 +6,19 @@ a model.json that points to other code is not followed.
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from napari_softmoe.core.errors import ModelError
 from napari_softmoe.core.storage import data_folder, digest, write_text
 from napari_softmoe.models.published import catalogue
-from napari_softmoe.models.published.config import is_published, published_spec, read_config, weights_digest
+from napari_softmoe.models.published.config import (
+    PublishedFiles,
+    is_published,
+    published_spec,
+    read_config,
+    weights_digest,
+)
 from napari_softmoe.models.spec import EncoderReference, ModelSpec
-
-
-@dataclass(frozen=True)
-class PublishedFiles:
-    folder: Path
-    sha256: str
-    may_run_code: bool
 
 
 def _announce(message: str) -> None:
@@ -38,7 +36,7 @@ def open_published(source: str | Path, tumour: Sequence[str]) -> tuple[Path, Mod
     weights = EncoderReference(
         source=known.source if known and folder == known.folder.resolve() else str(folder),
         sha256=sha256,
-        revision=download and download.revision,
+        revision=download.revision if download else None,
     )
     tumour = tumour or (known.tumour_classes(read_config(folder).class_names) if known else ())
     return folder, published_spec(folder, known.name if known else folder.name, weights, tumour)

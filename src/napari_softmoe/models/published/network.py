@@ -15,8 +15,7 @@ from torch import Tensor, nn
 
 from napari_softmoe.core.errors import ModelError
 from napari_softmoe.models.network import assign
-from napari_softmoe.models.published.config import SAFETENSORS_FILE, TORCHSCRIPT_FILE, weights_digest
-from napari_softmoe.models.published.locating import PublishedFiles
+from napari_softmoe.models.published.config import SAFETENSORS_FILE, TORCHSCRIPT_FILE, PublishedFiles, weights_digest
 from napari_softmoe.models.spec import Preprocessing, Published
 
 

@@ -123,7 +123,7 @@ def prepare_slides(
             rng = generator(recipe.training.seed, _CHOOSING, int(digest(section.fingerprint)[:8], 16))
             on_grid = _on_grid_of(section, heatmap, patches)
             choice = choose_tiles(on_grid, section.tissue, section.labels or strokes, most, rng)
-            own = vars(section) | {"labels": stroked.corrected if stroked else section.labels}
+            own = vars(replace(section, labels=stroked.corrected) if stroked else section)
             sections.append(LabSection(**own, start=SoftMap(heatmap), choice=choice, strokes=strokes))
         example = replace(example, sections=tuple(sections))
         if example.entry.label != "borderline" or example.labelled:

@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 from napari_softmoe.core.storage import digest
 from napari_softmoe.models.engine import Engine, LazyRuntime
 from napari_softmoe.models.predictor import Prediction, Predictor
-from napari_softmoe.models.published.locating import PublishedFiles
+from napari_softmoe.models.published.config import PublishedFiles
 from napari_softmoe.models.runnable import Runnable
 from napari_softmoe.models.spec import ModelSpec, Preprocessing, Published
 
