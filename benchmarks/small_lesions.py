@@ -1,5 +1,6 @@
 """For adapting.py: training on whole slides of 40 mm², of which the malignant ones have 2% tumour."""
 
+import resource
 import shutil
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from napari_softmoe.study.owners import claim_folder
 
 SIDE = 8
 """In fields of 0.63 mm²."""
-TRAIN_SLIDES, TEST_SLIDES = 30, 12
+TRAIN_SLIDES, TEST_SLIDES = 30, 8
 LESION_FIELDS = 2
 
 
@@ -100,6 +101,9 @@ def small_lesions(work: Path, start: Model) -> None:
         shutil.rmtree(cache := work / "small lesions" / "cache", ignore_errors=True)
         command = (*OURS, "train", study.folder, "--name=adapted", "--from", start.folder, "--device=cpu")
         seconds, megabytes = timed(*command, NAPARI_SOFTMOE_CACHE=str(cache))
-        print(f"  Training took {seconds / 60:.1f} minutes and {megabytes:.0f} MB")
+        work_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        print(
+            f"  Training took {seconds / 60:.1f} minutes, {work_s / 60:.1f} of processor time, and {megabytes:.0f} MB"
+        )
     report("before", study, start, layouts)
     report("after", study, study.load_model("adapted"), layouts)

@@ -153,7 +153,9 @@ def train_model(
         cause = "starts from a model" if chosen.start else "starts from nothing"
         raise UsageError(f"The recipe {recipe}", f"{cause}, so --from {begin} does not go with it", "Leave one out.")
     if chosen.start and not features:
-        chosen = chosen.model_copy(update={"start": begin or chosen.start})
+        if masks and "masks" not in (changes or {}).get("sources", {}):
+            tables["sources"]["masks"] = chosen.sources.regions or 1.0  # a mask says as much as a drawing
+        chosen = load_recipe(os.fspath(recipe), tables | {"start": begin or chosen.start})
         return _adapt(opened, chosen, name, device, listener, folds, seeds).model
     from napari_softmoe.training.folds import run_training
 

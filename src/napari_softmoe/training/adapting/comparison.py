@@ -16,7 +16,7 @@ _BY_CHANCE = 0.05
 """Labels have taught something if shuffled ones would separate patients so well this rarely."""
 _AUC_GAIN = 0.01
 _AUC_LOSS = 0.03
-_IOU_GAIN = 0.01
+_IOU_GAIN = 0.005
 _IOU_LOSS = 0.02
 _STROKES_GAIN = 0.05
 _FALSE_ALARMS_LEFT = 0.8

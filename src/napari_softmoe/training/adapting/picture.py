@@ -26,7 +26,7 @@ def _some_of_each(slides: Sequence[LabSlide]) -> list[LabSlide]:
 def save_before_after(path: Path, after: Mapping[LabSlide, Seen], cutoffs: tuple[float, float], title: str) -> None:
     """Draw each model's outline on the most suspicious part of some slides that neither had seen."""
     slides = _some_of_each(list(after))
-    figure = Figure(figsize=(max(7, 2.2 * len(slides)), 5.2), layout="constrained")
+    figure = Figure(figsize=(max(7, 2.2 * len(slides)), 4.9), layout="constrained")
     for slide, column in zip(slides, figure.subplots(2, len(slides), squeeze=False).T, strict=True):
         section = slide.sections[0]
         with open_slide(section.address) as opened:
