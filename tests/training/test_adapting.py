@@ -74,6 +74,7 @@ def test_shuffled_labels_gain_nothing_and_keep_the_start_calibrated(tmp_path, tr
     ours = study.load_model("ours")
     assert ours.key == fine_toy.key
     assert ours.spec.trained_on == fine_toy.spec.trained_on
+    assert ours.spec.operating_point.cutoff == fine_toy.spec.operating_point.cutoff
     assert ours.spec.operating_point.benign_patients == 6
 
 

@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 
 from napari_softmoe.core.progress import Progress
 from napari_softmoe.heatmaps.heatmap import DEFAULT_CUTOFF, Heatmap, Status
-from napari_softmoe.heatmaps.operating_point import Aim, HeldOutSlide, Measured, Patient, Scenes, fit_operating_point
+from napari_softmoe.heatmaps.operating_point import (
+    POOR_AUC,
+    Aim,
+    HeldOutSlide,
+    Measured,
+    Patient,
+    Scenes,
+    fit_operating_point,
+)
 from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.models.folder import Model
 from napari_softmoe.models.predictors import FeaturePredictor
@@ -150,13 +158,17 @@ def fit_looks_of(
 def fit_points(spec: ModelSpec, slides: Sequence[ValidationSlide], aim: Aim) -> Calibration:
     """Fit a model's operating points. Attention MIL scores the slide itself, whatever the rule."""
 
-    def looks(usable: list[ValidationSlide]) -> dict[str, FittedLook]:
+    def looks(usable: list[ValidationSlide], *, trust_labels: bool = True) -> dict[str, FittedLook]:
         if usable[0].counts:
-            return fit_looks([slide.counts for slide in usable], spec, aim.rule)
+            return fit_looks([slide.counts for slide in usable], spec, aim.rule, trust_labels=trust_labels)
         # A published model keeps the outline that its makers meant.
         cutoff = None if spec.training_is_known else DEFAULT_CUTOFF
         return {"operating_point": FittedLook([slide.logits for slide in usable], cutoff)}
 
     if slides[0].scored_whole:
         aim = replace(aim, rule="attention", k=1)
-    return fit_looks_of(slides, looks, spec.tile_mm2, aim)
+    fitted = fit_looks_of(slides, looks, spec.tile_mm2, aim)
+    if (fitted.points["operating_point"].validation_auc or 0) >= POOR_AUC:
+        return fitted
+    # Where benign slides score as malignant ones do, a cutoff that darkens them would darken the tumour as much.
+    return fit_looks_of(slides, partial(looks, trust_labels=False), spec.tile_mm2, aim)

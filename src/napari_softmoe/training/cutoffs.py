@@ -14,6 +14,7 @@ from napari_softmoe.core.geometry import enlarged
 from napari_softmoe.heatmaps.fine_map import tile_logits, tile_peaks
 from napari_softmoe.heatmaps.heatmap import Heatmap, Look
 from napari_softmoe.heatmaps.operating_point import Scenes
+from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.models.spec import ModelSpec
 from napari_softmoe.scoring.run import ScoringRun
 from napari_softmoe.training.data.labels import OTHER, TUMOUR, LabelMap, classes_on
@@ -162,12 +163,19 @@ class FittedLook:
     gate: float | None = None
 
 
-def fit_looks(slides: Sequence[Sequence[ValidationCounts]], spec: ModelSpec, rule: str) -> dict[str, FittedLook]:
+def fit_looks(
+    slides: Sequence[Sequence[ValidationCounts]], spec: ModelSpec, rule: str, *, trust_labels: bool = True
+) -> dict[str, FittedLook]:
     """Fit the full run and the quick look on each slide's scenes. Without drawings, a present cutoff never falls."""
     scenes = [scene for slide in slides for scene in slide]
-    full, quick = spec.operating_point, spec.quick_point
-    close_cutoff = fit_cutoff([one.close for one in scenes], full.cutoff if full else None)
-    wide_cutoff = fit_cutoff([one.wide for one in scenes], quick.cutoff if quick else None)
+
+    def cutoff(counts: list[LookCounts], present: OperatingPoint | None) -> float:
+        if present and not trust_labels and not any(one.tumour[0] for one in counts):
+            return present.cutoff
+        return fit_cutoff(counts, present.cutoff if present else None)
+
+    close_cutoff = cutoff([one.close for one in scenes], spec.operating_point)
+    wide_cutoff = cutoff([one.wide for one in scenes], spec.quick_point)
     # What a gate has skipped was never seen closely, so no lower one can be fitted.
     gate = max(fit_gate(scenes, close_cutoff) or 0, *(scene.gate for scene in scenes)) or None
 
