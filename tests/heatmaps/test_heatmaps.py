@@ -57,7 +57,7 @@ def test_saving_never_replaces_something_else(tmp_path):
 
 def test_lesions_have_area_and_peak():
     lesions = find_lesions(HEATMAP)
-    assert lesions.area_mm2 == pytest.approx(np.array([2, 1]) * 0.05025**2)
+    assert lesions.area_mm2 == pytest.approx([2 * 0.05025**2, 0.05 * 0.05025])  # cut to the slide
     assert lesions.peak == pytest.approx([0.99, 0.6])
     assert tile_polygons(HEATMAP.positive, HEATMAP.grid).area == pytest.approx(2 * 100.5**2 + 100 * 100.5)
 
@@ -70,7 +70,7 @@ def test_hotspots_keep_apart_and_rank_uses_the_logit():
 
 
 def test_while_tiles_are_pending_a_low_one_is_no_hotspot():
-    whole = heatmap_of([[0.9, 0.01, 0.01, 0.02, 0.01]])
+    whole = heatmap_of([[0.9, 0.01, 0.01, 0.3, 0.01]])
     partial = replace(whole, status=np.uint8([[2, 2, 2, 2, 0]]))
     assert [len(find_hotspots(heatmap)) for heatmap in (whole, partial)] == [2, 1]
 

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_softmoe.core.geometry import Box, Grid, TileIndex, area_mm2
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap
-from napari_softmoe.heatmaps.outline import tile_polygons as tile_polygons
 
 
 @dataclass(frozen=True)
 class Lesions:
-    """Groups of touching squares of `Heatmap.finest` at or above the cutoff.
+    """The lesions of `Heatmap.measures` as labels on the squares of `Heatmap.finest`.
 
-    Entry ``i`` of each list describes label ``i + 1``.
+    Label 1 is the largest, and entry ``i`` of each list describes label ``i + 1``.
     """
 
     labels: NDArray[np.int32]
@@ -35,24 +35,33 @@ class Hotspot:
 
 
 def find_lesions(heatmap: Heatmap) -> Lesions:
-    """Label the lesions, on the fine map if there is one. Squares that meet at a corner belong together."""
-    positive = heatmap.lit
-    labels, count = ndimage.label(positive, np.ones((3, 3)))
-    peak = np.zeros(count, np.float32)
-    np.maximum.at(peak, labels[positive] - 1, heatmap.finest[positive])
-    squares = np.bincount(labels[positive] - 1, minlength=count).astype(np.float64)
-    return Lesions(labels, squares * area_mm2(heatmap.finest_px**2, heatmap.info.mpp), peak)
+    """Give each square at or above the cutoff the number of its lesion."""
+    measures = heatmap.measures
+    lit = heatmap.lit
+    # Squares that share a side lie in one part of the outline, so one of them can speak for all.
+    groups, count = ndimage.label(lit)
+    firsts = np.argwhere(lit)[np.unique(groups[lit], return_index=True)[1]]
+    centres = Grid(heatmap.info.width, heatmap.info.height, heatmap.finest_px).centres(firsts)
+    lesion, group = shapely.STRtree(shapely.points(centres)).query(measures.outlines, "intersects")
+    numbers = np.zeros(count + 1, np.int32)
+    numbers[group + 1] = lesion + 1
+    labels = numbers[groups]
+    peak = np.zeros(len(measures.shapes) + 1, np.float32)
+    np.maximum.at(peak, labels[lit], heatmap.finest[lit])
+    return Lesions(labels, shapely.area(measures.shapes) * area_mm2(1, heatmap.info.mpp), peak[1:])
 
 
-def find_hotspots(heatmap: Heatmap, count: int = 10, gap_tiles: int = 2) -> list[Hotspot]:
+def find_hotspots(heatmap: Heatmap, count: int = 10, gap_tiles: int = 2, lowest: float | None = None) -> list[Hotspot]:
     """Return the highest places of the map, highest first, each clear of those before it.
 
-    The first tiles to be finished are those that the gate skips. So until all are, a low one is no hotspot.
+    None is under ``lowest``, which is half the cutoff unless given. The first tiles to be finished are those that the
+    gate skips, so until all are, none is under the cutoff.
     """
+    lowest = heatmap.cutoff / 2 if lowest is None else lowest
     order = heatmap.place_order()
     patches = heatmap.info.patches
     squares = Grid(heatmap.info.width, heatmap.info.height, heatmap.finest_px)
-    free = heatmap.peaks >= np.float64(0 if heatmap.finished else heatmap.cutoff)
+    free = heatmap.peaks >= np.float64(lowest if heatmap.finished else heatmap.cutoff)
     hotspots: list[Hotspot] = []
     while len(hotspots) < count and free.any():
         tile = divmod(int(np.flatnonzero(free)[heatmap.peak_order[free].argmax()]), free.shape[1])

@@ -37,6 +37,12 @@ def contour_polygons(probability: NDArray[np.float32], cutoff: float, grid: Grid
     return shapely.MultiPolygon(list(_valid(polygons)))
 
 
+def mask_polygons(mask: NDArray[np.bool_], pixel_px: float, first: tuple[int, int] = (0, 0)) -> shapely.MultiPolygon:
+    """Return the area of a mask, with its corners cut off. ``first`` is the (column, row) at which it starts."""
+    polygons = _filled(np.pad(mask, 1).astype(np.float32), 0.501)
+    return shapely.MultiPolygon(list(shapely.transform(polygons, lambda xy: (xy - 0.5 + first) * pixel_px)))
+
+
 def _filled(height: NDArray[np.float32], level: float) -> NDArray[np.object_]:
     """Return the polygons over a level, with (x, y) counted in samples. At a saddle, equals do not join."""
     contours = contourpy.contour_generator(z=height, fill_type=contourpy.FillType.ChunkCombinedOffsetOffset)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from napari_softmoe.core.storage import RESEARCH_USE, replacing_file
+from napari_softmoe.heatmaps.findings import Findings, verdict_sentence
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
 
 RAMP_STOPS = (0.0, 0.2, 0.5, 0.75, 1.0)
@@ -25,6 +26,8 @@ RAMP_RGBA = (
 OPACITY = 0.6
 OUTLINE_RGB = (0, 70, 40)
 MARKED_RGB = (255, 110, 0)
+DIAMETER_RGB = (0, 0, 0)
+TO_EDGE_RGB = (0, 70, 220)
 STATUS_RGBA = {Status.PENDING: (0.5, 0.62, 0.75, 1.0), Status.UNREADABLE: (0.9, 0.1, 0.1, 1.0)}
 PICTURE_PX = 1200
 _MIN_WIDTH_PX = 640
@@ -74,6 +77,21 @@ def overlay(
     return base
 
 
+def _draw_measures(picture: Image.Image, findings: Findings) -> None:
+    """Draw the largest lesion's diameter, and the shortest way from any lesion to the edge."""
+    zoom = picture.width / findings.measures.size[0]
+    nearest = findings.nearest
+    lines = [(lesion.diameter, DIAMETER_RGB) for lesion in findings.lesions[:1]]
+    lines += [(nearest.to_edge, TO_EDGE_RGB)] if nearest and nearest.to_edge else []
+    draw = ImageDraw.Draw(picture)
+    for line, colour in lines:
+        ends = np.multiply(line, zoom)
+        for ink, width in (((255, 255, 255), 4), (colour, 2)):
+            draw.line(ends.ravel().tolist(), ink, width)
+            for end in ends.tolist():
+                draw.circle(end, width + 1, ink)
+
+
 def draw_picture(
     heatmap: Heatmap,
     overview: NDArray[np.uint8],
@@ -81,13 +99,18 @@ def draw_picture(
     size_px: int,
     marked: shapely.Geometry | None = None,
 ) -> Image.Image:
-    """Draw slide and heatmap, with colour scale, scale bar, model and verdict."""
+    """Draw slide and heatmap, with colour scale, scale bar, measures, verdict and model."""
     info = heatmap.info
     picture = overlay(heatmap, overview, downsample, size_px, marked)
+    findings = Findings.of(heatmap)
+    _draw_measures(picture, findings)
     width = max(picture.width, _MIN_WIDTH_PX)
-    # Pillow's own font has no superscripts.
-    verdict = str(heatmap.verdict).replace("mm²", "square mm")
-    lines = [*textwrap.wrap(verdict, width // 8), f"Model: {info.title}. {RESEARCH_USE}"]
+    numbers = heatmap.verdict.numbers if info.gives_verdicts else ""
+    verdict = f"{verdict_sentence(heatmap)} ({numbers})" if numbers else verdict_sentence(heatmap)
+    paragraphs = [" ".join([findings.paragraph(), *findings.cautions]), verdict, f"Model: {info.title}. {RESEARCH_USE}"]
+    # Pillow's own font has neither of these characters.
+    plain = (text.replace("mm²", "square mm").replace("\N{NO-BREAK SPACE}", " ") for text in paragraphs)
+    lines = [line for text in plain for line in textwrap.wrap(text, width // 8)]
     page = Image.new("RGB", (width, picture.height + 62 + 21 * len(lines)), "white")
     page.paste(picture, ((width - picture.width) // 2, 0))
     draw = ImageDraw.Draw(page, "RGBA")

@@ -24,6 +24,9 @@ _FURTHER = (
     "quick",
     "score_logit",
     "threshold_logit",
+    "tissue_mm2",
+    "tumour_share",
+    "largest_lesion_mm",
 )
 COLUMNS = (*_MAIN, *_FURTHER)
 Row = dict[str, object]
@@ -35,6 +38,7 @@ def score_row(heatmap: Heatmap) -> Row:
     """Summarise a heatmap."""
     info = heatmap.info
     verdict = heatmap.verdict
+    measures = heatmap.measures
     unreadable = heatmap.count(Status.UNREADABLE)
     return {
         "slide": info.slide,
@@ -54,6 +58,9 @@ def score_row(heatmap: Heatmap) -> Row:
         "quick": "yes" if info.quick else "no",
         "score_logit": verdict.logit,
         "threshold_logit": verdict.threshold_logit,
+        "tissue_mm2": measures.tissue_mm2 and round(measures.tissue_mm2, 4),
+        "tumour_share": measures.tumour_share and round(measures.tumour_share, 6),
+        "largest_lesion_mm": round(measures.largest_mm, 4),
     }
 
 

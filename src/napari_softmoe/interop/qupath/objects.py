@@ -2,20 +2,19 @@
 
 import gzip
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
 
 from napari_softmoe.annotation.session import refuse_drawings_folder
 from napari_softmoe.core.errors import StorageError
-from napari_softmoe.core.geometry import area_mm2
 from napari_softmoe.core.storage import RESEARCH_USE, reading
+from napari_softmoe.heatmaps.findings import Findings
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap
-from napari_softmoe.heatmaps.lesions import Lesions, find_hotspots, find_lesions
+from napari_softmoe.heatmaps.lesions import find_hotspots, find_lesions
 from napari_softmoe.heatmaps.verdict import log_odds
 from napari_softmoe.regions.files import write_geojson
 from napari_softmoe.regions.geojson import MODEL_OUTPUT, feature, qupath_geometry
@@ -29,6 +28,7 @@ _HOTSPOTS = 5
 _HEAD_BYTES = 200
 _START_OF_EXPORT = re.compile(rf'^{{"type": ?"FeatureCollection", ?"metadata": ?{{"{MODEL_OUTPUT}"'.encode())
 _LESION = {"name": "Model: lesion", "color": [0, 200, 60]}
+_MEASURE = {"name": "Model: measure", "color": [0, 70, 220]}
 _HOTSPOT = {"name": "Model: hotspot", "color": [255, 220, 0]}
 
 
@@ -50,15 +50,6 @@ def _tiles(heatmap: Heatmap) -> list[dict[str, Any]]:
     return tiles
 
 
-def _lesion_of_each(parts: NDArray[np.object_], lesions: Lesions, pixel_px: float) -> NDArray[np.int32]:
-    """Return the label under each part of an outline. Of the four squares around a point in it, one is its lesion's."""
-    x, y = shapely.get_coordinates(shapely.point_on_surface(parts)).T
-    labels = np.pad(lesions.labels, 1)
-    rows = np.floor(y / pixel_px + 0.5).astype(int)
-    columns = np.floor(x / pixel_px + 0.5).astype(int)
-    return np.asarray(np.max([labels[rows + down, columns + right] for down in (0, 1) for right in (0, 1)], axis=0))
-
-
 def _lightened(area: shapely.Geometry, pixel_px: float) -> shapely.Geometry:
     """Drop the points that the map's resolution does not bear out, and more while there are too many to edit."""
     tolerance = pixel_px / 4
@@ -78,23 +69,30 @@ def _without_holes_under(polygon: shapely.Polygon, area_px: float) -> shapely.Po
     )
 
 
-def _annotations(heatmap: Heatmap, metadata: Mapping[str, str]) -> list[dict[str, Any]]:
+def _lines(findings: Findings) -> Iterator[tuple[str, shapely.Polygon, float]]:
+    """Yield the measures of the largest lesion, and of the nearest to the edge. Each is an area one pixel wide."""
+    nearest = findings.nearest
+    for place, lesion in enumerate(findings.lesions if nearest else (), 1):
+        lines = {"Diameter": (lesion.diameter, lesion.diameter_mm), "To edge": (lesion.to_edge, lesion.to_edge_mm)}
+        for name, (line, length_mm) in lines.items():
+            if line and length_mm and (place == 1 or lesion is nearest):
+                yield f"{name}, lesion {place}", shapely.LineString(line).buffer(0.5, cap_style="flat"), length_mm
+
+
+def _annotations(heatmap: Heatmap, findings: Findings, metadata: Mapping[str, str]) -> list[dict[str, Any]]:
     def annotation(area: shapely.Geometry, kind: Mapping[str, Any], name: str, **measurements: float) -> dict[str, Any]:
         about = {"name": name, "classification": kind, "measurements": measurements, "metadata": metadata}
         return feature(qupath_geometry(area, heatmap.info.bounds_xy), "annotation", isLocked=True, **about)
 
-    lesions = find_lesions(heatmap)
-    parts = shapely.get_parts(heatmap.outline)
-    labels = _lesion_of_each(parts, lesions, heatmap.finest_px)
-    areas_px = np.bincount(labels, shapely.area(parts), minlength=len(lesions.peak) + 1)[1:]
     found = []
-    for place, index in enumerate(np.argsort(-areas_px.round(3), kind="stable")[:MAX_LESIONS], 1):
-        outline = shapely.MultiPolygon(list(parts[labels == index + 1]))
-        if outline.is_empty:
-            break  # this lesion and the rest lie beyond the slide's edge
-        area = lesions.area_mm2[index] if heatmap.fine is None else area_mm2(outline.area, heatmap.info.mpp)
-        measurements = {"Area mm^2": float(area), f"Peak {PROBABILITY}": float(lesions.peak[index])}
+    described = zip(findings.lesions[:MAX_LESIONS], heatmap.measures.outlines, find_lesions(heatmap).peak, strict=False)
+    for place, (lesion, outline, peak) in enumerate(described, 1):
+        measurements = {"Area mm^2": lesion.area_mm2, f"Peak {PROBABILITY}": float(peak)}
+        measurements["Diameter mm"] = lesion.diameter_mm
+        if lesion.to_edge_mm is not None:
+            measurements["To edge mm"] = lesion.to_edge_mm
         found.append(annotation(_lightened(outline, heatmap.finest_px), _LESION, f"Lesion {place}", **measurements))
+    found += [annotation(line, _MEASURE, name, **{"Length mm": mm}) for name, line, mm in _lines(findings)]
     for place, spot in enumerate(find_hotspots(heatmap, _HOTSPOTS), 1):
         name = f"Hotspot {place}" + (f" ({spot.flags})" if spot.flags else "")
         box = shapely.box(*heatmap.grid.corners(spot.tile)[0])
@@ -121,16 +119,18 @@ def check_export_target(path: Path) -> None:
 
 
 def export_heatmap(heatmap: Heatmap, path: Path, grades: Mapping[str, str] | None = None) -> None:
-    """Write GeoJSON that QuPath imports. Every annotation carries verdict, model and ``grades`` as metadata."""
+    """Write GeoJSON that QuPath imports. Every annotation carries verdict, measures, model and ``grades`` as metadata."""
     check_export_target(path)
+    findings = Findings.of(heatmap)
     metadata = {
         MODEL_OUTPUT: "annotation",
         "model": heatmap.info.title,
         "verdict": heatmap.verdict.label,
         "summary": str(heatmap.verdict),
+        "measures": " ".join([findings.paragraph(), *findings.cautions]),
         "heatmap": heatmap.content_hash,
         "notice": RESEARCH_USE,
         **(grades or {}),
     }
-    features = [*_annotations(heatmap, metadata), *_tiles(heatmap)]
+    features = [*_annotations(heatmap, findings, metadata), *_tiles(heatmap)]
     write_geojson({"type": "FeatureCollection", "metadata": metadata, "features": features}, path)
