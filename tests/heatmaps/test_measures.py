@@ -115,7 +115,8 @@ def test_a_narrow_gap_is_a_tear_and_a_wide_one_parts_two_sections(gap_px, to_edg
     mask[:, 160 : 160 + gap_px] = 0
     values = np.full((23, 40), 0.1)
     values[10:13, 12:15] = 0.9
-    assert with_tissue(values, mask).measures.lesions()[0].to_edge_mm == pytest.approx(to_edge_mm, abs=PATCH_MM)
+    # The edge reaches a little way into the mouth of so wide a tear.
+    assert with_tissue(values, mask).measures.lesions()[0].to_edge_mm == pytest.approx(to_edge_mm, abs=0.035)
 
 
 def test_specks_beside_the_section_do_not_move_its_edge():

@@ -46,13 +46,25 @@ def swept(line: ArrayLike, radius_px: float) -> shapely.MultiPolygon:
     return areas_of(path.simplify(radius_px / 50).buffer(radius_px))
 
 
+def is_all_ignored(regions: Regions) -> bool:
+    """Tell whether there is tumour, and all of it lies where nothing counts."""
+    ignored = _united(regions, "ignore")
+    if ignored.is_empty:
+        return False
+    tumour = _united(regions, "tumor")
+    return bool(not tumour.is_empty and (tumour - ignored).area <= _SLIVER * tumour.area)
+
+
 def with_status(regions: Regions, status: DrawingStatus) -> Regions:
     """Mark regions as a draft, as done, or as a slide without tumour, unless what is drawn contradicts that."""
     drawn = any(region.kind == "tumor" for region in regions.regions)
     if status == "done" and not drawn:
         raise RegionsError("This slide", "has no tumour drawn on it", "Draw it, or choose 'No tumour'.")
     if status == "no_tumor" and drawn:
-        raise RegionsError("This slide", "has tumour drawn on it", "Erase it, or choose 'Done'.")
+        raise RegionsError("This slide", "has tumour drawn on it", "Delete it before you choose No tumour.")
+    if status == "done" and is_all_ignored(regions):
+        remedy = "Erase the Ignore over it, or delete the tumour and choose No tumour."
+        raise RegionsError("All the tumour", "lies under Ignore, so none of it would count", remedy)
     return replace(regions, info=regions.info.model_copy(update={"status": status}))
 
 
@@ -230,13 +242,13 @@ class Drawing:
         """Apply all that a line encloses."""
         self.apply(ink, enclosed(outline))
 
-    def piece_at(self, x: float, y: float) -> Piece | None:
+    def piece_at(self, x: float, y: float, kind: Kind | None = None) -> Piece | None:
         """Return the smallest piece at a slide position, so that tumour inside a reviewed area can be picked."""
         pieces = [
             Piece(region, polygon)
             for region in self.regions.regions
             for polygon in region.geometry.geoms
-            if shapely.intersects_xy(polygon, x, y)
+            if kind in (None, region.kind) and shapely.intersects_xy(polygon, x, y)
         ]
         return min(pieces, key=lambda piece: piece.polygon.area, default=None)
 
@@ -252,6 +264,11 @@ class Drawing:
     def reclassify(self, piece: Piece, kind: Kind) -> None:
         if kind != piece.region.kind:
             self._edit(lambda _: _joined(self._without(piece), Region(areas_of(piece.polygon), kind)))
+
+    def reshape(self, piece: Piece, area: shapely.Geometry) -> None:
+        """Give a piece another shape, as one step."""
+        new = replace(piece.region, geometry=areas_of(area & shapely.box(0, 0, *self._extent)))
+        self._edit(lambda _: _joined(self._without(piece), new))
 
     def add(self, imported: Regions) -> None:
         """Add regions that were drawn elsewhere on this slide."""

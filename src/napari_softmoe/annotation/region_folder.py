@@ -6,9 +6,11 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from napari_softmoe.annotation.editing import is_all_ignored
 from napari_softmoe.annotation.session import AnnotationSession, Scene, scene_named
 from napari_softmoe.core.errors import RegionsError, SoftMoEError
 from napari_softmoe.core.progress import Progress, silent
+from napari_softmoe.core.words import counted
 from napari_softmoe.regions import files, masks
 from napari_softmoe.regions.regions import DrawingStatus, Regions
 from napari_softmoe.slides.files import slide_id
@@ -74,6 +76,9 @@ def _scene_of(study: Study, path: Path, entries: Mapping[str, Entry]) -> Scene:
 def _status(
     entry: Entry, regions: Regions, path: Path, received: ImportedRegions, *, only_scene: bool
 ) -> DrawingStatus:
+    if is_all_ignored(regions):
+        received.warnings.append(f"{path}: all its tumour lies under Ignore, so it is kept as a draft.")
+        return "draft"
     if any(region.kind == "tumor" for region in regions.regions):
         if entry.label == "benign":
             received.warnings.append(f"{path}: has tumour, but slide {entry.slide} is benign. Check both.")
@@ -102,7 +107,8 @@ def _receive(
         regions = regions.on_slide(scene.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
     received.warnings += regions.warnings(size)
     if regions.skipped:
-        received.warnings.append(f"{path}: {regions.skipped} objects, such as points and lines, are no regions.")
+        skipped = counted(regions.skipped, "object")
+        received.warnings.append(f"{path}: {skipped} without an area, such as points and lines, left out.")
     # With only points or open lines, something was marked that cannot be read: that is not "no tumour".
     unsure = delivery.draft or (regions.skipped > 0 and not regions.regions)
     status = "draft" if unsure else _status(entry, regions, path, received, only_scene=len(study.scenes(entry)) == 1)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from napari_softmoe.annotation import notes
 from napari_softmoe.annotation.editing import Drawing, changed_at, with_status
 from napari_softmoe.core.errors import RegionsError, SoftMoEError, StorageError, StudyError
 from napari_softmoe.core.storage import data_folder, locked, now, writing
@@ -138,6 +139,18 @@ def drawn_files(study: Study) -> Iterator[DrawnFile]:
         for scene in sorted(filter(None, named), key=lambda scene: (places[scene.entry], scene.number)):
             if path := _newest_file(study, spellings, scene.id):
                 yield DrawnFile(rater, scene, path)
+
+
+def slide_notes(study: Study) -> Iterator[tuple[str, Scene, notes.Note]]:
+    """Yield what each annotator has noted, also of slides that they did not draw on."""
+    entries = {entry.slide.casefold(): entry for entry in study.entries()}
+    names = names_in(study.folder / "regions", f"{notes.FOLDER}/[!.]*.json")
+    for name in (name for name in names if not _copied_from(study, name, names)):
+        for path in sorted(_folder(study, name).glob(f"{notes.FOLDER}/[!.]*.json")):
+            scene = scene_named(path.stem, entries)
+            note = notes.read_note(regions_path(study, name, path.stem))
+            if scene and note != notes.Note():
+                yield name, scene, note
 
 
 def placed_on(regions: Regions, slide: Slide) -> Regions:

@@ -25,6 +25,8 @@ _RIM_PX = 3
 _RIM_BLUR_PX = 0.8
 _RIM_TOLERANCE = 1.5
 _MIN_HOLE_PX = 150
+REACH_UM = 300.0
+"""One click takes nothing further away than this: at most 0.28 mm²."""
 
 
 def _picture(slide: Slide, view: Box) -> Image.Image:
@@ -72,7 +74,9 @@ def _outline(mask: NDArray[np.bool_]) -> shapely.MultiPolygon:
 
 def grow(slide: Slide, x: float, y: float, view: Box, tolerance: float = TOLERANCE) -> shapely.MultiPolygon:
     """Return the tissue like that at a slide position. It stops at the edge of ``view``: nothing is drawn unseen."""
-    view = view.clip(slide.pyramid[0].box)
+    reach_px = REACH_UM / slide.mpp if slide.mpp else min(view.width, view.height) / 4
+    around = Box(round(x), round(y), round(x), round(y)).grown(round(4 * reach_px))
+    view = view.clip(slide.pyramid[0].box).clip(around)
     if not (view.left <= x < view.right and view.top <= y < view.bottom):
         return shapely.MultiPolygon()
     picture = _picture(slide, view)
@@ -80,4 +84,6 @@ def grow(slide: Slide, x: float, y: float, view: Box, tolerance: float = TOLERAN
     corner = np.array([view.left, view.top])
     column, row = ((np.array([x, y]) - corner) / pixel_px).astype(int).tolist()
     outline = _outline(_alike(picture, row, column, tolerance))
-    return areas_of(shapely.transform(outline, lambda xy: xy * pixel_px + corner))
+    clicked = shapely.Point(x, y)
+    near = areas_of(shapely.transform(outline, lambda xy: xy * pixel_px + corner) & clicked.buffer(reach_px))
+    return areas_of(min(near.geoms, key=clicked.distance, default=near))

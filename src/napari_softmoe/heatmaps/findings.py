@@ -8,17 +8,23 @@ import shapely
 
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.words import capitalised, significant
+from napari_softmoe.heatmaps.cases import CaseSummary
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
 from napari_softmoe.heatmaps.measures import Lesion, Measures, size_class
 from napari_softmoe.heatmaps.section import Edge
+from napari_softmoe.slides.slide import Slide
+from napari_softmoe.slides.tissue import find_tissue
 
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _MUCH_GLASS = 0.25
 
 
 def in_mm(value: float, unit: str = "mm") -> str:
-    """Write a length or an area to the two digits that an outline bears out. Whole numbers keep all theirs."""
-    return f"{significant(value, 2) if value < 100 else round(value)}\N{NO-BREAK SPACE}{unit}"
+    """Write a length or an area with no more digits than an outline bears out."""
+    decimals = 1 if value >= 1 else 2 if unit == "mm" or value >= 0.1 else 3
+    least = 10**-decimals
+    digits = f"{value:.1f}" if value >= 1 else f"under {least}" if 0 < value < least else f"{round(value, decimals):g}"
+    return f"{digits}\N{NO-BREAK SPACE}{unit}"
 
 
 def _percent(share: float) -> str:
@@ -53,6 +59,19 @@ def verdict_sentence(heatmap: Heatmap) -> str:
     return f"The model's verdict is {verdict.label}. {capitalised(verdict.reason)}".strip()
 
 
+def case_sentence(case: CaseSummary) -> str:
+    """Say which of a case's slides have suspicious areas, and give its verdict if it has one."""
+    scored = [slide for slide in case.slides if slide.lesions is not None]
+    waiting = len(case.slides) - len(scored)
+    found = f"The case has suspicious areas on {sum(bool(one.lesions) for one in scored)} of {len(case.slides)} slides"
+    said = [f"{found}, with {waiting} not scored." if waiting else f"{found}."]
+    if largest := case.largest:
+        said.append(f"The largest is {in_mm(largest.largest_lesion_mm or 0)} across, on {largest.slide}.")
+    if case.verdict != "none":
+        said.append(f"The model's verdict on the case is {case.verdict}.")
+    return " ".join(said)
+
+
 @dataclass(frozen=True, eq=False)
 class Findings:
     """What is told of a heatmap's outline or of a drawing.
@@ -71,7 +90,10 @@ class Findings:
     margin: Edge | None = None
 
     @staticmethod
-    def of(heatmap: Heatmap) -> "Findings":
+    def of(heatmap: Heatmap, slide: Slide | None = None) -> "Findings":
+        """Measure a heatmap. If it does not record its tissue, that is looked for on its ``slide``."""
+        if slide and heatmap.tissue is None:
+            heatmap = replace(heatmap, tissue=find_tissue(slide, heatmap.info.mpp))
         return Findings(heatmap.measures, doubts=tuple(_doubts(heatmap)))
 
     def to_margin(self, painted: shapely.Geometry) -> "Findings":
@@ -124,8 +146,10 @@ class Findings:
         nearest = self.nearest
         if nearest is None:
             return ""
-        which = "It" if len(self.lesions) == 1 else f"The nearest, area {self.lesions.index(nearest) + 1},"
-        return f"{which} lies {self.distance(nearest)}."
+        if len(self.lesions) == 1:
+            return f"It lies {self.distance(nearest)}."
+        others = ", and none is nearer" if nearest.to_edge_mm else ""
+        return f"Area {self.lesions.index(nearest) + 1} lies {self.distance(nearest)}{others}."
 
     @property
     def node_class(self) -> str | None:

@@ -10,9 +10,12 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from napari_softmoe.core.geometry import Box
 from napari_softmoe.core.storage import RESEARCH_USE, replacing_file
 from napari_softmoe.heatmaps.findings import Findings, verdict_sentence
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
+from napari_softmoe.heatmaps.measures import Lesion
+from napari_softmoe.slides.slide import Slide
 
 RAMP_STOPS = (0.0, 0.2, 0.5, 0.75, 1.0)
 RAMP_RGBA = (
@@ -28,9 +31,12 @@ OUTLINE_RGB = (0, 70, 40)
 MARKED_RGB = (255, 110, 0)
 DIAMETER_RGB = (0, 0, 0)
 TO_EDGE_RGB = (0, 70, 220)
+MARGIN_RGB = (0, 150, 255)
 STATUS_RGBA = {Status.PENDING: (0.5, 0.62, 0.75, 1.0), Status.UNREADABLE: (0.9, 0.1, 0.1, 1.0)}
 PICTURE_PX = 1200
 _MIN_WIDTH_PX = 640
+_CLOSE_UP_UM = 200.0
+_CLOSE_UP_RGB = (0, 190, 60)
 
 
 def colours(values: ArrayLike) -> NDArray[np.float64]:
@@ -49,6 +55,22 @@ def _sampled(values: NDArray[Any], side: float, size: tuple[int, int]) -> NDArra
     rows = np.minimum(((np.arange(height) + 0.5) / side).astype(int), values.shape[0] - 1)
     columns = np.minimum(((np.arange(width) + 0.5) / side).astype(int), values.shape[1] - 1)
     return np.asarray(values[np.ix_(rows, columns)])
+
+
+def close_up(slide: Slide, lesion: Lesion, size_px: int) -> Image.Image:
+    """Return a square of the slide around a lesion, with its outline."""
+    low, high = np.reshape(lesion.geometry.bounds, (2, 2))
+    side = max(1.15 * float((high - low).max()), _CLOSE_UP_UM / slide.require_mpp())
+    level = slide.level_for(side / size_px)
+    downsample = slide.downsamples[level]
+    left, top = ((low + high - side) / 2 / downsample).round().astype(int).tolist()
+    box = Box(left, top, left + round(side / downsample), top + round(side / downsample))
+    picture = Image.fromarray(slide.read_what_can_be(level, box)).resize((size_px, size_px), Image.Resampling.LANCZOS)
+    draw = ImageDraw.Draw(picture)
+    for ring in shapely.get_rings(shapely.get_parts(lesion.geometry)):
+        xy = (shapely.get_coordinates(ring) / downsample - (left, top)) * size_px / box.width
+        draw.line(xy.ravel().tolist(), _CLOSE_UP_RGB, 2)
+    return picture
 
 
 def overlay(
@@ -78,12 +100,14 @@ def overlay(
 
 
 def _draw_measures(picture: Image.Image, findings: Findings) -> None:
-    """Draw the largest lesion's diameter, and the shortest way from any lesion to the edge."""
+    """Draw the margin, the largest lesion's diameter, and the shortest way from any lesion to the edge."""
     zoom = picture.width / findings.measures.size[0]
     nearest = findings.nearest
     lines = [(lesion.diameter, DIAMETER_RGB) for lesion in findings.lesions[:1]]
     lines += [(nearest.to_edge, TO_EDGE_RGB)] if nearest and nearest.to_edge else []
     draw = ImageDraw.Draw(picture)
+    for point in (findings.margin.xy * zoom).tolist() if findings.margin else ():
+        draw.circle(point, 3, MARGIN_RGB)
     for line, colour in lines:
         ends = np.multiply(line, zoom)
         for ink, width in (((255, 255, 255), 4), (colour, 2)):
@@ -92,26 +116,20 @@ def _draw_measures(picture: Image.Image, findings: Findings) -> None:
                 draw.circle(end, width + 1, ink)
 
 
-def draw_picture(
+def measured_picture(
     heatmap: Heatmap,
+    findings: Findings,
     overview: NDArray[np.uint8],
     downsample: float,
     size_px: int,
     marked: shapely.Geometry | None = None,
 ) -> Image.Image:
-    """Draw slide and heatmap, with colour scale, scale bar, measures, verdict and model."""
+    """Draw slide, heatmap and measures, over a colour scale and a scale bar."""
     info = heatmap.info
     picture = overlay(heatmap, overview, downsample, size_px, marked)
-    findings = Findings.of(heatmap)
     _draw_measures(picture, findings)
     width = max(picture.width, _MIN_WIDTH_PX)
-    numbers = heatmap.verdict.numbers if info.gives_verdicts else ""
-    verdict = f"{verdict_sentence(heatmap)} ({numbers})" if numbers else verdict_sentence(heatmap)
-    paragraphs = [" ".join([findings.paragraph(), *findings.cautions]), verdict, f"Model: {info.title}. {RESEARCH_USE}"]
-    # Pillow's own font has neither of these characters.
-    plain = (text.replace("mm²", "square mm").replace("\N{NO-BREAK SPACE}", " ") for text in paragraphs)
-    lines = [line for text in plain for line in textwrap.wrap(text, width // 8)]
-    page = Image.new("RGB", (width, picture.height + 62 + 21 * len(lines)), "white")
+    page = Image.new("RGB", (width, picture.height + 52), "white")
     page.paste(picture, ((width - picture.width) // 2, 0))
     draw = ImageDraw.Draw(page, "RGBA")
     font = ImageFont.load_default(15)
@@ -125,7 +143,33 @@ def draw_picture(
     bar_um = 10 ** int(np.log10(250 * um_per_px))
     draw.rectangle((width - 12 - bar_um / um_per_px, top + 5, width - 12, top + 10), "black")
     draw.text((width - 12, top + 18), f"{bar_um / 1000:g} mm", "black", font, "ra")
-    draw.multiline_text((12, top + 46), "\n".join(lines), "black", font, spacing=6)
+    return page
+
+
+def draw_picture(
+    heatmap: Heatmap,
+    overview: NDArray[np.uint8],
+    downsample: float,
+    size_px: int,
+    marked: shapely.Geometry | None = None,
+) -> Image.Image:
+    """Draw the `measured_picture`, and write the measures, the verdict and the model under it."""
+    info = heatmap.info
+    findings = Findings.of(heatmap)
+    picture = measured_picture(heatmap, findings, overview, downsample, size_px, marked)
+    numbers = f"({heatmap.verdict.numbers})" if info.gives_verdicts and heatmap.verdict.numbers else ""
+    paragraphs = [
+        " ".join([findings.paragraph(), *findings.cautions]),
+        f"{verdict_sentence(heatmap)} {numbers}",
+        f"Model: {info.title}. {RESEARCH_USE}",
+    ]
+    # Pillow's own font has neither of these characters.
+    plain = (text.replace("mm²", "square mm").replace("\N{NO-BREAK SPACE}", " ") for text in paragraphs)
+    lines = [line for text in plain for line in textwrap.wrap(text, picture.width // 8)]
+    page = Image.new("RGB", (picture.width, picture.height + 10 + 21 * len(lines)), "white")
+    page.paste(picture)
+    font = ImageFont.load_default(15)
+    ImageDraw.Draw(page).multiline_text((12, picture.height + 4), "\n".join(lines), "black", font, spacing=6)
     return page
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.ids import patient_key
+from napari_softmoe.core.words import counted
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.statistics.groups import in_ranges
@@ -23,8 +24,11 @@ def add_cohort(contents: Contents, study: Study, *, with_reasons: bool = True) -
         counts = {label: sum(entry.label == label for entry in part) for label in ("benign", "borderline", "malignant")}
         patients = len({entry.person for entry in part})
         contents.add("cohort", split=split, slides=len(part), patients=patients, **counts)
+        for organ, slides in sorted(Counter(entry.organ for entry in part if entry.organ).items()):
+            malignant = sum(entry.malignant for entry in part if entry.organ == organ)
+            contents.add("cohort_organs", split=split, organ=organ, slides=slides, malignant=malignant)
         boxes[split] = (
-            f"{split.capitalize()}\n{len(part)} slides, {patients} patients\n"
+            f"{split.capitalize()}\n{counted(len(part), 'slide')}, {counted(patients, 'patient')}\n"
             f"{counts['malignant']} malignant, {counts['benign']} benign"
         )
     excluded = [entry for entry in study.cohort if entry.excluded]

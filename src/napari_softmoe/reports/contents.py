@@ -8,6 +8,21 @@ from typing import Any
 
 from napari_softmoe.core.errors import SoftMoEError
 
+_OF_A_MODEL = re.compile(r"Model (.+?): (.+)", re.DOTALL)
+
+
+def _once(messages: list[str]) -> list[str]:
+    """Give each message once, and one that holds for several models with all their names."""
+    models: dict[str, list[str]] = {}
+    for message in dict.fromkeys(messages):
+        found = _OF_A_MODEL.fullmatch(message)
+        models.setdefault(found[2] if found else message, []).extend([found[1]] if found else [])
+    said = []
+    for text, names in models.items():
+        subject = f"Each of the models {', '.join(names[:-1])} and" if names[1:] else "Model"
+        said.append(f"{subject} {names[-1]}: {text}" if names else text)
+    return said
+
 
 @dataclass(frozen=True)
 class Plot:
@@ -51,6 +66,9 @@ class Contents:
             count += 1
             name = f"{wanted}_{count}"
         self.figures[name] = Plot(kind, svg)
+
+    def merge_repeats(self) -> None:
+        self.problems, self.remarks, self.warnings = map(_once, (self.problems, self.remarks, self.warnings))
 
     @contextmanager
     def going_on(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
+from napari_softmoe.core.words import counted
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.gallery import add_errors
@@ -56,10 +57,11 @@ def _doubts(results: Results, row: Row) -> list[str]:
     if row["exclude_flagged"]:
         doubts.append("tiles with a quality flag were left out of its verdicts (--exclude-flagged).")
     if row["mpp_given"]:
-        doubts.append(f"for {row['mpp_given']} slides the µm per pixel came from --mpp or cohort.csv, not the file.")
+        given = counted(row["mpp_given"], "slide")
+        doubts.append(f"for {given} the µm per pixel came from --mpp or cohort.csv, not the file.")
     unseen = sum(not slide.checked.slide_seen for slide in results.used)
     if unseen:
-        doubts.append(f"the files of {unseen} slides are out of reach, so they were not checked against the heatmaps.")
+        doubts.append(f"{counted(unseen, 'slide')} could not be checked against the heatmaps, being out of reach.")
     if row["scored"] and row["interval_note"]:
         doubts.append(row["interval_note"][0].lower() + row["interval_note"][1:])
     return [f"Model {results.name}: {doubt}" for doubt in doubts]

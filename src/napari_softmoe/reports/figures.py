@@ -166,6 +166,38 @@ def strips(groups: Mapping[str, Sequence[float]], title: str, up: str, line: flo
 
 
 @_svg
+def froc(curves: Mapping[str, tuple[Any, Any]], rates: Sequence[float], title: str) -> Figure:
+    """Plot sensitivity against false alarms a slide. A dot marks the model's own cutoff, where the curve ends."""
+    figure, axes = _unit_square(title, "False alarms a slide", "Lesions found", diagonal=False)
+    axes.set_xscale("symlog", base=2, linthresh=rates[0])
+    axes.set_xticks([0, *rates], [f"{rate:g}" for rate in (0, *rates)])
+    axes.set_xlim(-0.02, 1.2 * rates[-1])
+    lines = []
+    for name, (alarms, sensitivity) in curves.items():
+        (line,) = axes.step([*alarms, max(alarms[-1], rates[-1])], [*sensitivity, sensitivity[-1]], where="post")
+        axes.scatter(alarms[-1], sensitivity[-1], color=line.get_color(), zorder=3)
+        lines.append((name, line))
+    _legend(figure, lines)
+    return figure
+
+
+@_svg
+def bland_altman(
+    measured: Sequence[float], drawn: Sequence[float], levels: Sequence[float | None], title: str, measure: str
+) -> Figure:
+    """Plot each slide's difference against its mean. ``levels`` are the bias and the two limits of agreement."""
+    figure = Figure(figsize=(_SIDE_INCHES, _SIDE_INCHES))
+    axes = figure.subplots()
+    axes.plot(np.add(measured, drawn) / 2, np.subtract(measured, drawn), "o", markersize=4, alpha=0.6)
+    axes.axhline(0, linestyle=":", color="#999999", linewidth=1)
+    for level, style in zip(levels, ("-", "--", "--"), strict=True):
+        if level is not None:
+            axes.axhline(level, linestyle=style, color="black", linewidth=1)
+    axes.set(title=_short(title, 44), xlabel=f"{measure}: mean of the two", ylabel="The model's less the drawn")
+    return figure
+
+
+@_svg
 def flow_chart(total: str, aside: str, splits: Sequence[str], kept: str) -> Figure:
     """Draw how the slides of the table became the splits."""
     figure = Figure(figsize=(8, 3.2))

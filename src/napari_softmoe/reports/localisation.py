@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from napari_softmoe.annotation.session import Scene, drawn_files
+from napari_softmoe.annotation.session import Scene, drawn_files, slide_notes
 from napari_softmoe.core.errors import SlideError
 from napari_softmoe.grading.rounds import Round
 from napari_softmoe.grading.tally import Graded
@@ -13,6 +13,7 @@ from napari_softmoe.regions.files import read_regions
 from napari_softmoe.regions.regions import Regions
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
+from napari_softmoe.reports.lesions import ComparedSlide, add_lesions, measured_and_drawn
 from napari_softmoe.reports.results import Results
 from napari_softmoe.reports.statistics.agreement import SCALE
 from napari_softmoe.reports.statistics.overlap import (
@@ -20,6 +21,7 @@ from napari_softmoe.reports.statistics.overlap import (
     annotators_overlap,
     false_area,
     measure_overlap,
+    overlap_intervals,
     summarise,
 )
 from napari_softmoe.slides.address import list_scenes
@@ -85,6 +87,10 @@ def add_drawings(contents: Contents, study: Study) -> Drawn:
             own["heatmap_seen"] += regions.info.heatmap_seen
             own["model_assisted"] += regions.info.model_assisted
     _leave_out_unfinished(contents, study, drawn)
+    with contents.going_on():
+        for rater, scene, note in slide_notes(study):
+            about = {"annotator": rater, "slide": scene.entry.slide, "scene": scene.number}
+            contents.add("annotator_notes", **about, unsure=note.unsure, comment=note.comment)
     for rater, own in counts.items():
         contents.add("annotators", annotator=rater, **own)
     for first, second in combinations(counts, 2):
@@ -94,34 +100,35 @@ def add_drawings(contents: Contents, study: Study) -> Drawn:
 
 def _add_model_overlap(contents: Contents, results: Results, drawn: Drawn) -> None:
     # A drawing that began as a model's outline agrees with models too easily to be pooled with the rest.
-    overlaps: dict[tuple[str, bool], list[Overlap]] = {}
+    compared: dict[tuple[str, bool], list[ComparedSlide]] = {}
     entries = [slide.entry for slide in results.used if slide.entry.split == "test" and slide.entry.slide in drawn]
     for entry in entries:
         checked = results.heatmaps.of(entry)
         for rater, scenes in drawn[entry.slide].items():
             with contents.going_on():
                 checked.require()
-                each = (
-                    measure_overlap(checked.scenes[number - 1], regions)
-                    for number, regions in scenes.items()
-                    if number <= len(checked.scenes)
-                )
-                overlap = sum(each, Overlap())
+                pairs = [(checked.scenes[at - 1], one) for at, one in scenes.items() if at <= len(checked.scenes)]
+                overlap = sum((measure_overlap(*pair) for pair in pairs), Overlap())
+                slide = ComparedSlide(entry.person, overlap, measured_and_drawn(pairs))
                 marks = {
                     name: any(getattr(one.info, name) for one in scenes.values())
                     for name in ("heatmap_seen", "model_assisted")
                 }
-                overlaps.setdefault((rater, marks["model_assisted"]), []).append(overlap)
+                compared.setdefault((rater, marks["model_assisted"]), []).append(slide)
                 about = {"model": results.name, "annotator": rater, "slide": entry.slide, "organ": entry.organ}
-                contents.add("overlap_slides", **about, **marks, **overlap.figures())
-    for (rater, assisted), own in sorted(overlaps.items()):
+                contents.add("overlap_slides", **about, **marks, **overlap.figures(), **slide.sizes)
+    compared = dict(sorted(compared.items()))
+    for (rater, assisted), slides in compared.items():
         about = {"model": results.name, "annotator": rater}
+        own = [slide.overlap for slide in slides]
         summaries = summarise(own)
-        for summary in ("mean", "pooled") if summaries["slides"] else ():
-            values = {"summary": summary, "slides": summaries["slides"], **summaries[summary]}
-            contents.add("overlap", **about, **values, model_assisted=assisted)
+        if summaries["slides"]:
+            for summary, intervals in overlap_intervals(own, [slide.patient for slide in slides]).items():
+                values = {"summary": summary, "slides": summaries["slides"], **summaries[summary]}
+                contents.add("overlap", **about, **values, model_assisted=assisted, **intervals)
         if summaries["slides"] < len(own):
             contents.add("false_area", **about, **false_area(own), model_assisted=assisted)
+    add_lesions(contents, results.name, {rater: own for (rater, assisted), own in compared.items() if not assisted})
 
 
 def add_overlap(contents: Contents, models: Sequence[Results], drawn: Drawn) -> None:

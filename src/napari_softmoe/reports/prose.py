@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 from napari_softmoe.core.ids import patient_key
 from napari_softmoe.core.words import counted
+from napari_softmoe.grading.rounds import Round
 from napari_softmoe.heatmaps.operating_point import how_fitted
 from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.models.spec import network_sentence
@@ -70,6 +71,11 @@ def answer(contents: Contents) -> list[str]:
                 f"on {counted(row['slides'], 'slide')} with tumour: "
                 f"pooled IoU {row['iou']:.2f}, Dice {row['dice']:.2f}."
             )
+    for row in tables.get("froc", []):
+        said.append(
+            f"Model {row['model']}, on the {counted(row['lesions'], 'lesion')} over 0.2 mm that {row['annotator']} "
+            f"drew: FROC {row['froc']:.2f}."
+        )
     for row in tables.get("false_area", []):
         if row["outlined_share"] is not None and not row["model_assisted"]:
             said.append(
@@ -89,7 +95,8 @@ def cohort_methods(contents: Contents, study: Study) -> str:
     return (
         f"The cohort lists {counted(len(study.cohort), 'slide')}: {', '.join(parts)}, "
         f"{splits['gray_zone']['slides']} borderline and kept apart, and {len(contents.tables.get('excluded', []))} "
-        f"excluded. {_split_methods(study)}"
+        f"excluded. {_split_methods(study)} The reference standard for a slide was its label in the study's table; "
+        "the program did not check how that was established."
     )
 
 
@@ -159,6 +166,55 @@ def model_methods(results: Results, history: History) -> str:
     if leaking:
         said.append(f"It had seen {counted(leaking, 'further test slide')}, or their patients; those were left out.")
     return " ".join(filter(None, said))
+
+
+def overlap_methods(contents: Contents) -> list[str]:
+    """Describe the drawings and what was measured against them. No person is named."""
+    rows = contents.tables.get("overlap_slides", [])
+    if not rows:
+        return []
+    drawings = {(row["annotator"], row["slide"]): row for row in rows}.values()
+    annotators, slides = (len({row[name] for row in rows}) for name in ("annotator", "slide"))
+    seen = sum(row["heatmap_seen"] for row in drawings)
+    assisted = sum(row["model_assisted"] for row in drawings)
+    noted = contents.tables.get("annotator_notes", [])
+    unsure = {(row["annotator"], row["slide"]) for row in noted if row["unsure"]}
+    doubted = sum((row["annotator"], row["slide"]) in unsure for row in drawings)
+    return [
+        f"The reference standard for lesions was {counted(len(drawings), 'finished drawing')} of "
+        f"{counted(slides, 'test slide')}, by {counted(annotators, 'annotator')}, each taken separately. "
+        f"Drawn after a heatmap had been seen: {seen}. Begun as a model's outline, and reported apart: {assisted}. "
+        f"Counted, although marked unsure: {doubted}. "
+        "Each model's outline, at its stored cutoff, was compared with the drawn tumour in exact polygon areas: inside "
+        "the scored tiles and any reviewed area, and outside ignored ones. Dice and IoU were taken on the slides with "
+        "drawn tumour, as a mean and pooled.",
+        "For FROC, each outlined area was one detection, at its highest place and with that place's probability. Drawn "
+        "tumours within 75 µm were one lesion, and lesions up to 0.2 mm across counted neither way. The score is the "
+        "mean sensitivity at 1/4, 1/2, 1, 2, 4 and 8 false alarms a slide, over all drawn slides. Intervals for Dice, "
+        "IoU and FROC are expanded percentiles of 2,000 bootstrap draws of patients. Tumour area and the largest "
+        "lesion's longest diameter were measured on tissue alone, and compared by Bland and Altman's method.",
+    ]
+
+
+def round_methods(contents: Contents, round_: Round) -> str:
+    plan = round_.plan
+    row = next(row for row in contents.tables["rounds"] if row["round"] == plan.name)
+    grades = [one for one in contents.tables.get("grades", []) if one["round"] == plan.name]
+    agreed = sum(one["round"] == plan.name for one in contents.tables.get("consensus", []))
+    slides = counted(len({case.slide for case in plan.cases}), "slide")
+    models = " and ".join(sorted({round_.model_name(case) for case in plan.cases}))
+    scale = "; ".join(
+        f'"{grade.replace("_", " ")}": {words.rstrip(".").lower()}' for grade, words in plan.rubric.items()
+    )
+    return (
+        f"For round {plan.name}, {slides} were drawn at random with seed {plan.seed}, giving "
+        f"{counted(row['cases'], 'case')} with heatmaps of {models}, {row['repeats']} of them repeats. "
+        f"{counted(row['raters'], 'rater')} gave {counted(len(grades), 'grade')}, each rater in an order of their own. "
+        f"Heatmaps were coloured by {row['colours']}. Slide names, models and verdicts were hidden, and the diagnosis "
+        f"was {row['diagnosis']}; {sum(not one['blinded'] for one in grades)} of the grades were given unblinded. "
+        f"The scale was {scale}. Agreement is Cohen's kappa, plain and with linear weights, on the first grades."
+        + (f" {counted(agreed, 'case')} then got a consensus grade." if agreed else "")
+    )
 
 
 def statistics_methods(contents: Contents) -> str:

@@ -13,6 +13,7 @@ from napari_softmoe.reports.diagnosis import add_models
 from napari_softmoe.reports.external import add_external, cohort_names
 from napari_softmoe.reports.grading import add_round
 from napari_softmoe.reports.history import History, add_history, read_history
+from napari_softmoe.reports.lesions import add_cases
 from napari_softmoe.reports.localisation import add_drawings, add_iou_by_grade, add_overlap
 from napari_softmoe.reports.page import write_folder
 from napari_softmoe.reports.strays import find_strays
@@ -55,6 +56,7 @@ def gather(study: Study, progress: Progress = silent, options: ReportOptions = U
     models = add_models(contents, study, columns)
     add_external(contents, models, cohorts)
     for results in models:
+        add_cases(contents, results)
         history = History()
         with contents.going_on():
             history = read_history(results)
@@ -63,12 +65,15 @@ def gather(study: Study, progress: Progress = silent, options: ReportOptions = U
     progress("Report", 2, 4)
     drawn = add_drawings(contents, study)
     add_overlap(contents, models, drawn)
+    contents.methods += prose.overlap_methods(contents)
     progress("Report", 3, 4)
     for name in round_names(study):
         with contents.going_on():
             round_ = open_round(study, name)
             add_iou_by_grade(contents, round_, add_round(contents, round_), drawn)
+            contents.methods.append(prose.round_methods(contents, round_))
     contents.methods.append(prose.statistics_methods(contents))
+    contents.merge_repeats()
     progress("Report", 4, 4)
     return contents
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from napari_softmoe.core.errors import SoftMoEError, StudyError
 from napari_softmoe.core.ids import patient_key
+from napari_softmoe.heatmaps.cases import SlideSummary
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
 from napari_softmoe.heatmaps.verdict import OperatingPoint, Verdict
 from napari_softmoe.reports.statistics.classification import SlideOutcome
@@ -40,6 +41,7 @@ class SlideResult:
     mpp_is_the_files: bool = True
     verdict: Verdict = NO_VERDICT
     """Its score is what is shown, where the outcome's is what ranks the slide."""
+    summary: SlideSummary | None = None
 
     @property
     def entry(self) -> Entry:
@@ -103,7 +105,9 @@ def _slide_result(study: StudyFolder, checked: HeatmapCheck, patient: str) -> Sl
         return SlideResult(light, outcome, f"{checked.cause}.")
     own_mpp = _mpp_is_the_files(study, entry, heatmap.info.mpp)
     verdict = NO_VERDICT if heatmap.info.stain_warning else heatmap.verdict
-    return SlideResult(light, _with_heatmap(outcome, heatmap), heatmap.verdict.reason, heatmap.info, own_mpp, verdict)
+    outcome = _with_heatmap(outcome, heatmap)
+    summary = SlideSummary.of(entry.slide, verdict, [scene.measures for scene in checked.scenes])
+    return SlideResult(light, outcome, heatmap.verdict.reason, heatmap.info, own_mpp, verdict, summary)
 
 
 def _mixture(results: Results, kinds: dict[Settings, Entry]) -> StudyError:

@@ -10,7 +10,7 @@ from napari_softmoe.study.aliases import aliases_for
 
 _PEOPLE_COLUMNS = {"agreement": ("first", "second"), "annotator_agreement": ("first", "second")}
 _LISTS_OF_PEOPLE = ("grades", "first_grades")
-_FREE_TEXT = ("comment", "display")
+_FREE_TEXT = ("comment", "display", "slide_ids")
 
 
 @dataclass(frozen=True)

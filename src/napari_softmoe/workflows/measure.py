@@ -1,7 +1,6 @@
 """``measure``."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,7 @@ def _of_heatmap(heatmap: Heatmap, slide: Slide | PathLike | None, mpp: float | N
     if slide is not None:
         with _opened(slide, info.fingerprint, info.mpp) as opened:
             heatmap.check_slide(opened.fingerprint, opened.path)
-            heatmap = heatmap if heatmap.tissue else replace(heatmap, tissue=find_tissue(opened, info.mpp))
+            return Findings.of(heatmap, opened)
     if heatmap.tissue is None:
         raise UsageError(f"The heatmap of {info.slide}", "does not record where the tissue is", _GIVE_SLIDE)
     return Findings.of(heatmap)

@@ -119,7 +119,7 @@ def check_export_target(path: Path) -> None:
 
 
 def export_heatmap(heatmap: Heatmap, path: Path, grades: Mapping[str, str] | None = None) -> None:
-    """Write GeoJSON that QuPath imports. Every annotation carries verdict, measures, model and ``grades`` as metadata."""
+    """Write GeoJSON that QuPath imports. Each annotation's metadata has verdict, measures, model and ``grades``."""
     check_export_target(path)
     findings = Findings.of(heatmap)
     metadata = {

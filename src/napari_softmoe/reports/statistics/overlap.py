@@ -1,24 +1,28 @@
 """How well a heatmap's outline covers the drawn tumour, in exact polygon areas."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from napari_softmoe.core.geometry import Grid, area_mm2
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.heatmaps.lesions import find_lesions
+from napari_softmoe.heatmaps.measures import connected, longest_line
 from napari_softmoe.heatmaps.outline import tile_polygons
 from napari_softmoe.regions.regions import Regions, areas_of
 from napari_softmoe.reports.areas import Shapes, covered_shares, in_blocks, polygons_of, shared
+from napari_softmoe.reports.statistics.detection import Detections, DrawnLesion
+from napari_softmoe.reports.statistics.intervals import Interval, Patients
+from napari_softmoe.reports.statistics.sizes import ratio_of_sums_interval
 
 _SLIVER_PX = 1e-6
+_TIE_BREAK = 1e-10
+"""A logit times this orders equal probabilities, and is too small to pass unequal ones."""
 _ONE_LESION_UM = 75.0
 """Drawn tumours that are closer than this are one lesion, as in CAMELYON16."""
 
@@ -42,9 +46,10 @@ class Overlap:
     best_shared_mm2: float = 0
     best_union_mm2: float = 0
     scored_mm2: float = 0
+    detections: Detections = field(default_factory=Detections)
 
     def __add__(self, other: "Overlap") -> "Overlap":
-        return Overlap(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return Overlap(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def figures(self) -> dict[str, float | None]:
         """Return the ratios, then what they rest on."""
@@ -57,7 +62,7 @@ class Overlap:
             "recall": ratio(hit, hit + missed),
             "precision": ratio(hit, hit + extra),
             "grid_ceiling_iou": ratio(self.best_shared_mm2, self.best_union_mm2),
-            **{name: value for name, value in vars(self).items() if not name.startswith(("best", "scored"))},
+            **{name: value for name, value in vars(self).items() if not name.startswith(("best", "scored", "det"))},
         }
 
 
@@ -72,6 +77,20 @@ def summarise(overlaps: Sequence[Overlap]) -> dict[str, Any]:
     # An outline that is empty where there is tumour has earned nothing.
     mean = {name: ratio(sum(one[name] or 0 for one in each), len(each)) for name in pooled}
     return {"slides": len(with_tumour), "mean": mean, "pooled": pooled}
+
+
+def overlap_intervals(overlaps: Sequence[Overlap], patients: Sequence[str]) -> dict[str, dict[str, Interval | None]]:
+    """Return the intervals, over patients, of the mean and the pooled Dice and IoU of `summarise`."""
+    kept = [(overlap, patient) for overlap, patient in zip(overlaps, patients, strict=True) if overlap.lesions]
+    people = Patients.of([patient for _, patient in kept])
+    found: dict[str, dict[str, Interval | None]] = {"mean": {}, "pooled": {}}
+    for name, weight in (("dice", 2), ("iou", 1)):
+        parts = [weight * one.true_positive_mm2 for one, _ in kept]
+        wholes = [weight * one.true_positive_mm2 + one.false_positive_mm2 + one.false_negative_mm2 for one, _ in kept]
+        each = [one.figures()[name] or 0 for one, _ in kept]
+        found["mean"][f"{name}_ci"] = ratio_of_sums_interval(each, [1] * len(kept), people)
+        found["pooled"][f"{name}_ci"] = ratio_of_sums_interval(parts, wholes, people)
+    return found
 
 
 def false_area(overlaps: Sequence[Overlap]) -> dict[str, float | None]:
@@ -150,18 +169,9 @@ def _less(whole_px: float, part_px: float) -> float:
     return whole_px - part_px if whole_px - part_px > 1e-9 * whole_px else 0.0
 
 
-def _lesions(tumour: Shapes, mpp: float) -> tuple[Shapes, NDArray[np.int32]]:
-    """Return the pieces of drawn tumour, and the number of the lesion that each belongs to."""
-    pieces = polygons_of(tumour)
-    pieces = pieces[shapely.area(pieces) > _SLIVER_PX]
-    near = shapely.STRtree(pieces).query(pieces, "dwithin", _ONE_LESION_UM / mpp)
-    links = coo_array((np.ones(near.shape[1], bool), tuple(near)), shape=(len(pieces),) * 2)
-    return pieces, connected_components(links, directed=False)[1]
-
-
 def _detections(heatmap: Heatmap, counted: NDArray[np.bool_]) -> NDArray[np.intp]:
     """Return the row and column of the highest square of each outlined area; of equals, the one furthest inside."""
-    labels = find_lesions(heatmap).labels
+    labels, _ = ndimage.label(heatmap.lit, np.ones((3, 3)))
     squares = np.argwhere((labels > 0) & counted)
     index = tuple(squares.T)
     depth = ndimage.distance_transform_cdt(np.pad(labels > 0, 1))[1:-1, 1:-1]
@@ -170,18 +180,26 @@ def _detections(heatmap: Heatmap, counted: NDArray[np.bool_]) -> NDArray[np.intp
     return squares[best_last[np.flatnonzero(np.diff(labels[index][best_last], append=0))]]
 
 
-def _found_and_false(heatmap: Heatmap, layers: _Layers, counted: NDArray[np.bool_]) -> tuple[int, int, int]:
-    """Count the lesions, those that were found, and the false alarms.
+def _found_and_false(heatmap: Heatmap, layers: _Layers, counted: NDArray[np.bool_]) -> Detections:
+    """Match the outlined areas with the drawn lesions.
 
     Each outlined area points at one place. Otherwise an outline around everything would find every lesion.
     """
-    pieces, lesion_of = _lesions(layers.all_tumour, heatmap.info.mpp)
-    squares = shapely.box(*layers.grid.corners(_detections(heatmap, counted)).T)
+    mpp = heatmap.info.mpp
+    pieces = polygons_of(layers.all_tumour)
+    lesions = connected(pieces[shapely.area(pieces) > _SLIVER_PX], _ONE_LESION_UM / mpp)
+    pieces, lesion_of = shapely.get_parts(lesions, return_index=True)
+    places = _detections(heatmap, counted)
+    order = heatmap.place_order()[tuple(places.T)].astype(np.complex128)
+    scores = (order.real + _TIE_BREAK * order.imag).tolist()
+    squares = shapely.box(*layers.grid.corners(places).T)
     square, piece = shapely.STRtree(pieces).query(squares, "intersects")
     shared_px = shapely.area(shapely.intersection(squares[square], pieces[piece]))
     most_last = np.argsort(shared_px)[np.sort(shared_px) > _SLIVER_PX]
     hits = dict(zip(square[most_last].tolist(), lesion_of[piece[most_last]].tolist(), strict=True))
-    return len(set(lesion_of.tolist())), len(set(hits.values())), len(squares) - len(hits)
+    best = {hits[at]: scores[at] for at in sorted(hits, key=scores.__getitem__)}
+    drawn = (DrawnLesion(math.dist(*longest_line(one)) * mpp / 1000, best.get(at)) for at, one in enumerate(lesions))
+    return Detections(tuple(drawn), tuple(score for at, score in enumerate(scores) if at not in hits))
 
 
 def measure_overlap(heatmap: Heatmap, regions: Regions) -> Overlap:
@@ -192,7 +210,7 @@ def measure_overlap(heatmap: Heatmap, regions: Regions) -> Overlap:
     tumour_px = _area_px(layers.tumour)
     tumour = covered_shares(layers.tumour, layers.grid.cell_px, heatmap.finest.shape)
     counted = covered_shares(layers.counted, layers.grid.cell_px, heatmap.finest.shape)
-    lesions, found, alarms = _found_and_false(heatmap, layers, counted > 0)
+    detections = _found_and_false(heatmap, layers, counted > 0)
     best_shared, best_union = _grid_ceiling(tumour, counted)
     mm2 = area_mm2(1, heatmap.info.mpp)
     tile_mm2 = mm2 * layers.grid.cell_px**2
@@ -201,9 +219,10 @@ def measure_overlap(heatmap: Heatmap, regions: Regions) -> Overlap:
         false_positive_mm2=_less(_area_px(layers.predicted), hit_px) * mm2,
         false_negative_mm2=_less(tumour_px, hit_px) * mm2,
         tumor_outside_scored_mm2=_less(_area_px(layers.all_tumour), tumour_px) * mm2,
-        lesions=lesions,
-        lesions_found=found,
-        false_alarms=alarms,
+        lesions=len(detections.lesions),
+        lesions_found=sum(lesion.score is not None for lesion in detections.lesions),
+        false_alarms=len(detections.false_alarms),
+        detections=detections,
         scored_mm2=_area_px(layers.counted) * mm2,
         best_shared_mm2=best_shared * tile_mm2,
         best_union_mm2=best_union * tile_mm2,
