@@ -14,7 +14,7 @@ from napari_softmoe.plugin.view.toolbar import toolbar_of
 
 LEFT, RIGHT, PLAIN = Qt.MouseButton.LeftButton, Qt.MouseButton.RightButton, Qt.KeyboardModifier.NoModifier
 LAST_KEY = "F12"
-QT_NAMES = {"bracketright": "]", "plus": "+", "minus": "-", "BackSpace": "Backspace"}
+QT_NAMES = {"bracketright": "]", "plus": "+", "minus": "-", "BackSpace": "Backspace", "Next": "PgDown", "Prior": "PgUp"}
 
 
 class LastKey(QObject):

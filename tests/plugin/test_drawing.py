@@ -8,7 +8,7 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
 from napari_softmoe import read_regions
-from napari_softmoe.annotation.session import regions_path
+from napari_softmoe.annotation.session import regions_path, slide_notes
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.view import canvas
 
@@ -42,10 +42,10 @@ def colour_at(window, mouse, point):
 
 def test_draw_cut_out_finish_and_undo_after_going_back(window, mouse, saved, user):
     panel, plain = window.panel, colour_at(window, mouse, (300, 200))
-    assert [layer.name for layer in window.viewer.layers] == ["slide"] and "not annotated" in panel.state.text()
+    assert [layer.name for layer in window.viewer.layers] == ["slide"] and "Not annotated" in panel.state.text()
     mouse.box(100, 100, 400, 300)
     assert saved().union().bounds == pytest.approx((100, 100, 400, 300), abs=2)
-    assert colour_at(window, mouse, (300, 200)).green() < plain.green() - 20
+    assert colour_at(window, mouse, (300, 200)).red() < plain.red() - 40
     user.press("h")
     assert colour_at(window, mouse, (300, 200)) == plain
     user.press("x")
@@ -77,6 +77,7 @@ def test_a_doubled_no_tumour_marks_one_slide(window, study, saved, user):
     now += 0.2
     user.press("n")
     QTest.mouseDClick(window.panel.none_button, Qt.MouseButton.LeftButton)
+    assert window.panel.saved.text() == "Saved: slide 1, no tumour."
     assert saved().info.status == "no_tumor" and not regions_path(study, "synthetic", "s13").exists()
 
 
@@ -141,6 +142,63 @@ def test_wand_class_change_delete_and_tumour_outside_the_reviewed_area(window, m
     mouse.click((150, 150))
     user.press("Delete")
     assert len(saved("s13")) == 1 and not panel.warning.isVisible() and not panel.question.isVisible()
+
+
+def test_a_drag_that_goes_around_nothing_draws_nothing(window, mouse):
+    mouse.drag((100, 100), (250, 130), (400, 110))
+    mouse.drag((100, 300), (400, 302), (102, 301))
+    assert not window.panel.drawing.path.exists()
+    assert "drag with the right button" in window.panel.toolbox.hint.text()
+
+
+def test_one_click_of_the_wand_takes_a_small_area(window, mouse, saved, user):
+    user.press("w")
+    mouse.click((380, 250))
+    assert saved().area_px * 0.002**2 == pytest.approx(3.1416 * 0.3**2, rel=0.02)
+
+
+def test_a_corner_is_dragged_and_undone_as_one_step(window, mouse, saved, user):
+    mouse.box(100, 100, 300, 300)
+    user.press("s")
+    mouse.click((200, 200))
+    mouse.drag((300, 300), (350, 300), (400, 300))
+    mouse.drag((300, 100), (350, 100), (400, 100))
+    assert saved().area_px == pytest.approx(60_000, rel=0.03)
+    user.press("ctrl+z")
+    assert saved().area_px == pytest.approx(50_000, rel=0.03)
+
+
+def test_done_is_refused_while_all_tumour_is_ignored(window, mouse, saved, user):
+    mouse.box(150, 150, 200, 200)
+    user.press("i")
+    mouse.box(100, 100, 300, 300)
+    user.press("d")
+    assert window.panel.notice.text().startswith("All the tumour lies under Ignore")
+    assert saved().info.status == "draft"
+
+
+def test_a_comment_and_a_doubt_stay_with_their_slide(window, study, user):
+    panel = window.panel
+    user.press("q")
+    user.click(panel.comment)
+    user.press("n", "o", "d")
+    user.click(panel.cases.skip_button)
+    arrive(user, window, 2)
+    assert (panel.comment.text(), panel.unsure.isChecked()) == ("", False)
+    assert [(scene.id, note.comment, note.unsure) for _, scene, note in slide_notes(study)] == [("s12", "nod", True)]
+    assert not regions_path(study, "synthetic", "s12").exists()
+    user.press("Left")
+    arrive(user, window, 1)
+    assert (panel.comment.text(), panel.unsure.isChecked()) == ("nod", True)
+
+
+def test_the_comparison_leaves_the_canvas_with_its_widget(viewer, dock, study, user):
+    canvas.show_slide(viewer, study.open_slide(study.entry("s13")))
+    canvas.show_heatmap(viewer, study.heatmap("toy", study.entry("s13")).require())
+    dock("Annotate")
+    user.wait(lambda: "s13 true and false" in viewer.layers)
+    dock("Grade")
+    user.wait(lambda: "s13 true and false" not in viewer.layers, 20)
 
 
 def test_comparing_asks_first_and_is_recorded(window, study, saved, user):

@@ -49,18 +49,23 @@ def names(viewer):
     return [layer.name for layer in viewer.layers]
 
 
-def test_score_stop_continue_and_fly_to_a_hotspot(widget, go_on, viewer, user, toy):
+def test_score_stop_continue_and_fly_to_a_lesion(widget, go_on, viewer, user, toy):
     user.click(widget.cancel_button)
     go_on.set()
     user.wait(lambda: widget.score_button.text() == "Continue")
     assert viewer.layers["s not scored"].data.any()
     user.click(widget.score_button)
     user.wait(lambda: not widget.running)
-    assert widget.results.verdict.text() == "Malignant" and names(viewer) == ["s", "s heatmap", "s outline"]
+    user.wait(lambda: widget.results.measures.findings)
+    assert widget.results.verdict.text() == "The model's verdict is malignant."
+    assert names(viewer) == ["s", "s heatmap", "s outline", "s lesions"]
+    assert viewer.layers["s lesions"].data[5:9, 10:14].tolist() == [[1] * 4] * 4
     np.testing.assert_array_equal(viewer.layers["s heatmap"].data, score_slide(widget.session.slide, toy).probability)
     user.click(widget.results.boxes["lesions"])
     assert viewer.layers["s lesions"].features["area_mm2"].max() >= 16 * 0.064**2 - 1e-9
-    widget.results.hotspots.setCurrentRow(0)
+    assert viewer.layers["s lesions"].visible
+    user.wait(widget.results.measures.lesions.count)
+    user.click_row(widget.results.measures.lesions, 0)
     assert world_to_slide(viewer.scene.camera.center[-2:], 2) == pytest.approx((384, 224), abs=64)
     user.press("o")
     assert viewer.layers["s outline"].visible and not viewer.layers["s heatmap"].visible
@@ -79,6 +84,8 @@ def test_another_slide_leaves_scoring_and_corrections_as_they_were(widget, go_on
     viewer.open(write_tiff(tmp_path / "other.tif", section(128, 128)), plugin=PLUGIN)
     user.wait(lambda: "16 tiles" in widget.status.text())
     assert "Still scoring s (" in widget.status.text() and not viewer.layers["s heatmap"].visible
+    assert "other tissue" not in viewer.layers
+    user.click(widget.scope.tissue_button)
     viewer.layers["other tissue"].fill((1, 1), 0)
     go_on.set()
     user.wait(lambda: not widget.bench.running)

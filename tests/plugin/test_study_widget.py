@@ -28,6 +28,17 @@ def test_a_study_is_created_after_an_ambiguous_label_is_explained(dock, user, tm
     form.meanings["1"].setCurrentText("malignant")
     finish(user, widget, widget.create_button)
     assert [entry.label for entry in widget.study.cohort] == ["benign", "malignant"]
+    assert widget.tabs.currentWidget() is widget.listing
+
+
+def test_a_study_that_cannot_be_created_says_why_in_the_notice(dock, user, tmp_path):
+    (tmp_path / "t.csv").write_text("slide,label\ns00,benign\n")
+    form = (widget := dock("Study")).form
+    form.table.value, form.slides.value, form.folder.value = tmp_path / "t.csv", tmp_path / "gone", tmp_path / "new"
+    widget.create_button.click()
+    user.wait(lambda: not widget.command.busy, 600)
+    assert widget.notice.isVisible() and "gone" in widget.notice.text()
+    assert widget.tabs.currentIndex() == 0
 
 
 def test_errors_come_first_and_each_step_runs_or_is_copied(viewer, dock, study, user, monkeypatch):

@@ -24,7 +24,12 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
     user.click(score.quick)
     user.click(score.score_button)
     user.wait(lambda: not score.running)
-    assert [layer.name for layer in viewer.layers] == ["s", "s heatmap (quick look)", "s outline (quick look)"]
+    assert [layer.name for layer in viewer.layers] == [
+        "s",
+        "s heatmap (quick look)",
+        "s outline (quick look)",
+        "s lesions (quick look)",
+    ]
     own = score.results.heatmap
 
     teach = dock("Teach")
@@ -41,7 +46,8 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
     taught()
     user.press("ctrl+z")
     taught()
-    assert "s heatmap (quick look, taught)" in viewer.layers and score.results.verdict.text() == "No verdict"
+    assert "s heatmap (quick look, taught)" in viewer.layers
+    user.wait(lambda: score.results.verdict.text() == "No verdict: the heatmap was corrected by hand.")
     assert read_regions(teach.room.strokes.path).union("other").area > 0
 
     user.press("b")
@@ -60,7 +66,10 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
     user.wait(lambda: "After" in teach.status.text())
     np.testing.assert_array_equal(teach.stage.heatmap.fine, corrected.fine)
     user.click(teach.outline_button)
-    annotate = dock("Annotate")
+    annotate = viewer.window.dock_widgets["Annotate (Soft MoE pathology)"]
+    user.wait(lambda: annotate.in_view() and annotate.measures.findings)
+    assert "would mean nothing" in annotate.warning.text() and annotate.overlap.isHidden()
+    assert annotate.measures.findings.measures.tumour_mm2 == pytest.approx(corrected.positive_mm2, rel=0.1)
     assert annotate.drawing.regions.area_px == pytest.approx(corrected.outline.area, rel=0.1)
     annotate.change(lambda drawing: drawing.apply("tumor", shapely.box(0, 0, 9, 9)))
     assert read_regions(annotate.drawing.path).info.model_assisted

@@ -12,6 +12,7 @@ from qtpy.QtWidgets import QHBoxLayout, QWidget
 
 from napari_softmoe.grading.rounds import Round
 from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.plugin.state.viewing import ViewingSession
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.slides.slide import Slide, open_slide
 from napari_softmoe.study.study import Study
@@ -70,6 +71,12 @@ def drawing_window(study: Study, splits: tuple[str, ...] = ("test",)) -> Focused
     from napari_softmoe.plugin.draw.queue import QueueWidget
 
     return FocusedWindow("Drawing", lambda viewer: QueueWidget(viewer, study, splits))
+
+
+def viewing_window(session: ViewingSession) -> FocusedWindow:
+    from napari_softmoe.plugin.score.viewer import ViewerPanel
+
+    return FocusedWindow("Viewer", lambda viewer: ViewerPanel(viewer, session, scoring_window))
 
 
 def scoring_window(slide: Slide, heatmap: Heatmap | None = None) -> Any:

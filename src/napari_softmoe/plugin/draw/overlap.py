@@ -18,6 +18,8 @@ from napari_softmoe.plugin.view.region_layers import OUTCOMES, layer_regions, ou
 from napari_softmoe.regions.regions import Regions
 from napari_softmoe.reports.statistics.overlap import measure_overlap, outcome_areas
 
+ASSISTED = "This drawing began as a model's outline, so its overlap with a heatmap would mean nothing."
+_HINT = "Open a heatmap and an annotation file, or draw the tumour in a Shapes layer."
 _LOOK_MS = 500
 _FIGURES = (
     "Dice {dice}, IoU {iou}, recall {recall}, precision {precision}\n"
@@ -58,6 +60,10 @@ class OverlapPanel(QWidget):  # type: ignore[misc]
         canvas.remove(self.viewer, roles=["outcome"])
 
     def compare(self, heatmap: Heatmap, regions: Regions) -> None:
+        """A drawing that began as a model's outline is not compared: the model would be measured against itself."""
+        if regions.info.model_assisted:
+            self.clear()
+            return
         if self.isHidden():
             self.figures.setText("Measuring…")
         self.notice.tell()
@@ -82,12 +88,13 @@ class OverlapWidget(Panel):
         self.shapes = ComboBox(choices=self._shapes_layers)
         self.panel = OverlapPanel(self.viewer)
         self.notice = Notice()
-        self.hint = Text("Open a heatmap and an annotation file, or draw the tumour in a Shapes layer.")
+        self.hint = Text(_HINT)
         self._compared: object = None
         self.fill(row("Regions", narrow(self.shapes.native)), self.hint, self.panel, self.notice)
         # A Shapes layer changes in too many ways to listen to.
         looking = QTimer(self, interval=_LOOK_MS, timeout=self._follow)
         looking.start()
+        self.view_changed.connect(self._follow)
         OnClose(self, looking.stop)
 
     def _shapes_layers(self, _: object) -> list[tuple[str, Any]]:
@@ -98,6 +105,8 @@ class OverlapWidget(Panel):
 
     def _follow(self) -> None:
         if not self.in_view():
+            self._compared = None
+            self.panel.clear()
             return
         self.shapes.reset_choices()
         layer = self.shapes.value
@@ -106,9 +115,11 @@ class OverlapWidget(Panel):
         if state == self._compared:
             return
         self._compared = state
-        self.hint.setVisible(heatmap is None or layer is None)
         with self.notice.catching():
             if heatmap is None or layer is None:
+                self.hint.setText(_HINT)
                 self.panel.clear()
             else:
-                self.panel.compare(heatmap, layer_regions(layer, self.stage.slide))
+                regions = layer_regions(layer, self.stage.slide)
+                self.hint.setText(ASSISTED if regions.info.model_assisted else "")
+                self.panel.compare(heatmap, regions)

@@ -11,7 +11,7 @@ from napari_softmoe.core.words import capitalised
 from napari_softmoe.plugin.draw.form import HOW, DrawForm
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.case_list import CaseList, Move
-from napari_softmoe.plugin.parts.controls import Text, button, column, small_print
+from napari_softmoe.plugin.parts.controls import Line, button, column, row, small_print
 from napari_softmoe.plugin.parts.sign_in import SignIn
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.layers import slide_layer
@@ -53,11 +53,14 @@ class QueueWidget(DrawForm):
 
         self._undrawn = False
         self.looking.screen_widget.frameSwapped.connect(self._frame_drawn)
-        self.caption = Text()
+        self.caption = Line()
+        self.who = Line()
+        self.first_slide = ""
+        """The id of a slide to begin with, in place of the first that is unfinished."""
         self.sign_in = SignIn("Draw the lesions", known_people(study), [HOW, _STATES], self._start)
         self.compare_button = button("Compare with the heatmap…", self._ask_to_compare, checkable=True)
         self.cases = CaseList(self._move)
-        self.work = column(self.title, self.caption, self.controls, self.cases, self.compare_button, self.overlap)
+        self.work = column(row(self.title, self.who), self.caption, self.controls, self.compare_button, self.cases)
         self.work.layout().setStretchFactor(self.cases, 1)
         self.work.hide()
         self.fill(self.sign_in, self.work, small_print(RESEARCH_USE), width=350, grows=self.work)
@@ -69,6 +72,9 @@ class QueueWidget(DrawForm):
 
     def _start(self, name: str) -> None:
         self.queue = AnnotationSession(self.study, name, self._splits)
+        self.who.setText(f"Drawing as {self.queue.rater}")
+        ids = [scene.id for scene in self.queue.scenes]
+        self.queue.walk.go(ids.index(self.first_slide) if self.first_slide in ids else None)
         self.work.show()
         self.setFocus()
         self._open(self.queue)
@@ -119,8 +125,7 @@ class QueueWidget(DrawForm):
         count = queue.scene_count(scene.entry)
         remarks = [
             "Loading…" if self._loader.busy else capitalised(scene.entry.organ),
-            f"Scene {scene.number} of {count} on this glass; each has its own turn" if count > 1 else "",
-            "All slides are finished. Thank you." if queue.walk.finished == len(queue.scenes) else "",
+            f"Scene {scene.number} of {count} on this glass" if count > 1 else "",
         ]
         self.caption.setText(". ".join(filter(None, remarks)))
 
@@ -131,7 +136,9 @@ class QueueWidget(DrawForm):
             with self.notice.catching():
                 counted = queue.finish(self.drawing, status)
             self.refresh()
-        if counted:
+        if counted and queue:
+            thanks = " All slides are finished. Thank you." * (queue.walk.finished == len(queue.scenes))
+            self.saved.setText(f"Saved: slide {queue.walk.index + 1}, {STATUS_WORDS[status]}.{thanks}")
             self._move(Worklist.advance)
 
     def _ask_to_compare(self) -> None:

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 import shapely
-from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QButtonGroup, QGridLayout, QWidget
 
 from napari_softmoe.annotation.editing import Ink
 from napari_softmoe.annotation.wand import TOLERANCE, grow
+from napari_softmoe.plugin.draw.select import Select
 from napari_softmoe.plugin.parts.controls import Text, row, slider, stack, swatch
 from napari_softmoe.plugin.parts.keys import bind, keyed_button
 from napari_softmoe.plugin.view.overlay_widget import Frame, OverlayWidget, Point, Tool
@@ -35,12 +35,13 @@ _TOOLS = {
     "lasso": _Choice("Lasso", "L", "Hold the left button and draw around an area."),
     "brush": _Choice("Brush", "B", "Hold the left button and paint. [ and ] change the size."),
     "polygon": _Choice("Polygon", "P", "Click the corners; Enter or a double click ends. Backspace takes one back."),
-    "wand": _Choice("Wand", "W", "Click to take the tissue in view that looks alike. It does not use the model."),
+    "wand": _Choice("Wand", "W", "Click to take the tissue nearby that looks alike. It does not use the model."),
     "eraser": _Choice("Eraser", "E", "Paint over what to remove from the chosen class."),
-    "select": _Choice("Select", "S", "Click a region, then choose another class or press Delete."),
+    "select": _Choice("Select", "S", "Click a region. Then drag its corners, choose another class or press Delete."),
     "move": _Choice("Move", "M", "Drag to move the view. The right button does that with any tool."),
 }
 _HINT_PX = 30
+_MISSED = "That drag went around nothing, so nothing was drawn. To move the slide, drag with the right button."
 
 
 def ink_colour(ink: Ink) -> str:
@@ -68,7 +69,8 @@ class Toolbox(QWidget):  # type: ignore[misc]
     """Puts the chosen tool on the glass while it is `active`.
 
     ``drawn`` gets each area and whether it came from the eraser; ``picked`` each click of Select, and None when
-    that tool is put down; ``ink_chosen`` each class that the user chooses.
+    that tool is put down; ``ink_chosen`` each class that the user chooses; ``reshaped`` the picked region's
+    area once a corner has been dragged.
     """
 
     def __init__(
@@ -77,6 +79,7 @@ class Toolbox(QWidget):  # type: ignore[misc]
         drawn: Callable[[shapely.MultiPolygon, bool], object],
         picked: Callable[[Point | None], object],
         ink_chosen: Callable[[Ink], object],
+        reshaped: Callable[[shapely.MultiPolygon], object],
     ) -> None:
         super().__init__()
         self._glass = glass
@@ -89,13 +92,14 @@ class Toolbox(QWidget):  # type: ignore[misc]
         self.brush = Brush(self._add)
         self.eraser = Brush(lambda area: drawn(area, True))
         self.polygon = Polygon(self._add)
+        self.select = Select(picked, reshaped)
         self.tools: dict[str, Tool] = {
-            "lasso": Lasso(self._add),
+            "lasso": Lasso(self._add, lambda: self.hint.setText(_MISSED)),
             "brush": self.brush,
             "polygon": self.polygon,
             "wand": Pointer(self._grow),
             "eraser": self.eraser,
-            "select": Pointer(lambda at, _: picked(at), Qt.CursorShape.ArrowCursor),
+            "select": self.select,
         }
         self._sketches = [tool for tool in self.tools.values() if isinstance(tool, Sketch)]
         self.ink_buttons = {ink: _choice_button(one, partial(self._choose_ink, ink)) for ink, one in _INKS.items()}
@@ -105,7 +109,7 @@ class Toolbox(QWidget):  # type: ignore[misc]
         self.brush_size = size_slider(glass, self.brush, self.eraser)
         self.tolerance = slider(3, 30, round(TOLERANCE), lambda _: None, "How unlike the tissue may be.")
         self._size_row = row("Size", self.brush_size)
-        self._tolerance_row = row("Reach", self.tolerance)
+        self._tolerance_row = row("Range", self.tolerance)
         self.hint = Text(style="font-size: 11px")
         self.hint.setFixedHeight(_HINT_PX)
         inks = _grid(list(self.ink_buttons.values()), 2)
@@ -133,6 +137,7 @@ class Toolbox(QWidget):  # type: ignore[misc]
     def cancel(self) -> None:
         for sketch in self._sketches:
             sketch.cancel()
+        self.select.cancel()
         self._picked(None)
         self._glass.update()
 
@@ -172,6 +177,7 @@ class Toolbox(QWidget):  # type: ignore[misc]
         self.set_active(self._active)
 
     def _add(self, area: shapely.MultiPolygon) -> None:
+        self.hint.setText(_TOOLS[self.chosen].tip)
         self._drawn(area, False)
 
     def _grow(self, at: Point, frame: Frame) -> None:

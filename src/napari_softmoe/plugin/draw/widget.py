@@ -1,5 +1,6 @@
 """The Annotate widget, which draws on the slide that is open in napari."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +9,31 @@ from qtpy.QtWidgets import QFileDialog
 from napari_softmoe.annotation.editing import Drawing
 from napari_softmoe.annotation.session import OpenDrawings, export_regions, loose_path
 from napari_softmoe.core.storage import RESEARCH_USE, data_folder
+from napari_softmoe.heatmaps.findings import Findings
+from napari_softmoe.heatmaps.measures import Measures
 from napari_softmoe.plugin.draw.form import HOW, DrawForm
 from napari_softmoe.plugin.parts.controls import button, small_print
+from napari_softmoe.plugin.view.measures_panel import MeasuresPanel
+from napari_softmoe.regions.regions import Regions
+from napari_softmoe.slides.slide import Slide
+from napari_softmoe.slides.tissue import Tissue, find_tissue
 
 
 class AnnotateWidget(DrawForm):
     """Draws on whichever slide is in view, with no study."""
 
     def __init__(self, napari_viewer: Any) -> None:
+        self.measures: MeasuresPanel | None = None
+        self._tissue: tuple[Slide, Tissue] | None = None
         super().__init__(napari_viewer)
+        self.measures = MeasuresPanel(self.looking, 76)
+        self.measures.lesions.setMinimumHeight(124)
         self._sketchbook = OpenDrawings()
         folder = data_folder("regions")
         about = small_print(f"{HOW} Drawings are kept in {folder}, and come back with their slide. {RESEARCH_USE}")
-        self.fill(self.title, self.controls, self.overlap, button("Export for QuPath…", self._export), about, width=330)
+        self.fill(
+            self.title, self.controls, button("Export for QuPath…", self._export), self.measures, about, width=350
+        )
         self.looking.stage.changed.connect(self._follow)
         self.view_changed.connect(self._follow)
         self._follow()
@@ -48,6 +61,23 @@ class AnnotateWidget(DrawForm):
             if compared is not self.heatmap:
                 self.heatmap = compared
                 self.refresh()
+        elif self.heatmap:
+            self.heatmap = None  # or the colours of the comparison would stay on under another widget
+            self.refresh()
+
+    def refresh(self) -> None:
+        super().refresh()
+        slide = self.slide
+        if self.measures and slide and slide.mpp and self.drawing and self.drawing.regions.regions:
+            self.measures.measure(slide, partial(self._findings, slide, self.drawing.regions))
+        elif self.measures:
+            self.measures.clear()
+
+    def _findings(self, slide: Slide, regions: Regions) -> Findings:
+        mpp = slide.require_mpp()
+        if self._tissue is None or self._tissue[0] is not slide:
+            self._tissue = slide, find_tissue(slide, mpp)
+        return Findings(Measures.of_drawing(regions, self._tissue[1], (slide.width, slide.height), mpp), drawn=True)
 
     def _export(self) -> None:
         if self.drawing:

@@ -8,12 +8,13 @@ from napari_softmoe.grading.store import REASONS, GradeName, Reason, grade_words
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.lesions import find_hotspots
 from napari_softmoe.plugin.grade.rubric import GradeButtons
-from napari_softmoe.plugin.parts.controls import Notice, Text, column, heading, row
+from napari_softmoe.plugin.parts.controls import Line, Messages, Notice, Text, column, heading, row
 from napari_softmoe.plugin.parts.keys import CommentBox, keyed_button
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.toolbar import toolbar_of
 
+_MESSAGES_PX = 110
 _TILE_UM = 200.0
 """Hotspots are shown as if tiles were this wide. A model's own tile size would tell a blind rater which it is."""
 
@@ -29,6 +30,7 @@ class GradeForm(Panel):
         self._hotspot = -1
         self.title = heading("")
         self.caption = Text()
+        self.who = Line()
         self.saved = Text()
         self.notice = Notice()
         self.buttons = GradeButtons(rubric, self._grade)
@@ -38,8 +40,9 @@ class GradeForm(Panel):
         self.flag = keyed_button("Flag (Q)", "Q", self.remark, "Mark this case for discussion.", checkable=True)
         self.undo_button = keyed_button("Undo", "Ctrl+Z", self._undo, "Take back your last grade (Ctrl+Z).")
         self.hotspot_button = keyed_button("Next hotspot (S)", "S", self._next_hotspot)
-        self.head = row(self.title, self.hotspot_button)
-        self.controls = column(self.buttons, row(self.comment, self.flag, self.undo_button), self.saved, self.notice)
+        self.head = column(row(self.title, self.hotspot_button), self.who)
+        self.messages = Messages(_MESSAGES_PX, self.notice, self.caption, self.saved)
+        self.controls = column(self.buttons, row(self.comment, self.flag, self.undo_button), self.messages)
         OnClose(self, self._close)
 
     @property
@@ -59,7 +62,9 @@ class GradeForm(Panel):
     def _next_hotspot(self) -> None:
         heatmap = self.heatmap
         hotspots = find_hotspots(heatmap) if heatmap else []
-        if heatmap and hotspots:
+        if heatmap and not hotspots:
+            self.saved.setText("This heatmap has no hotspot.")
+        elif heatmap:
             self._hotspot = (self._hotspot + 1) % len(hotspots)
             canvas.fly_to(self.viewer, hotspots[self._hotspot].xy, heatmap.info.mpp, _TILE_UM / heatmap.info.mpp)
 

@@ -10,10 +10,12 @@ from qtpy.QtWidgets import QCheckBox
 
 from napari_softmoe.annotation.session import known_people
 from napari_softmoe.core.storage import RESEARCH_USE
+from napari_softmoe.core.words import counted
 from napari_softmoe.grading.rounds import Round
 from napari_softmoe.grading.session import ConsensusSession, RoundSession, round_raters
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.grade.form import GradeForm
+from napari_softmoe.plugin.grade.rubric import SHORT_REASONS
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.case_list import CaseList, Move
 from napari_softmoe.plugin.parts.controls import column, small_print
@@ -44,9 +46,15 @@ def _load(sitting: RoundSession, index: int) -> _Loaded:
     """Do all that can be done for a case away from the window's thread. No layer carries the slide's name."""
     slide, heatmap = sitting.load(index)
     thumbnail(slide)
-    overlays = heatmap_layers(heatmap, sitting.round.plan.colours)
+    overlays = heatmap_layers(heatmap, sitting.round.plan.colours, labels=False)
     nameless = [renamed(layer, described_tag(layer).role) for layer in overlays]
     return _Loaded(heatmap, [slide_layer(slide, f"case {index + 1}"), *nameless])
+
+
+def _list_line(sitting: RoundSession, index: int) -> str:
+    reason = sitting.opinion(sitting.cases[index].alias).reason
+    grade, comma, rest = sitting.status(index).partition(",")
+    return f"{index + 1}.  {grade}{f' ({SHORT_REASONS[reason].lower()})' if reason else ''}{comma}{rest}"
 
 
 class RoundWidget(GradeForm):
@@ -61,11 +69,11 @@ class RoundWidget(GradeForm):
         self._undrawn = False
         self.looking.screen_widget.frameSwapped.connect(self._drawn)
         known = distinct([*round_raters(round_), *known_people(round_.study)])
-        self.sign_in = SignIn(f"Grade {len(round_.plan.cases)} heatmaps", known, [_HOW], self._start)
+        self.sign_in = SignIn(f"Grade {counted(len(round_.plan.cases), 'heatmap')}", known, [_HOW], self._start)
         self.consensus = QCheckBox("Enter consensus grades", toolTip=_CONSENSUS)
         self.sign_in.layout().addWidget(column(self.consensus, small_print(_CONSENSUS)))
         self.cases = CaseList(self._move)
-        self.work = column(self.head, self.caption, self.controls, self.cases)
+        self.work = column(self.head, self.controls, self.cases)
         self.work.layout().setStretchFactor(self.cases, 1)
         self.work.hide()
         self.fill(self.sign_in, self.work, small_print(RESEARCH_USE), width=350, grows=self.work)
@@ -79,6 +87,7 @@ class RoundWidget(GradeForm):
         kind = ConsensusSession if self.consensus.isChecked() else RoundSession
         self.sitting = kind(self.round, name)
         self.desk = self.sitting
+        self.who.setText(f"Grading as {self.sitting.book.rater}")
         self.work.show()
         self.setFocus()
         self._open(self.sitting)
@@ -135,7 +144,7 @@ class RoundWidget(GradeForm):
         sitting = self.sitting
         if sitting is None:
             return
-        self.cases.show_walk(sitting.walk, lambda index: f"{index + 1}.  {sitting.status(index)}")
+        self.cases.show_walk(sitting.walk, partial(_list_line, sitting))
         about = "Loading…" if self._loader.busy else sitting.caption(sitting.index)
         finished = sitting.graded == len(sitting.cases)
         self.caption.setText(f"{about}\n{_FINISHED}".strip() if finished else about)

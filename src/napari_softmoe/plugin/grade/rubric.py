@@ -22,7 +22,7 @@ GRADE_KEYS: dict[str, tuple[GradeName, Reason]] = {
     "7": ("rightly_empty", ""),
     "0": ("cannot_assess", ""),
 }
-_SHORT_REASONS = {"compression": "Compression", "artefact": "Artefact", "no_visible_lesion": "No lesion"}
+SHORT_REASONS = {"compression": "Compression", "artefact": "Artefact", "no_visible_lesion": "No lesion"}
 _EXAMPLE_PX = (68, 44)
 _SHARPNESS = 3
 _TUMOUR = QRectF(12, 11, 26, 22)
@@ -85,7 +85,7 @@ class GradeButtons(QWidget):  # type: ignore[misc]
         rubric = RUBRIC | rubric  # a round that was drawn before an answer existed has no words for it
         self.by_key = {}
         for key, (grade, reason) in GRADE_KEYS.items():
-            title = f"{key}  {_SHORT_REASONS[reason] if reason else grade_words(grade)}"
+            title = f"{key}  {SHORT_REASONS[reason] if reason else grade_words(grade)}"
             tip = f"Limited: {REASONS[reason]}." if reason else rubric[grade]
             made = keyed_button(title, key, partial(chosen, grade, reason), tip, checkable=True)
             if reason:

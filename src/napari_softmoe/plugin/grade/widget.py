@@ -21,13 +21,14 @@ class GradeWidget(GradeForm):
         self._folder = data_folder("grades")
         where = f"Grades are kept in {self._folder}. For blinded grading, draw a round in the Study widget."
         self.sign_in = SignIn("Grade the open heatmap", raters_in(self._folder), [where], self._start)
-        self.work = column(self.head, self.caption, self.controls, button("Export all grades…", self._export))
+        self.work = column(self.head, self.controls, button("Export all grades…", self._export))
         self.work.hide()
         self.fill(self.sign_in, self.work, small_print(RESEARCH_USE), width=330)
         self.looking.stage.changed.connect(self._follow)
 
     def _start(self, name: str) -> None:
         self.desk = LooseSession(self._folder, name)
+        self.who.setText(f"Grading as {self.desk.book.rater}")
         self.work.show()
         self.setFocus()
         self._follow()

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QListWidget, QProgressBar, QSizePolicy, QWidget
+from qtpy.QtWidgets import QProgressBar, QWidget
 
-from napari_softmoe.plugin.parts.controls import CHOSEN, row, stack
+from napari_softmoe.plugin.parts.controls import plain_list, row, stack
 from napari_softmoe.plugin.parts.keys import keyed_button
 from napari_softmoe.study.worklist import Worklist
 
@@ -21,10 +21,8 @@ class CaseList(QWidget):  # type: ignore[misc]
         self.back_button = keyed_button("← Back", "Left", partial(move, Worklist.back), "To the one that you saw last.")
         self.skip_button = keyed_button("Skip →", "Right", partial(move, Worklist.skip), "To the next in the list.")
         self.progress = QProgressBar(format="%v of %m", alignment=Qt.AlignmentFlag.AlignCenter)
-        self.rows = QListWidget(uniformItemSizes=True, minimumHeight=48)
-        self.rows.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.rows.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        self.rows.setStyleSheet(f"QListWidget::item:selected {{ {CHOSEN} }}")
+        self.rows = plain_list()
+        self.rows.setUniformItemSizes(True)
         self.rows.clicked.connect(lambda clicked: move(lambda walk: walk.go(clicked.row())))
         stack(self, row(self.back_button, self.progress, self.skip_button), self.rows)
         self.layout().setStretchFactor(self.rows, 1)

@@ -8,29 +8,44 @@ import sys
 from collections.abc import Callable
 
 from qtpy.QtCore import QProcess, QProcessEnvironment
-from qtpy.QtWidgets import QApplication, QCheckBox, QPlainTextEdit, QProgressBar, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QApplication, QCheckBox, QPlainTextEdit, QProgressBar, QSizePolicy, QVBoxLayout, QWidget
 
 from napari_softmoe.core.progress import PROGRESS_LINES, PROGRESS_MARK
-from napari_softmoe.plugin.parts.controls import Text, button, row
+from napari_softmoe.plugin.parts.controls import Line, Messages, Notice, button, equal_row, keeping_room, row
 from napari_softmoe.plugin.parts.panel import OnClose
 
 _PROGRESS = re.compile(rf"{PROGRESS_MARK}(\d+)/(\d+) (.*)")
 OURSELVES = ["-m", "napari_softmoe"]
+_ERROR = "Error: "
+_MOST_ERRORS = 20
+_MESSAGES_PX = 160
+
+
+def launch(*arguments: str) -> None:
+    """Start a command that opens a window of its own."""
+    QProcess.startDetached(sys.executable, [*OURSELVES, *arguments])
 
 
 class CommandPanel(QWidget):  # type: ignore[misc]
-    """One command at a time. Killing it loses nothing that it had saved, and the same command continues."""
+    """One command at a time. Killing it loses nothing that it had saved, and the same command continues.
 
-    def __init__(self) -> None:
+    All that it prints goes to the log, and why it failed goes to the ``notice`` over it too.
+    """
+
+    def __init__(self, notice: Notice) -> None:
         super().__init__()
+        self._notice = notice
         self.process = QProcess(self)
-        self.stage = Text()
+        self.stage = Line()
         self.bar = QProgressBar()
-        self.log = QPlainTextEdit(readOnly=True)
+        self.log = QPlainTextEdit(readOnly=True, minimumHeight=70)
         self.copy_only = QCheckBox("Only copy the command, for a server")
         self.cancel_button = button("Cancel", self.process.kill, "Stop. The same button continues later.")
         self._done: Callable[[int], None] = lambda code: None
-        self.log.setMaximumHeight(110)
+        self.log.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self._messages = Messages(_MESSAGES_PX, self.log)
+        self._messages.widget().layout().setStretchFactor(self.log, 1)
+        self._messages.put_first(notice)
         self.log.setPlaceholderText("What each step says appears here.")
         environment = QProcessEnvironment.systemEnvironment()
         environment.insert(PROGRESS_LINES, "1")
@@ -39,13 +54,17 @@ class CommandPanel(QWidget):  # type: ignore[misc]
         self.process.setProcessChannelMode(QProcess.ProcessChannelMode.MergedChannels)
         self.process.readyRead.connect(self._read)
         self.process.finished.connect(self._finished)
-        self._running = row(self.bar, self.cancel_button)
+        self._running = keeping_room(row(self.bar, self.cancel_button))
         self._running.hide()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        for part in (self.copy_only, self.stage, self._running, self.log):
+        for part in (self.copy_only, equal_row(self.stage, self._running), self._messages):
             layout.addWidget(part)
         OnClose(self, self.stop)
+
+    def show_over_log(self, part: QWidget) -> None:
+        layout = self._messages.widget().layout()
+        layout.insertWidget(layout.indexOf(self.log), part)
 
     @property
     def busy(self) -> bool:
@@ -62,6 +81,7 @@ class CommandPanel(QWidget):  # type: ignore[misc]
         else:
             self._done = done
             self.log.clear()
+            self._notice.tell()
             self.stage.setText("Starting…")
             self.bar.setRange(0, 0)
             self._running.show()
@@ -89,5 +109,12 @@ class CommandPanel(QWidget):  # type: ignore[misc]
         if how != QProcess.ExitStatus.NormalExit:
             self.stage.setText("Stopped. Start it again to continue.")
         else:
-            self.stage.setText("Please read the message below." if code else "Done.")
+            self.stage.setText("That did not work in full." if code else "Done.")
             self._done(code)
+            if code:
+                self._notice.tell(self._errors())
+
+    def _errors(self) -> str:
+        lines = self.log.toPlainText().splitlines()
+        errors = [line.removeprefix(_ERROR) for line in lines if line.startswith(_ERROR)] or lines[-1:]
+        return "\n\n".join(errors[:_MOST_ERRORS])

@@ -7,8 +7,18 @@ from typing import Any
 
 from PIL import Image
 from qtpy.QtCore import QEvent, QObject, Qt
-from qtpy.QtGui import QColor, QIcon, QImage, QPixmap
-from qtpy.QtWidgets import QHBoxLayout, QLabel, QPushButton, QSizePolicy, QSlider, QVBoxLayout, QWidget
+from qtpy.QtGui import QColor, QIcon, QImage, QPainter, QPixmap
+from qtpy.QtWidgets import (
+    QHBoxLayout,
+    QLabel,
+    QListWidget,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QSlider,
+    QVBoxLayout,
+    QWidget,
+)
 
 from napari_softmoe.core.errors import SoftMoEError
 
@@ -16,6 +26,8 @@ CHOSEN = "background: #1f6bc0; color: white"
 """The style of whatever is switched on. Like the boxes below, it is the same in the dark and the light theme."""
 PROBLEM = "background: #8c2f2f; color: white; padding: 6px; border-radius: 3px"
 CAUTION = "background: #ffdf9e; color: black; padding: 6px; border-radius: 3px"
+PRIMARY = f"QPushButton {{ font-size: 16px; padding: 7px }} QPushButton:enabled {{ {CHOSEN} }}"
+_OWN_SUBJECT = re.compile(r"(the|its?|an?|this|these|there|no|none|several|slide|line|row)\b|[^a-z]")
 _COMMAND = re.compile(r"napari-softmoe [a-z]|(^|\s)--[a-z]")
 
 
@@ -34,6 +46,46 @@ class Text(QLabel):  # type: ignore[misc]
         self.setText(text)
 
 
+class Line(Text):
+    """A label of one line, so that no text moves what lies under it. A long one loses its middle."""
+
+    def __init__(self, text: str = "", style: str = "") -> None:
+        super().__init__(text, style)
+        self.setWordWrap(False)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+
+    def setText(self, text: str) -> None:
+        super().setText(" ".join(text.split("\n")))
+
+    def paintEvent(self, event: Any) -> None:
+        room = self.contentsRect()
+        with QPainter(self) as painter:
+            shown = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideMiddle, room.width())
+            painter.drawText(room, Qt.AlignmentFlag.AlignVCenter, shown)
+
+
+class Messages(QScrollArea):  # type: ignore[misc]
+    """Room of a fixed height for text that comes and goes, so that no button moves. More than fits can be scrolled."""
+
+    def __init__(self, height_px: int, *parts: Any) -> None:
+        super().__init__(widgetResizable=True)
+        self.setFrameShape(QScrollArea.Shape.NoFrame)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setFixedHeight(height_px)
+        self.setWidget(column(*parts))
+        self.widget().layout().addStretch()
+
+    def put_first(self, part: Any) -> None:
+        self.widget().layout().insertWidget(0, part)
+
+
+def in_words(error: SoftMoEError) -> str:
+    """Write an error as sentences. Most causes go on from their subject, and the rest have a subject of their own."""
+    joint = ": " if _OWN_SUBJECT.match(error.cause) else " "
+    return f"{error.subject}{joint}{error.cause}. {error.remedy}"
+
+
 class Notice(Text):
     """Where a widget shows what went wrong. It takes no room while all is well.
 
@@ -49,7 +101,7 @@ class Notice(Text):
     def tell(self, problem: object = "") -> None:
         if isinstance(problem, SoftMoEError) and self._instead is not None and _COMMAND.search(problem.remedy):
             problem = SoftMoEError(problem.subject, problem.cause, self._instead)
-        self.setText(str(problem))
+        self.setText(in_words(problem) if isinstance(problem, SoftMoEError) else str(problem))
         self.setVisible(bool(problem))
 
     @contextmanager
@@ -102,7 +154,7 @@ class Question(QWidget):  # type: ignore[misc]
 
 
 def heading(text: str) -> Text:
-    return Text(text, "font-weight: bold; font-size: 15px")
+    return Line(text, "font-weight: bold; font-size: 15px")
 
 
 def small_print(text: str) -> Text:
@@ -134,6 +186,24 @@ def without_wheel(widget: Any) -> Any:
         widget.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
     widget.installEventFilter(_NoWheel(widget))
     return widget
+
+
+def keeping_room(widget: Any) -> Any:
+    """Let a widget keep its place while it is hidden, so that its neighbours keep theirs."""
+    policy = widget.sizePolicy()
+    policy.setRetainSizeWhenHidden(True)
+    widget.setSizePolicy(policy)
+    return widget
+
+
+def plain_list() -> Any:
+    """Return a list that takes neither the keyboard nor more room than it is given."""
+    made = QListWidget(minimumHeight=48)
+    made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    made.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+    made.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    made.setStyleSheet(f"QListWidget::item:selected {{ {CHOSEN} }}")
+    return made
 
 
 def slider(low: int, high: int, value: int, changed: Callable[[int], object], tip: str) -> Any:
@@ -180,6 +250,15 @@ def stack(holder: Any, *parts: Any) -> Any:
 
 def row(*parts: Any) -> Any:
     return _pack(QWidget(), QHBoxLayout(), parts)
+
+
+def equal_row(*parts: Any) -> Any:
+    """Return a row whose parts are equally wide, whatever their text becomes."""
+    made = row(*parts)
+    for place, part in enumerate(parts):
+        part.setSizePolicy(QSizePolicy.Policy.Ignored, part.sizePolicy().verticalPolicy())
+        made.layout().setStretch(place, 1)
+    return made
 
 
 def column(*parts: Any) -> Any:

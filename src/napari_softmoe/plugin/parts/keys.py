@@ -39,18 +39,19 @@ class _Key(QObject):  # type: ignore[misc]
         return False
 
 
-def bind(widget: Any, keys: str, action: Callable[[], object]) -> None:
-    """Let any of these keys, separated by spaces, act while a widget is visible. A held key counts once.
+def bind(widget: Any, keys: str, action: Callable[[], object], *, repeats: bool = False) -> None:
+    """Let any of these keys, separated by spaces, act while a widget is visible.
 
-    Unlike napari's ``bind_key``, a Qt shortcut wins over the selected layer, where 2 moves and 3 deletes.
+    A held key counts once, unless it ``repeats``. Unlike napari's ``bind_key``, a Qt shortcut wins over the selected
+    layer, where 2 moves and 3 deletes.
     """
     key = _Key(widget, action)
     for name in keys.split():
         # The second form is the key on the number pad.
         for sequence in (name, f"Num+{name}") if name.isdigit() else (name,):
             shortcut = QShortcut(QKeySequence(sequence), widget)
-            shortcut.setAutoRepeat(False)
-            shortcut.activated.connect(key.pressed)
+            shortcut.setAutoRepeat(repeats)
+            shortcut.activated.connect(action if repeats else key.pressed)
 
 
 def keyed_button(text: str, keys: str, action: Callable[[], object], tip: str = "", *, checkable: bool = False) -> Any:

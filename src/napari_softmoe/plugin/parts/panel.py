@@ -42,6 +42,8 @@ class Panel(QScrollArea):  # type: ignore[misc]
         # To Qt, a dock behind another tab is still visible, and its keys would go on grading and drawing.
         if event.type() == QEvent.Type.ParentChange and isinstance(self.parent(), QDockWidget):
             self.parent().visibilityChanged.connect(self.widget().setVisible)
+            # napari adds the plugin's name, and a row of such tabs reads "Score (…".
+            self.parent().setWindowTitle(self.parent().windowTitle().partition(" (")[0])
         return bool(super().event(event))
 
     def in_view(self) -> bool:

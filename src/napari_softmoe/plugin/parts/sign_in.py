@@ -6,7 +6,17 @@ from functools import partial
 from qtpy.QtWidgets import QComboBox, QSizePolicy, QWidget
 
 from napari_softmoe.core.errors import UsageError
-from napari_softmoe.plugin.parts.controls import Notice, Question, Text, button, column, heading, narrow, stack
+from napari_softmoe.plugin.parts.controls import (
+    Messages,
+    Notice,
+    Question,
+    Text,
+    button,
+    column,
+    heading,
+    narrow,
+    stack,
+)
 from napari_softmoe.study.names import lookalike, usual_spelling
 
 _MAX_BUTTONS = 6
@@ -37,7 +47,7 @@ class SignIn(QWidget):  # type: ignore[misc]
         ]
         for made in self.known_buttons:
             made.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        entry = (self.name, self.start_button, self.question, self.notice, column(*self.known_buttons))
+        entry = (self.name, self.start_button, column(*self.known_buttons), Messages(90, self.question, self.notice))
         stack(self, heading(title), *entry, *map(Text, paragraphs))
         self.layout().setSpacing(10)
 

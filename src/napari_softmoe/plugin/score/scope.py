@@ -34,7 +34,7 @@ class Scope(QWidget):  # type: ignore[misc]
         self.region_button = button("Draw a region", self._draw_region, "Drag a box on the slide, to score only that.")
         self.only_region = QCheckBox("Only the region")
         self.only_region.clicked.connect(self._limit)
-        tip = "Paint tissue that was missed, or erase with the layer's eraser. Corrections come back with the slide."
+        tip = "Show the tissue, to paint more or to use the layer's eraser. Corrections come back with the slide."
         self.tissue_button = button("Correct the tissue", self._paint_tissue, tip)
         self.reset_button = button("Reset it", self._reset_tissue, "Go back to the tissue as it was found.")
         stack(self, row(self.region_button, self.only_region), row(self.tissue_button, self.reset_button))
@@ -53,8 +53,8 @@ class Scope(QWidget):  # type: ignore[misc]
         self.only_region.setChecked(self._bench.only_region.get(self.stage.fingerprint, False))
 
     def _show_tissue(self, session: SlideScoring) -> None:
-        """A heatmap says where the tissue is, so beside one this layer waits until it is asked for."""
-        if self.stage.layers("tissue") or self.stage.heatmap is None:
+        """This layer tints the slide, so it waits until it is asked for."""
+        if self.stage.layers("tissue"):
             self._add_tissue(session)
 
     def _add_tissue(self, session: SlideScoring) -> Any:
@@ -90,7 +90,7 @@ class Scope(QWidget):  # type: ignore[misc]
         if self._session:
             with self._notice.catching():
                 self._bench.correct_tissue(self._session, self._session.tissue.mask)
-                self._add_tissue(self._session)
+                self._show_tissue(self._session)
 
     def _limit(self, limited: bool) -> None:
         self._bench.only_region[self.stage.fingerprint] = limited

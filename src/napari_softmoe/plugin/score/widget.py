@@ -12,7 +12,19 @@ from napari_softmoe.core.storage import RESEARCH_USE
 from napari_softmoe.heatmaps.store import open_heatmap
 from napari_softmoe.models.folder import Model
 from napari_softmoe.plugin.parts.background import Loader, in_background, in_turns
-from napari_softmoe.plugin.parts.controls import CAUTION, Notice, Text, button, column, narrow, row, small_print
+from napari_softmoe.plugin.parts.controls import (
+    CAUTION,
+    CHOSEN,
+    Notice,
+    Text,
+    button,
+    column,
+    equal_row,
+    keeping_room,
+    narrow,
+    row,
+    small_print,
+)
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.score.chooser import Chooser
 from napari_softmoe.plugin.score.results import ResultsPanel, describe
@@ -49,29 +61,25 @@ class ScoreWidget(Panel):
         self.status = Text(_EMPTY)
         self.chooser = Chooser(self.viewer, self.notice)
         self.scope = Scope(self.viewer, self.bench, self.notice)
-        self.results = ResultsPanel(self.viewer)
         tip = "Half the magnification, for a quarter of the work. You can have it look closely later."
-        self.quick = QCheckBox("Quick: stop after the wide look", toolTip=tip)
-        tip = "Tiles with a quality flag. The heatmap records this."
-        self.exclude_flagged = QCheckBox("Leave flagged tiles out of the verdict", toolTip=tip)
+        self.quick = QCheckBox("Quick look", toolTip=tip)
+        tip = "Leave tiles with a quality flag out of the verdict. The heatmap records this."
+        self.exclude_flagged = QCheckBox("Leave out flagged tiles", toolTip=tip)
         self.score_button = button("Score", self._score, "What is on screen is scored first.")
         self.cancel_button = button("Stop", self._stop, "What is scored is kept.")
-        self.progress = QProgressBar()
+        self.progress = keeping_room(QProgressBar(textVisible=False, maximumHeight=6))
         self.saved = narrow(QComboBox())
         self.saved_button = button("Show", self._show_saved)
         self.offer = column(Text("This slide has a saved heatmap:"), row(self.saved, self.saved_button))
         self.offer.layout().itemAt(1).widget().layout().setStretch(0, 1)
+        self.score_button.setStyleSheet(f"QPushButton:enabled {{ {CHOSEN} }}")
+        self.results = ResultsPanel(self.viewer, column(self.notice, self.offer, self.status, self.caution))
         self.fill(
             self.chooser,
             self.scope,
-            self.quick,
-            self.exclude_flagged,
-            self.status,
-            row(self.score_button, self.cancel_button),
+            row(self.quick, self.exclude_flagged),
+            equal_row(self.score_button, self.cancel_button),
             self.progress,
-            self.notice,
-            self.caution,
-            self.offer,
             self.results,
             small_print(RESEARCH_USE),
             width=310,
@@ -201,8 +209,7 @@ class ScoreWidget(Panel):
         self.score_button.setEnabled(session is not None and not running)
         self.score_button.setText("Continue" if session and not running and session.can_continue else "Score")
         self.cancel_button.setEnabled(bool(self.bench.running))
-        self.quick.setVisible("wide" in self.chooser.model.spec.looks)
-        self.quick.setEnabled(not running)
+        self.quick.setEnabled("wide" in self.chooser.model.spec.looks and not running)
         self.progress.setVisible(running)
         self.progress.setValue(session.percent if session else 0)
         self.offer.setVisible(bool(self._task and self._offered) and self.stage.heatmap is None)

@@ -1,4 +1,4 @@
-"""What is saved unasked of a slide that is scored in a window: its heatmaps, and the corrections to its tissue."""
+"""What is saved unasked of a slide that is scored in a window: its heatmaps, corrected tissue and margin."""
 
 import zipfile
 from contextlib import suppress
@@ -7,11 +7,16 @@ from datetime import datetime
 from pathlib import Path
 
 import numpy as np
+import shapely
 
-from napari_softmoe.core.errors import SoftMoEError
-from napari_softmoe.core.storage import digest, locked, replacing_file, writing
+from napari_softmoe.core.errors import SoftMoEError, UsageError
+from napari_softmoe.core.storage import data_folder, digest, locked, replacing_file, writing
+from napari_softmoe.heatmaps.findings import Findings
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
 from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap, read_info, save_heatmap
+from napari_softmoe.regions.files import read_regions, write_regions
+from napari_softmoe.regions.regions import Region, Regions, areas_of
+from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import Tissue
 
 _WAIT_S = 30
@@ -34,13 +39,14 @@ class Autosave:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._margin_path = folder / "margin.geojson"
 
-    def _heatmap_path(self, info: HeatmapInfo) -> Path:
+    def heatmap_path(self, info: HeatmapInfo) -> Path:
         """A heatmap replaces only one that it could continue from."""
         return self.folder / f"{digest(info.model_key, info.mpp, info.runtime, info.quick)[:16]}{SUFFIX}"
 
     def keep(self, heatmap: Heatmap) -> None:
-        path = self._heatmap_path(heatmap.info)
+        path = self.heatmap_path(heatmap.info)
         with locked(path, wait_s=_WAIT_S):
             save_heatmap(heatmap, path)
 
@@ -57,7 +63,7 @@ class Autosave:
         heatmaps = []
         for quick in (True, False):
             with suppress(SoftMoEError):
-                heatmaps.append(open_heatmap(self._heatmap_path(info.model_copy(update={"quick": quick}))))
+                heatmaps.append(open_heatmap(self.heatmap_path(info.model_copy(update={"quick": quick}))))
         return heatmaps
 
     def _tissue_path(self, found: Tissue) -> Path:
@@ -80,3 +86,23 @@ class Autosave:
                 return replace(found, mask=saved["mask"])
         except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
             return found
+
+    def keep_margin(self, painted: shapely.Geometry, slide: Slide) -> None:
+        regions = Regions(() if painted.is_empty else (Region(areas_of(painted), "other", "Margin"),))
+        write_regions(regions.on_slide(slide.id, slide.fingerprint, slide.mpp, slide.bounds_xy), self._margin_path)
+
+    def margin(self) -> shapely.MultiPolygon:
+        """Return the area that the user has painted over the margin."""
+        return read_regions(self._margin_path).union() if self._margin_path.exists() else shapely.MultiPolygon()
+
+    def with_margin(self, findings: Findings) -> Findings:
+        try:
+            return findings.to_margin(self.margin())
+        except UsageError:
+            lost = "The margin that you marked is no longer on the edge, so distances are to the whole edge."
+            return replace(findings, margin=None, doubts=(*findings.doubts, lost))
+
+
+def autosave_of(fingerprint: str) -> Autosave:
+    """Return what is saved of a slide. It is known by its content, so it may be moved or renamed."""
+    return Autosave(data_folder("scored") / fingerprint)

@@ -12,6 +12,8 @@ import shapely
 from numpy.typing import NDArray
 
 from napari_softmoe.core.geometry import Box
+from napari_softmoe.core.words import counted
+from napari_softmoe.heatmaps.findings import in_mm
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
 from napari_softmoe.scoring.reuse import can_adopt, with_own_tissue
 from napari_softmoe.scoring.run import Scorer
@@ -40,6 +42,7 @@ class SlideScoring:
         self._within = np.ones_like(self._found.tiles)
         self._cancelled = threading.Event()
         self.run = scorer.begin(slide, self.info, self._found)
+        self._tissue_mm2 = self.run.snapshot().measures.tissue_mm2 or 0.0
         self.per_second: float | None = None
         self.done = 0
         self.wanted = self.run.left()
@@ -69,6 +72,7 @@ class SlideScoring:
         if (tissue.tiles != self._found.tiles).any():
             info = with_own_tissue(info, tissue.tiles)
         run = self.scorer.begin(self.slide, info, tissue)
+        self._tissue_mm2 = run.snapshot().measures.tissue_mm2 or 0.0
         within = np.ones_like(tissue.tiles) if region is None else run.tiles_within(region)
         for source in filter(None, (self.run.snapshot(), *earlier)):
             if can_adopt(source, info):
@@ -122,7 +126,7 @@ class SlideScoring:
         tiles = heatmap.status.size - heatmap.count(Status.GLASS)
         if not tiles:
             return "No tissue was found. If that is wrong, press 'Correct the tissue' and paint it."
-        text = f"{tiles * self.info.tile_mm2:.1f} mm² of tissue, {tiles:,} tiles"
+        text = f"{in_mm(self._tissue_mm2, 'mm²')} of tissue in {counted(tiles, 'tile')}"
         left = self.wanted - self.done or self.run.left(np.ones_like(self._found.tiles))
         if not left:
             how = "given the wide look" if heatmap.info.quick else "scored"

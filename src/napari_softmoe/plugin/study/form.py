@@ -1,15 +1,16 @@
 """The form for a new study, with a preview of what each column and each label will mean."""
 
+from html import escape
 from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, FloatSpinBox, SpinBox
-from qtpy.QtWidgets import QComboBox, QFormLayout, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QComboBox, QVBoxLayout, QWidget
 
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.geometry import PLAUSIBLE_MPP
 from napari_softmoe.core.tables import NoHeaderError, Table, TableOptions, read_table
-from napari_softmoe.plugin.parts.controls import Notice, Text, narrow
+from napari_softmoe.plugin.parts.controls import Line, Notice, equal_row, narrow
 from napari_softmoe.plugin.study.fields import folder_field, form
 from napari_softmoe.study.intake.run import OPTIONAL, REQUIRED
 from napari_softmoe.study.labels import MEANINGS, guess_meanings
@@ -48,7 +49,7 @@ class StudyForm(QWidget):  # type: ignore[misc]
         self.columns: dict[str, Any] = {}
         self.meanings: dict[str, Any] = {}
         self._chosen: dict[str, str] = {}
-        self._preview = QFormLayout()
+        self._preview = QVBoxLayout()
         self.notice = Notice(instead=None)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -71,18 +72,17 @@ class StudyForm(QWidget):  # type: ignore[misc]
 
     def _add(self, name: str, choices: list[str], index: int) -> Any:
         box = narrow(QComboBox())
-        label = Text(name)
+        label = Line(name)
+        label.setToolTip(f"<qt>{escape(name)}")
         box.addItems(choices)
         box.setCurrentIndex(index)
-        label.setMinimumWidth(110)
-        self._preview.addRow(label, box)
+        self._preview.addWidget(equal_row(label, box))
         return box
 
     def _read(self) -> None:
-        while self._preview.rowCount():
-            taken = self._preview.takeRow(0)
-            for item in (taken.labelItem, taken.fieldItem):
-                item.widget().deleteLater()
+        while taken := self._preview.takeAt(0):
+            taken.widget().hide()
+            taken.widget().deleteLater()
         self.columns = {}
         self.meanings = {}
         path = Path(str(self.table.value or ""))
@@ -103,7 +103,7 @@ class StudyForm(QWidget):  # type: ignore[misc]
                 f"{name}  ({examples})" if at == table.columns.get(role) and examples else name
                 for at, name in enumerate(table.headers)
             ]
-            title = "resolution column" if role == "mpp" else f"{role} column"
+            title = "Resolution column" if role == "mpp" else f"{role.capitalize()} column"
             box = self._add(title, ["none", *choices], table.columns.get(role, -1) + 1)
             self.columns[role] = box
             box.activated.connect(lambda number, role=role: self._choose(role, number))

@@ -1,20 +1,20 @@
 """The Study widget: create or open a study, take its steps, and list its slides."""
 
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import ComboBox
-from qtpy.QtCore import QProcess, Qt, QUrl
+from qtpy.QtCore import Qt, QUrl
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QFileDialog, QTableWidget, QTableWidgetItem, QTabWidget
 
 from napari_softmoe.core.errors import UsageError
+from napari_softmoe.core.words import counted
 from napari_softmoe.grading.rounds import open_round
 from napari_softmoe.plugin.parts.background import Loader
-from napari_softmoe.plugin.parts.command import OURSELVES, CommandPanel
-from napari_softmoe.plugin.parts.controls import CAUTION, Notice, Text, button, row
+from napari_softmoe.plugin.parts.command import CommandPanel, launch
+from napari_softmoe.plugin.parts.controls import CAUTION, Line, Notice, Text, button, column, row
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.state.slide_list import SlideRow, slide_rows
 from napari_softmoe.plugin.study.fields import form
@@ -43,10 +43,10 @@ class StudyWidget(Panel):
         self.viewer = canvas.watch(napari_viewer)
         self.study: Study | None = None
         self.looking = toolbar_of(napari_viewer)
-        self.summary = Text("No study is open.")
+        self.summary = Line("No study is open.")
         self.notice = Notice(instead="Use the Create and Score tabs to put that right.")
         self.strays = Notice(CAUTION)
-        self.command = CommandPanel()
+        self.command = CommandPanel(self.notice)
         self.form = StudyForm()
         self.create_button = button("Create the study", self._create)
         self._lister = Loader(self, self.notice.report)
@@ -56,7 +56,7 @@ class StudyWidget(Panel):
         self.rounds = RoundPage(self._run, self._launch)
         self.reporting = ReportPage(self._run)
         self.tabs = QTabWidget()
-        self.tabs.addTab(_page(self.form, self.create_button), "Create")
+        self.tabs.addTab(column(_page(self.form), self.create_button), "Create")
         pages = {
             "Train": self.training,
             "Score": self.scoring,
@@ -67,7 +67,8 @@ class StudyWidget(Panel):
         for name, page in pages.items():
             self.tabs.setTabEnabled(self.tabs.addTab(page, name), False)
         top = row(self.summary, button("Open a study…", self._choose))
-        self.fill(top, self.notice, self.strays, self.tabs, self.command, width=400, grows=self.tabs)
+        self.command.show_over_log(self.strays)
+        self.fill(top, self.tabs, self.command, width=400, grows=self.tabs)
 
     def _slides_page(self) -> Panel:
         self.listed = ComboBox(label="Model")
@@ -81,19 +82,19 @@ class StudyWidget(Panel):
         hint = "Double-click a slide to open it. Error is how far a score lies on the wrong side of the threshold."
         return _page(form(self.listed), self.slides, Text(hint), grows=self.slides)
 
-    def open(self, folder: Path) -> None:
-        """Open a study, or read it again."""
+    def open(self, folder: Path, *, stay: bool = False) -> None:
+        """Open a study, or read it again. Another study shows its slides, unless the page is to ``stay``."""
         with self.notice.catching():
-            fresh = self.study is None
+            fresh = not stay and (self.study is None or self.study.folder.resolve() != folder.resolve())
             self.study = open_study(folder)
-            self.summary.setText(f"{self.study.folder.name}: {len(self.study.entries())} slides")
+            self.summary.setText(f"{self.study.folder.name}: {counted(len(self.study.entries()), 'slide')}")
             for index in range(self.tabs.count()):
                 self.tabs.setTabEnabled(index, True)
             for page in (self.training, self.scoring, self.rounds, self.reporting):
                 page.show_study(self.study)
             self.listed.choices = self.study.scored_models()
             if fresh:
-                self.tabs.setCurrentWidget(self.listing if self.listed.value else self.training)
+                self.tabs.setCurrentWidget(self.listing)
             self._list()
             self.strays.tell("\n".join(find_strays(self.study)))
 
@@ -105,7 +106,7 @@ class StudyWidget(Panel):
         with self.notice.catching():
             arguments = self.form.arguments()
             folder = Path(arguments[1])
-            self.command.run(arguments, lambda code: self.open(folder) if is_study(folder) else None)
+            self.command.run(arguments, lambda code: self.open(folder, stay=bool(code)) if is_study(folder) else None)
 
     def _run(self, command: str, options: list[str]) -> None:
         if self.study:
@@ -131,7 +132,7 @@ class StudyWidget(Panel):
     def _launch(self, command: str) -> None:
         with self.notice.catching():
             if self.study and (command != "grade" or open_round(self.study)):
-                QProcess.startDetached(sys.executable, [*OURSELVES, command, str(self.study.folder)])
+                launch(command, str(self.study.folder))
 
     def _list(self) -> None:
         """Checking each heatmap opens its slide, which takes a while in a large study."""

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit, QWidget
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.parts.command import CommandPanel
-from napari_softmoe.plugin.parts.controls import Notice, Text, button, row, stack
+from napari_softmoe.plugin.parts.controls import Line, Notice, button, row, stack
 from napari_softmoe.plugin.state.recent_models import recent_models, remember_model
 from napari_softmoe.plugin.state.teaching_session import model_of
 from napari_softmoe.study.study import Study, open_study
@@ -24,12 +24,12 @@ class LabPanel(QWidget):  # type: ignore[misc]
         super().__init__()
         self.study: Study | None = None
         self.heatmap: Heatmap | None = None
-        self.summary = Text("For the whole lab, choose a study.")
+        self.summary = Line("For the whole lab, choose a study.")
         self.notice = Notice()
         self.name = QLineEdit("taught-1", toolTip="The new model's name.")
         tip = "From the strokes and drawings on all of the study's slides outside its test set."
         self.model_button = button("Make a model", self._make_model, tip)
-        self.command = CommandPanel()
+        self.command = CommandPanel(Notice())
         self.command.hide()
         self.command.copy_only.hide()
         choose = button("Study…", self._choose)
@@ -62,4 +62,4 @@ class LabPanel(QWidget):  # type: ignore[misc]
         if not code:
             with self.notice.catching():
                 remember_model(study.load_model(name))
-                self.command.stage.setText(f"Done. The Score widget now starts from {name}; read below how it does.")
+                self.command.stage.setText(f"Done. Score now starts from {name}.")

@@ -16,7 +16,9 @@ from napari_softmoe.core.geometry import Box
 from napari_softmoe.core.storage import RESEARCH_USE
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.parts.background import Loader
+from napari_softmoe.plugin.parts.command import launch
 from napari_softmoe.plugin.parts.controls import (
+    Messages,
     Notice,
     Question,
     Text,
@@ -45,7 +47,7 @@ _UNTAUGHT = "softmoe_untaught"
 """In the metadata of a heatmap's layer, so that the model's own answer outlives this panel."""
 _INKS: dict[Ink, tuple[str, str, str]] = {
     "tumor": ("Tumour", "T", hex_colour("tumor")),
-    "other": ("Not tumour", "N", "#0050e6"),
+    "other": ("Not tumour", "N", "#0028a0"),
     "erase": ("Eraser", "E", "#000000"),
 }
 _HOW = "Dab where the heatmap is wrong. Drag with the right button to move. Every stroke is saved."
@@ -90,11 +92,8 @@ class TeachWidget(Panel):
         about = small_print(f"{_ABOUT} {RESEARCH_USE}")
         self.fill(
             self.title,
-            self.status,
-            self.progress,
-            self.notice,
             self.controls,
-            self.question,
+            Messages(130, self.notice, self.question, self.status, self.progress),
             self.lab,
             about,
             width=330,
@@ -328,10 +327,13 @@ class TeachWidget(Panel):
                 name, given = QInputDialog.getItem(self, "Regions", "Who will edit them?", ["", *known_people(study)])
                 if given:
                     room.outline_to_study(heatmap, study, entry, name)
-                    self.status.setText(f"The outline is a draft of {name}'s, in the study's drawing window.")
+                    self.status.setText(f"The outline is a draft of {name}'s. The drawing window is opening.")
+                    launch("annotate", str(study.folder), f"--slide={entry.slide}", f"--rater={name}")
             else:
                 room.outline_to_drawing(heatmap)
-                self.status.setText("The outline is now this slide's drawing. Edit it in the Annotate widget.")
+                dock, _ = self.viewer.window.add_plugin_dock_widget("napari-softmoe", "Annotate")
+                dock.show()
+                QTimer.singleShot(0, dock.raise_)  # a new dock becomes a tab only then
 
     def _close(self) -> None:
         self.stage.changed.disconnect(self._stage_changed)

@@ -12,7 +12,7 @@ from napari_softmoe.core.geometry import placement, slide_to_world
 from napari_softmoe.core.storage import digest
 from napari_softmoe.grading.rounds import ColourScale
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap, Status, ranks_of
-from napari_softmoe.heatmaps.lesions import find_lesions
+from napari_softmoe.heatmaps.lesions import Lesions, find_lesions
 from napari_softmoe.heatmaps.picture import OPACITY, STATUS_RGBA
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import Tissue
@@ -151,12 +151,14 @@ def status_layer(heatmap: Heatmap) -> LayerData:
 
 
 def lesions_layer(heatmap: Heatmap) -> LayerData:
-    """Describe the lesions, with area and peak as features."""
-    lesions = find_lesions(heatmap)
+    """Describe the outline as ordinary labels, 1 for the largest lesion. They are empty until scoring has ended."""
+    blank = Lesions(np.zeros(heatmap.finest.shape, np.int32), np.zeros(0), np.zeros(0, np.float32))
+    lesions = find_lesions(heatmap) if heatmap.finished else blank
     features = {"index": np.arange(len(lesions.peak)) + 1, "area_mm2": lesions.area_mm2, "peak": lesions.peak}
     tag = Tag("lesions", heatmap.info.fingerprint, heatmap)
     place = heatmap.finest_px, heatmap.info.mpp
-    return lesions.labels, _options(_name(heatmap, "lesions"), tag, *place, features=features, opacity=0.45), "labels"
+    options = _options(_name(heatmap, "lesions"), tag, *place, features=features, opacity=0.45, visible=False)
+    return lesions.labels, options, "labels"
 
 
 def quality_layer(heatmap: Heatmap) -> LayerData:
@@ -170,15 +172,17 @@ def quality_layer(heatmap: Heatmap) -> LayerData:
     return labels_layer(name, tag, heatmap.quality, colours, info.cell_px, info.mpp, features=features, opacity=0.55)
 
 
-ON_REQUEST = {"lesions": lesions_layer, "quality": quality_layer}
-"""The layers of a heatmap that are there only when someone asks."""
-HEATMAP_ROLES = ("probability", "outline", "status", *ON_REQUEST)
+HEATMAP_ROLES = ("probability", "outline", "lesions", "status", "quality")
 
 
-def heatmap_layers(heatmap: Heatmap, colours: ColourScale = PROBABILITY) -> list[LayerData]:
-    """Describe a heatmap: its fill, its outline and, if there is any, the tissue that it does not cover."""
+def heatmap_layers(heatmap: Heatmap, colours: ColourScale = PROBABILITY, *, labels: bool = True) -> list[LayerData]:
+    """Describe a heatmap: its fill, its outline and, if there is any, the tissue that it does not cover.
+
+    The outline also comes as hidden ``labels``, for other plugins. A window without a layer list has no use for them.
+    """
     status = status_layer(heatmap)
-    return [probability_layer(heatmap, colours), cutoff_layer(heatmap), *([status] if status[0].any() else [])]
+    others = [*([lesions_layer(heatmap)] if labels else []), *([status] if status[0].any() else [])]
+    return [probability_layer(heatmap, colours), cutoff_layer(heatmap), *others]
 
 
 def renamed(described: LayerData, name: str) -> LayerData:

@@ -1,22 +1,22 @@
-"""What the colours on the canvas mean, painted in its corner."""
+"""What the colours on the canvas mean, in a strip under it."""
 
 from typing import Any
 
 from qtpy.QtCore import QRectF, Qt
-from qtpy.QtGui import QColor, QLinearGradient
+from qtpy.QtGui import QColor, QLinearGradient, QPainter
+from qtpy.QtWidgets import QWidget
 
 from napari_softmoe.heatmaps.heatmap import Flag
 from napari_softmoe.heatmaps.picture import STATUS_RGBA
 from napari_softmoe.plugin.view.active_slide import ActiveSlide
 from napari_softmoe.plugin.view.layers import FLAG_COLOURS, KEY, OUTLINE_COLOUR, STATUS_WORDS
 
-_WIDTH_PX = 200
-_LINE_PX = 17
-_PAD_PX = 5
-_MARGIN_PX = 8
+_HEIGHT_PX = 22
+_RAMP_PX = 90
+_SWATCH_PX = 12
+_GAP_PX = 6
 _PALE_TISSUE = "#f0dce8"
-_MIDDLE = Qt.AlignmentFlag.AlignVCenter
-_SCALE_WORDS = {"probability": ("0", "probability of cancer", "1"), "rank": ("low", "rank on this slide", "high")}
+_SCALE_WORDS = {"probability": "probability of cancer, 0 to 1", "rank": "rank on this slide, low to high"}
 
 
 def _visible(stage: ActiveSlide, role: str) -> Any:
@@ -24,9 +24,20 @@ def _visible(stage: ActiveSlide, role: str) -> Any:
     return layer if layer is not None and layer.visible else None
 
 
+def _ramp(layer: Any) -> Any:
+    colours = layer.metadata[KEY].colours
+    ramp = QLinearGradient(0, 0, 1, 0)
+    ramp.setCoordinateMode(QLinearGradient.CoordinateMode.ObjectMode)
+    for stop, (*rgb, alpha) in zip(colours.stops, colours.rgba, strict=True):
+        ramp.setColorAt(stop, QColor.fromRgbF(*rgb, alpha * layer.opacity))
+    return ramp
+
+
 def legend_entries(stage: ActiveSlide) -> dict[str, Any]:
-    """Return the words for each plain colour that is on the canvas."""
+    """Return the words for each colour, or scale of colours, that is on the canvas."""
     entries = {}
+    if (fill := _visible(stage, "probability")) is not None:
+        entries[_SCALE_WORDS[fill.metadata[KEY].colours.shows]] = _ramp(fill)
     # Without its cutoff, which would tell a blind rater one model from another.
     if _visible(stage, "outline") is not None:
         entries["outline"] = QColor(OUTLINE_COLOUR)
@@ -39,37 +50,26 @@ def legend_entries(stage: ActiveSlide) -> dict[str, Any]:
     return entries
 
 
-def _paint_scale(painter: Any, line: Any, layer: Any) -> None:
-    """Paint the colour scale as it looks on pale tissue, with its words under it."""
-    colours = layer.metadata[KEY].colours
-    ramp = QLinearGradient(line.left(), 0, line.right(), 0)
-    for stop, (*rgb, alpha) in zip(colours.stops, colours.rgba, strict=True):
-        ramp.setColorAt(stop, QColor.fromRgbF(*rgb, alpha * layer.opacity))
-    bar = line.adjusted(0, 2, 0, -2)
-    painter.fillRect(bar, QColor(_PALE_TISSUE))
-    painter.fillRect(bar, ramp)
-    sides = Qt.AlignmentFlag.AlignLeft, Qt.AlignmentFlag.AlignHCenter, Qt.AlignmentFlag.AlignRight
-    for word, side in zip(_SCALE_WORDS[colours.shows], sides, strict=True):
-        painter.drawText(line.translated(0, _LINE_PX), side | _MIDDLE, word)
+class Legend(QWidget):  # type: ignore[misc]
+    """It keeps its height while it is empty, so that the canvas does too."""
 
+    def __init__(self, stage: ActiveSlide) -> None:
+        super().__init__()
+        self._stage = stage
+        self.setFixedHeight(_HEIGHT_PX)
+        stage.changed.connect(self.update)
 
-def paint_legend(painter: Any, stage: ActiveSlide, canvas_height: int) -> None:
-    fill = _visible(stage, "probability")
-    entries = legend_entries(stage)
-    scale_lines = 0 if fill is None else 2
-    if not scale_lines and not entries:
-        return
-    height = (scale_lines + len(entries)) * _LINE_PX + 2 * _PAD_PX
-    card = QRectF(_MARGIN_PX, canvas_height - height - _MARGIN_PX, _WIDTH_PX, height)
-    painter.fillRect(card, QColor(255, 255, 255, 225))
-    painter.setPen(QColor("black"))
-    font = painter.font()
-    font.setPixelSize(12)
-    painter.setFont(font)
-    line = QRectF(card.left() + _PAD_PX, card.top() + _PAD_PX, _WIDTH_PX - 2 * _PAD_PX, _LINE_PX)
-    if fill is not None:
-        _paint_scale(painter, line, fill)
-    for number, (words, colour) in enumerate(entries.items(), scale_lines):
-        own = line.translated(0, number * _LINE_PX)
-        painter.fillRect(QRectF(own.left(), own.top() + 3, 11, 11), colour)
-        painter.drawText(own.adjusted(17, 0, 0, 0), _MIDDLE, words)
+    def paintEvent(self, event: Any) -> None:
+        entries = legend_entries(self._stage)
+        swatches = [_SWATCH_PX if isinstance(colour, QColor) else _RAMP_PX for colour in entries.values()]
+        texts = [self.fontMetrics().horizontalAdvance(words) + 3 * _GAP_PX for words in entries]
+        left = _GAP_PX
+        with QPainter(self) as painter:
+            painter.scale(min(1, self.width() / (left + sum(swatches) + sum(texts))), 1)
+            for (words, colour), swatch_px, text_px in zip(entries.items(), swatches, texts, strict=True):
+                swatch = QRectF(left, (_HEIGHT_PX - _SWATCH_PX) / 2, swatch_px, _SWATCH_PX)
+                painter.fillRect(swatch, QColor(_PALE_TISSUE))
+                painter.fillRect(swatch, colour)
+                room = QRectF(swatch.right() + _GAP_PX, 0, text_px, _HEIGHT_PX)
+                painter.drawText(room, Qt.AlignmentFlag.AlignVCenter, words)
+                left += swatch_px + text_px

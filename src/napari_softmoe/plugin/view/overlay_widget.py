@@ -16,6 +16,7 @@ from qtpy.QtWidgets import QWidget
 
 from napari_softmoe.core.geometry import Box, world_to_slide
 from napari_softmoe.plugin.view.active_slide import ActiveSlide
+from napari_softmoe.plugin.view.canvas import as_displayed
 from napari_softmoe.slides.slide import Slide
 
 Point = tuple[float, float]
@@ -86,10 +87,8 @@ class Tool:
 def pan(viewer: Any, frame: Frame, start: Any, end: Any) -> None:
     """Move the view so that what was at one screen position is at another."""
     moved = np.subtract(frame.to_slide(start), frame.to_slide(end)) * (frame.slide.mpp or 1.0)
-    if viewer.dims.displayed[0] < viewer.dims.displayed[1]:
-        moved = moved[::-1]
     camera = viewer.scene.camera
-    camera.center = (0, *(np.array(camera.center[-2:]) + moved))
+    camera.center = (0, *(np.array(camera.center[-2:]) + as_displayed(viewer, moved[::-1])))
 
 
 class OverlayWidget(QWidget):  # type: ignore[misc]
@@ -113,7 +112,12 @@ class OverlayWidget(QWidget):  # type: ignore[misc]
         self.setGeometry(canvas.rect())
         canvas.installEventFilter(self)
         camera = stage.viewer.scene.camera
-        for event in (camera.events.center, camera.events.zoom, stage.viewer.dims.events.order):
+        for event in (
+            camera.events.center,
+            camera.events.zoom,
+            camera.events.orientation,
+            stage.viewer.dims.events.order,
+        ):
             event.connect(self._camera_moved)
         stage.changed.connect(self.update)
         self._tools_changed()

@@ -60,13 +60,18 @@ class Trail:
 
 
 class Overview(QWidget):  # type: ignore[misc]
-    """It lies in a corner of the canvas. Click or drag in it to move the view."""
+    """Click or drag in it to move the view.
+
+    Unless it is given a place of its own, it lies in a corner of the canvas, and only while the view is zoomed in.
+    """
 
     def __init__(self, glass: OverlayWidget) -> None:
         super().__init__(glass.parentWidget())
         self.areas = AreaPainter(line_px=1)
         self.trail: Trail | None = None
+        self.wanted = True
         self._glass = glass
+        self._holder: Any = None
         self._stage = glass.stage
         self._slide: Slide | None = None
         self._trails: dict[tuple[str, str], Trail] = {}
@@ -80,6 +85,10 @@ class Overview(QWidget):  # type: ignore[misc]
         self.setToolTip("Click to go there. What you have viewed at 2x is brighter, and at 5x or more brightest.")
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         glass.moved.connect(self._moved)
+
+    def live_in(self, holder: Any) -> None:
+        self._holder = holder
+        self.setParent(holder)
 
     def show_slide(self, slide: Slide | None, name: str) -> None:
         """Each ``name`` has a trail of its own: in a round, a shared one would give a repeated case away."""
@@ -97,12 +106,18 @@ class Overview(QWidget):  # type: ignore[misc]
         self.update()
 
     def _moved(self) -> None:
-        if self._slide:
-            zoom = SIDE_PX / max(self._slide.width, self._slide.height)
-            width = max(1, round(zoom * self._slide.width))
-            height = max(1, round(zoom * self._slide.height))
-            self.setGeometry(self._glass.width() - width - _MARGIN_PX, _MARGIN_PX, width, height)
+        on_screen = self._glass.frame()
+        if self._slide and on_screen:
+            frame = self._frame(self._slide)
+            self.resize(frame.width, frame.height)
+            if self._holder:
+                self.move(self._holder.rect().center() - self.rect().center())
+            else:
+                self.move(self._glass.width() - frame.width - _MARGIN_PX, _MARGIN_PX)
             self._resting.start()
+        whole = self._slide.pyramid[0].box if self._slide else None
+        zoomed_in = bool(on_screen and whole and whole.clip(on_screen.box) != whole)
+        self.setVisible(bool(self._slide and on_screen and self.wanted and (self._holder or zoomed_in)))
         self.update()
 
     def _note_view(self) -> None:
@@ -114,8 +129,11 @@ class Overview(QWidget):  # type: ignore[misc]
             self.update()
 
     def _frame(self, slide: Slide) -> Frame:
-        zoom = SIDE_PX / max(slide.width, slide.height)
-        return Frame(slide, QTransform.fromScale(zoom, zoom), self.width(), self.height())
+        zoom = (self._holder.minimumWidth() if self._holder else SIDE_PX) / max(slide.width, slide.height)
+        turned = QTransform.fromScale(zoom, zoom).rotate(90 * canvas.quarter_turns(self._stage.viewer))
+        extent = turned.mapRect(QRectF(0, 0, slide.width, slide.height))
+        transform = turned * QTransform.fromTranslate(-extent.left(), -extent.top())
+        return Frame(slide, transform, max(1, round(extent.width())), max(1, round(extent.height())))
 
     def _picture_heat(self, layer: Any) -> None:
         """Each pixel takes the highest value under it, so that a small focus stays visible."""
@@ -139,13 +157,16 @@ class Overview(QWidget):  # type: ignore[misc]
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
             painter.fillRect(self.rect(), QColor("white"))
-            painter.drawImage(self.rect(), self._tissue)
-            painter.drawImage(self.rect(), qt_image(Image.fromarray(self.trail.veil())))
+            painter.setTransform(frame.transform)
+            whole = QRectF(0, 0, slide.width, slide.height)
+            painter.drawImage(whole, self._tissue)
+            painter.drawImage(whole, qt_image(Image.fromarray(self.trail.veil())))
             if heat_layer is not None and self._stage.heatmap_in_view:
                 self._picture_heat(heat_layer)
                 painter.setOpacity(0.8)
-                painter.drawImage(frame.transform.mapRect(QRectF(0, 0, *self._heat_extent_px)), self._heat)
+                painter.drawImage(QRectF(0, 0, *self._heat_extent_px), self._heat)
                 painter.setOpacity(1)
+            painter.resetTransform()
             if self._stage.overlays_shown:
                 self.areas.paint(painter, frame, opacity=1)
             painter.setPen(QPen(QColor("#404040"), 1))

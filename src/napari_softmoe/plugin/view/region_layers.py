@@ -19,11 +19,13 @@ from napari_softmoe.regions.regions import CLASS_NAMES, COLOURS, Kind, Regions
 from napari_softmoe.slides.slide import Slide
 
 OUTCOMES = {"true positive": "#00c060", "false positive": "#ffb000", "false negative": "#2060ff"}
+_TUMOUR_COLOUR = "#00e0e8"
 _MAX_OUTCOME_PX = 2048
 
 
 def hex_colour(kind: Kind) -> str:
-    return "#" + bytes(COLOURS[kind]).hex()
+    """Return a class's colour on screen. The red that tumour has in a file, as in QuPath, is lost on eosin."""
+    return _TUMOUR_COLOUR if kind == "tumor" else "#" + bytes(COLOURS[kind]).hex()
 
 
 def regions_layer(regions: Regions, slide: Slide | None, name: str) -> LayerData:

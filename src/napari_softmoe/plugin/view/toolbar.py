@@ -5,23 +5,26 @@ from functools import partial
 from typing import Any
 
 from napari.qt import QtViewer
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import QPointF, Qt, QTimer
 from qtpy.QtWidgets import QApplication, QBoxLayout, QHBoxLayout, QLabel, QLayout, QSizePolicy, QWidget
 
 from napari_softmoe.heatmaps.picture import OPACITY
-from napari_softmoe.plugin.parts.controls import button, row, slider
+from napari_softmoe.plugin.parts.controls import button, keeping_room, row, slider
 from napari_softmoe.plugin.parts.keys import bind, keyed_button
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.active_slide import is_wanted, stage_of, want
 from napari_softmoe.plugin.view.areas import Area, AreaPainter
 from napari_softmoe.plugin.view.layers import slide_layer
-from napari_softmoe.plugin.view.legend import paint_legend
-from napari_softmoe.plugin.view.overlay_widget import Frame, OverlayWidget
+from napari_softmoe.plugin.view.legend import Legend
+from napari_softmoe.plugin.view.overlay_widget import Frame, OverlayWidget, pan
 from napari_softmoe.plugin.view.overview import Overview
 from napari_softmoe.plugin.view.side_by_side import SideBySide
 from napari_softmoe.plugin.view.tools import Ruler
 from napari_softmoe.slides.slide import Slide
 
+_ARROWS = {"Left": (1, 0), "Right": (-1, 0), "Up": (0, 1), "Down": (0, -1)}
+_STEP = 0.2
+"""How much of the view an arrow key moves it by."""
 OBJECTIVES = (2, 5, 10, 20, 40)
 _MIN_OPACITY_PERCENT = 10  # a heatmap that counts as shown must be visible
 
@@ -35,7 +38,7 @@ def toolbar_of(viewer: Any) -> "ViewToolbar":
 
 
 class ViewToolbar(QWidget):  # type: ignore[misc]
-    """Magnification, overlay, opacity, side by side, ruler and overview. It is there while one of our slides is."""
+    """Magnification, overlay, side by side, ruler, turning and overview. It is there while one of our slides is."""
 
     def __init__(self, view: Any) -> None:
         super().__init__()
@@ -45,13 +48,15 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         self.glass = OverlayWidget(self.screen_widget, self.stage)
         self.overview = Overview(self.glass)
         self.twin = SideBySide(self.glass)
+        self.legend = Legend(self.stage)
         self.ruler = Ruler()
         self._areas = AreaPainter()
         self._areas_of: dict[int, Sequence[Area]] = {}
         self._slide: Slide | None = None
         self._groups = self._zoom_group(), self._overlay_group(), self._view_group()
         self._lay_out()
-        self.glass.painters += [self._paint_areas, self._paint_legend]
+        self.glass.painters.append(self._paint_areas)
+        self.move_by_keys("Shift+")
         self.glass.moved.connect(self._show_power)
         self.glass.tool_changed.connect(self._tool_changed)
         self._recolouring = QTimer(self, interval=0, singleShot=True, timeout=self._apply_profile)
@@ -62,7 +67,8 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         self._follow()
 
     def _zoom_group(self) -> Any:
-        self.power = QLabel(minimumWidth=46, alignment=Qt.AlignmentFlag.AlignCenter, toolTip="The magnification.")
+        self.power = QLabel(alignment=Qt.AlignmentFlag.AlignCenter, toolTip="The magnification.")
+        self.power.setFixedWidth(50)
         self.power.setStyleSheet("font-weight: bold")
         self.fit_button = keyed_button("Fit", "F", partial(canvas.fit_slide, self.viewer), "The whole slide (F)")
         self.objectives = {
@@ -96,7 +102,21 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         self.overview_button.setChecked(True)
         tip = "View the slide through its scanner's colour profile (ICC). Scores do not change."
         self.profile_button = button("Scanner colours", self._apply_profile, tip, checkable=True)
-        return row(self.twin_button, self.ruler_button, self.overview_button, self.profile_button)
+        self.rotate_button = keyed_button("Rotate", "Shift+R", self._rotate, "A quarter turn clockwise (Shift+R).")
+        buttons = self.twin_button, self.ruler_button, self.rotate_button, self.overview_button
+        return row(*buttons, keeping_room(self.profile_button))
+
+    def move_by_keys(self, modifier: str) -> None:
+        """Let the arrow keys, with a modifier such as "Shift+", move the view for as long as they are held."""
+        for key, (across, down) in _ARROWS.items():
+            bind(self, f"{modifier}{key}", partial(self._step_view, across, down), repeats=True)
+
+    def _step_view(self, across: int, down: int) -> None:
+        if frame := self.glass.frame():
+            pan(self.viewer, frame, QPointF(), QPointF(across * frame.width, down * frame.height) * _STEP)
+
+    def _rotate(self) -> None:
+        canvas.turn(self.viewer, canvas.quarter_turns(self.viewer) + 1)
 
     def _lay_out(self) -> None:
         zoom, overlay, view = self._groups
@@ -117,6 +137,7 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         halves.addWidget(self.screen_widget, stretch=1)
         around.insertLayout(0, halves, stretch=1)
         around.insertWidget(0, self)
+        around.addWidget(self.legend)
 
     def resizeEvent(self, event: Any) -> None:
         self._wrap()
@@ -143,9 +164,6 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         if self.stage.overlays_shown:
             self._areas.paint(painter, frame, self.opacity.value() / 100)
 
-    def _paint_legend(self, painter: Any, frame: Frame) -> None:
-        paint_legend(painter, self.stage, frame.height)
-
     def _follow(self) -> None:
         """Show the state of the stage, whoever changed it."""
         slide = self.stage.slide
@@ -155,16 +173,19 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
             self._repaint_areas()
             self._put_ruler_away()
             self._recolouring.start()
+            if canvas.quarter_turns(self.viewer):
+                canvas.turn(self.viewer, 0)
         self.setVisible(slide is not None)
         self.twin.setVisible(slide is not None and self.twin_button.isChecked())
-        self.overview.setVisible(self.stage.slide_in_view and self.overview_button.isChecked())
+        self.legend.setVisible(slide is not None)
+        self.overview.wanted = self.overview_button.isChecked()
         self.overview.show_slide(slide, self.stage.top("slide").name if slide else "")
         self.overlay_button.setChecked(self.stage.overlays_shown)
         self.profile_button.setVisible(bool(slide and slide.has_icc))
         for objective in self.objectives.values():
             objective.setEnabled(bool(slide and slide.mpp))
         fill = self.stage.top("probability")
-        self.outline_button.setVisible(fill is not None)
+        self.outline_button.setEnabled(fill is not None)
         if fill is not None:
             outlined = any(map(is_wanted, self.stage.layers("outline")))
             self.outline_button.setChecked(outlined and not is_wanted(fill))

@@ -4,7 +4,7 @@ A panel that wants a brush needs no more than this::
 
     brush = Brush(on_area)
     brush.colour = "#c80000"
-    looking_at(viewer).glass.take(brush)
+    toolbar_of(viewer).glass.take(brush)
 """
 
 import math
@@ -23,6 +23,9 @@ from napari_softmoe.plugin.view.overlay_widget import Frame, OverlayWidget, Poin
 
 _CLICK_PX = 6
 """On screen. A stroke that is smaller than this was a click."""
+_THIN_PX = 3
+_STRAIGHT = 0.15
+"""A line whose ends are a distance apart must enclose this much of that distance squared."""
 _BRUSH_ALPHA = 110
 _BRUSH_PX = (4, 160)
 _BRUSH_STEP = 1.3
@@ -33,6 +36,25 @@ def _line(painter: Any, points: Any, colour: str, style: Any = Qt.PenStyle.Solid
     for pen in (QPen(QColor("white"), 3.5), QPen(QColor(colour), 1.8, style)):
         painter.setPen(pen)
         painter.drawPolyline(points)
+
+
+def paint_length(
+    painter: Any, frame: Frame, ends: tuple[Point, Point], text: str, colour: str, along: float = 0.5
+) -> None:
+    """Draw a line between two slide positions, with a label that far ``along`` it and off to its side."""
+    _line(painter, frame.transform.map(qt_polygon(ends)), colour)
+    painter.setBrush(QColor("white"))
+    start, end = map(frame.to_screen, ends)
+    for tip in (start, end):
+        painter.drawEllipse(tip, 3.0, 3.0)
+    label = QRectF(painter.fontMetrics().boundingRect(text)).adjusted(-6, -3, 6, 3)
+    way = end - start
+    length = max(math.hypot(way.x(), way.y()), 1e-9)
+    aside = way / length if along == 1 else QPointF(way.y(), -way.x()) / length
+    reach = (abs(aside.x()) * label.width() + abs(aside.y()) * label.height()) / 2 + 8
+    label.moveCenter(start + way * along + aside * reach)
+    painter.drawRoundedRect(label, 3, 3)
+    painter.drawText(label, Qt.AlignmentFlag.AlignCenter, text)
 
 
 class Sketch(Tool):
@@ -62,7 +84,17 @@ class Sketch(Tool):
 
 
 class Lasso(Sketch):
-    """Hold the button and draw around an area."""
+    """Hold the button and draw around an area. ``missed`` hears of a drag that went around nothing."""
+
+    def __init__(self, finished: Callable[[shapely.MultiPolygon], object], missed: Callable[[], object]) -> None:
+        super().__init__(finished)
+        self._missed = missed
+
+    def _is_sliver(self, frame: Frame) -> bool:
+        """Tell a drag that was meant to move the view: it is nearly straight, or comes back the way it went."""
+        hull = shapely.MultiPoint(self.points).convex_hull
+        gap = math.dist(self.points[0], self.points[-1])
+        return bool(hull.area <= max(_STRAIGHT * gap**2, hull.length / 2 * _THIN_PX * frame.screen_px))
 
     def press(self, at: Point, frame: Frame) -> None:
         self.points.append(at)
@@ -75,6 +107,9 @@ class Lasso(Sketch):
         self.drag(at, frame)
         if self.points and np.ptp(self.points, axis=0).max() < _CLICK_PX * frame.screen_px:
             self.cancel()
+        elif self.points and self._is_sliver(frame):
+            self.cancel()
+            self._missed()
         self.finish()
 
     def interrupt(self, at: Point, frame: Frame) -> None:
@@ -169,9 +204,8 @@ def size_slider(glass: OverlayWidget, *brushes: Brush) -> Any:
 class Pointer(Tool):
     """Hands over where the user clicked."""
 
-    def __init__(self, clicked: Callable[[Point, Frame], object], cursor: Any = Qt.CursorShape.CrossCursor) -> None:
+    def __init__(self, clicked: Callable[[Point, Frame], object]) -> None:
         self._clicked = clicked
-        self.cursor = cursor
 
     def press(self, at: Point, frame: Frame) -> None:
         self._clicked(at, frame)
@@ -206,15 +240,5 @@ class Ruler(Tool):
         return f"{np.format_float_positional(length_px * mpp / 1000, 3, fractional=False, trim='-')} mm"
 
     def paint(self, painter: Any, frame: Frame, pointer: Point | None) -> None:
-        if not self.ends:
-            return
-        _line(painter, frame.transform.map(qt_polygon(self.ends)), "black")
-        painter.setBrush(QColor("white"))
-        start, end = map(frame.to_screen, self.ends)
-        for tip in (start, end):
-            painter.drawEllipse(tip, 3.0, 3.0)
-        text = self.reading(frame.slide.mpp)
-        label = QRectF(painter.fontMetrics().boundingRect(text)).adjusted(-6, -3, 6, 3)
-        label.moveCenter((start + end) / 2 - QPointF(0, label.height()))
-        painter.drawRoundedRect(label, 3, 3)
-        painter.drawText(label, Qt.AlignmentFlag.AlignCenter, text)
+        if self.ends:
+            paint_length(painter, frame, self.ends, self.reading(frame.slide.mpp), "black")
