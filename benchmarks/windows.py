@@ -2,7 +2,7 @@
 
 xvfb-run -s "-screen 0 1366x768x24" python benchmarks/windows.py WORK [PART]
 
-The parts are opening, panning, scoring, grading, drawing and teaching.
+The parts are opening, panning, scoring, measuring, grading, drawing and teaching.
 """
 
 import gc
@@ -13,12 +13,14 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import napari
 import numpy as np
 import psutil
+from measures import made_up_section
 from measuring import machine, peak_mb
 from mosaics import gigapixel, scan_at_40x
 from PIL import Image
@@ -28,12 +30,14 @@ from qtpy.QtWidgets import QApplication
 from scipy import special
 from skimage.measure import block_reduce
 
-from napari_softmoe import Heatmap, Regions, Slide, Study, open_slide, open_study, save_heatmap
+from napari_softmoe import Heatmap, Regions, Slide, Study, load_model, open_slide, open_study, save_heatmap
 from napari_softmoe.grading.rounds import RoundOptions, draw_round
 from napari_softmoe.heatmaps.embeddings import keep_embeddings, quantised
+from napari_softmoe.heatmaps.findings import Findings
 from napari_softmoe.heatmaps.heatmap import HeatmapInfo
 from napari_softmoe.models.predictor import WIDE_TILES
 from napari_softmoe.plugin import windows
+from napari_softmoe.plugin.state.viewing import ViewedSlide, ViewingSession
 from napari_softmoe.regions.regions import Region, repaired
 from napari_softmoe.study.intake.run import take_in
 
@@ -119,6 +123,26 @@ def fine_heatmap(slide: Slide, rng: np.random.Generator, **about: object) -> Hea
     logit = block_reduce(fine, info.patches, np.mean)
     status = np.full(logit.shape, 2, np.uint8)
     return Heatmap(info, special.expit(logit), logit, status, np.zeros_like(status), special.expit(fine))
+
+
+def measuring(work: Path) -> None:
+    """A heatmap of 200 mm² has just been finished. The slide under it only has to have its size."""
+    slide = open_slide(gigapixel(work / "giga-20mm.tif", 80_000))
+    window = windows.viewing_window(ViewingSession([ViewedSlide(slide.address)], load_model()))
+    panel = window.panel
+    gc.freeze()
+    until(lambda: panel.slide)
+    waits = []
+    for seed in range(5):
+        heatmap = made_up_section(np.random.default_rng(seed)).with_info(fingerprint=slide.fingerprint)
+        began = time.monotonic()
+        panel.measures.clear()
+        panel.measures.measure(panel.slide, partial(Findings.of, heatmap))
+        until(lambda: panel.measures.findings)
+        waits.append(time.monotonic() - began)
+        until(lambda: not panel.busy)
+    say("From a heatmap of 200 mm² to its sentence and its list of lesions", waits)
+    window.close()
 
 
 def gigapixel_study(work: Path) -> Study:
@@ -244,7 +268,7 @@ def teaching(work: Path) -> None:
     window.close()
 
 
-PARTS = {part.__name__: part for part in (opening, panning, scoring, grading, drawing, teaching)}
+PARTS = {part.__name__: part for part in (opening, panning, scoring, measuring, grading, drawing, teaching)}
 
 if __name__ == "__main__":
     if sys.argv[2:]:

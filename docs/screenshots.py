@@ -17,6 +17,7 @@ from napari_softmoe import open_heatmap, open_slide, read_regions, score_slide
 from napari_softmoe.annotation.session import regions_path
 from napari_softmoe.grading.rounds import open_round
 from napari_softmoe.plugin import windows
+from napari_softmoe.plugin.state.opening import open_viewing
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.workflows.practice import build_practice_study
 
@@ -35,6 +36,15 @@ def signed_in(window):
     window.panel.sign_in.name.setCurrentText("screenshots")
     window.panel.sign_in.submit()
     return window.panel
+
+
+def viewing(skin):
+    panel = (window := windows.viewing_window(open_viewing(Path(skin)))).panel
+    wait(lambda: panel.slide)
+    panel.find_button.click()
+    wait(lambda: not panel.busy)
+    shoot(window, "viewer")
+    window.close()
 
 
 def teaching(skin):
@@ -61,7 +71,7 @@ def practice(folder):
     first = study.entries()[0]
     viewer = windows.scoring_window(study.open_slide(first), open_heatmap(study.heatmap_path("starter", first.slide)))
     score = next(iter(viewer.window.dock_widgets.values()))
-    wait(lambda: score.session and score.session.per_second)
+    wait(lambda: score.session and score.session.per_second and not score.results.measures.busy)
     shoot(viewer.window._qt_window, "score")
     viewer.window.remove_dock_widget(score)
     widget = viewer.window.add_plugin_dock_widget("napari-softmoe", "Study")[1]
@@ -92,5 +102,6 @@ if __name__ == "__main__":
         os.environ["NAPARI_SOFTMOE_DATA"] = scratch  # no stroke or heatmap of yours is shown
         if sys.argv[2:]:  # a practice study that is already built saves time
             shutil.copytree(sys.argv[2], Path(scratch, "practice"))
+        viewing(sys.argv[1])
         teaching(sys.argv[1])
         practice(Path(scratch, "practice"))

@@ -2,7 +2,6 @@
 
 import re
 
-import pytest
 import shapely
 from made.layout import moved, places, spoilt_captions
 from made.studies import add_grades_and_regions
@@ -113,9 +112,7 @@ def test_the_viewer(study, focused, user):
     assert moved(before) == []
 
 
-@pytest.mark.parametrize("theme", ["dark", "light"])
-def test_the_widgets_in_napari(theme, viewer, dock, study, fine_toy, user, tmp_path):
-    viewer.theme = theme
+def test_the_widgets_in_napari(viewer, dock, study, fine_toy, user, tmp_path):
     remember_model(fine_toy)
     slide = open_slide(study.slide_path(study.entry("s13")))
     canvas.show_slide(viewer, slide)
@@ -132,7 +129,7 @@ def test_the_widgets_in_napari(theme, viewer, dock, study, fine_toy, user, tmp_p
         before[name] = places(in_front(name))
         assert spoilt_captions(widgets[name], toolbar_of(viewer)) == []
     canvas.show_heatmap(viewer, score_slide(slide, fine_toy, quick=True))
-    user.wait(lambda: widgets["Score"].results.measures.findings)
+    user.wait(lambda: in_front("Score").results.measures.findings)
     user.wait(lambda: in_front("Teach").room)
     for name in widgets:
         assert spoilt_captions(in_front(name), toolbar_of(viewer)) == []

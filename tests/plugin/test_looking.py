@@ -1,6 +1,5 @@
 """What is the same in every window."""
 
-
 import numpy as np
 import pytest
 from made.heatmaps import fine_heatmap_of

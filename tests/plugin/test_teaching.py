@@ -66,7 +66,7 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
     user.wait(lambda: "After" in teach.status.text())
     np.testing.assert_array_equal(teach.stage.heatmap.fine, corrected.fine)
     user.click(teach.outline_button)
-    annotate = viewer.window.dock_widgets["Annotate (Soft MoE pathology)"]
+    annotate = viewer.window.dock_widgets["Annotate (napari-softmoe)"]
     user.wait(lambda: annotate.in_view() and annotate.measures.findings)
     assert "would mean nothing" in annotate.warning.text() and annotate.overlap.isHidden()
     assert annotate.measures.findings.measures.tumour_mm2 == pytest.approx(corrected.positive_mm2, rel=0.1)

@@ -2,9 +2,11 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+from made.predictors import Purple
 from made.slides import section, write_tiff
 from PIL import Image
 from qtpy.QtCore import QPoint
@@ -21,7 +23,9 @@ LARGE, SMALL = (320, 160, 448, 288), (128, 352, 192, 416)
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, monkeypatch):
+    """Whichever model is chosen, it finds exactly the purple."""
+    monkeypatch.setattr("napari_softmoe.plugin.state.scoring_queue.open_predictor", lambda model: Purple())
     two = section(640, 512, (32, 32, 608, 480), LARGE)
     two[SMALL[1] : SMALL[3], SMALL[0] : SMALL[2]] = two[160:224, 320:384]
     write_tiff(tmp_path / "slides" / "case1-a.tif", two)
@@ -60,7 +64,7 @@ def test_it_opens_on_plain_he_and_one_button_scores_the_case(window, user):
     assert "verdict on the case is malignant" in panel.about_case.text()
     for lesion in (LARGE, SMALL, LARGE):
         user.press("s")
-        assert centre(window) == pytest.approx(np.reshape(lesion, (2, 2)).mean(0), abs=33)
+        assert centre(window) == pytest.approx(np.reshape(lesion, (2, 2)).mean(0), abs=2)
     user.press("Next")
     user.wait(lambda: "No suspicious area" in panel.measures.sentence.text())
     assert panel.looking.stage.heatmap.info.slide == panel.title.text() == "case1-b"
@@ -72,17 +76,16 @@ def test_a_marked_margin_is_measured_to_and_comes_back(scored, window, user):
         user.wait(lambda: scored.measures.findings and not scored.busy)
         return scored.measures.findings.lesions[0].to_edge_mm
 
-    to_edge = distance()
-    left = scored.measures.findings.lesions[0].geometry.bounds[0]
+    assert distance() == pytest.approx(0.256, abs=0.01)
     user.press("m")
     user.mouse(window.viewer).drag((250, 250), (250, 300))
     assert "covers none of the section's outer edge" in scored.measures.notice.text()
     user.mouse(window.viewer).drag((32, 100), (32, 300))
-    assert distance() == pytest.approx((left - 32) * 0.002, abs=0.01)
+    assert distance() == pytest.approx(0.576, abs=0.01)
     user.press("Next", "Prior")
-    assert distance() == pytest.approx((left - 32) * 0.002, abs=0.01)
+    assert distance() == pytest.approx(0.576, abs=0.01)
     user.click(scored.measures.clear_button)
-    assert distance() == to_edge
+    assert distance() == pytest.approx(0.256, abs=0.01)
 
 
 def test_turned_the_heatmap_stays_on_its_tissue_and_the_arrows_follow_the_screen(scored, window, user):
@@ -114,11 +117,10 @@ def test_one_click_saves_one_page(scored, user, monkeypatch):
     user.press("Next")
     user.click(scored.case_button)
     user.wait(lambda: opened)
-    with open(opened[0].toLocalFile(), "rb") as stream:  # noqa: PTH123
-        assert len(re.findall(rb"/Type /Page\b", stream.read())) == 1
+    assert len(re.findall(rb"/Type /Page\b", Path(opened[0].toLocalFile()).read_bytes())) == 1
     assert "The deciding slide: case1-a" in pages[0]
     assert "Two suspicious areas" in pages[0]
-    assert "Model: toy" in pages[0]
+    assert "Model: purple" in pages[0]
 
 
 def test_a_field_is_asked_its_resolution(toy, focused, user, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ def annotate(
     """Open a window for drawing lesions, by default on the test slides."""
     opened = checked_study(study)
     first = opened.entry(slide) if slide else None
-    splits = opened.chosen_splits(split or [first.split if first else "test"])
+    splits = opened.chosen_splits(split or [str(first.split) if first else "test"])
     require_window()
 
     from napari_softmoe.plugin import windows

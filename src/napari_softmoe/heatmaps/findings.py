@@ -17,13 +17,16 @@ from napari_softmoe.slides.tissue import find_tissue
 
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _MUCH_GLASS = 0.25
+_SOME_GLASS = 0.05
+"""An annotator is also shown the area as drawn, so even a small difference is explained."""
 
 
 def in_mm(value: float, unit: str = "mm") -> str:
     """Write a length or an area with no more digits than an outline bears out."""
-    decimals = 1 if value >= 1 else 2 if unit == "mm" or value >= 0.1 else 3
-    least = 10**-decimals
-    digits = f"{value:.1f}" if value >= 1 else f"under {least}" if 0 < value < least else f"{round(value, decimals):g}"
+    decimals = 2 if unit == "mm" or value >= 0.1 else 3
+    digits = f"{value:.1f}" if round(value, 2) >= 1 else f"{round(value, decimals):g}"
+    if 0 < value < 10**-decimals:
+        digits = f"under {10**-decimals}"
     return f"{digits}\N{NO-BREAK SPACE}{unit}"
 
 
@@ -167,7 +170,7 @@ class Findings:
     @property
     def cautions(self) -> list[str]:
         on_glass = self.measures.on_glass_mm2
-        if on_glass <= _MUCH_GLASS * self.measures.tumour_mm2:
+        if on_glass <= (_SOME_GLASS if self.drawn else _MUCH_GLASS) * self.measures.tumour_mm2:
             return list(self.doubts)
         left_out = f"{in_mm(on_glass, 'mm²')} of the outline lies where no tissue was found, and is not counted."
         return [*self.doubts, left_out]

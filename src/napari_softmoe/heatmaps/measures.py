@@ -21,12 +21,14 @@ from napari_softmoe.slides.tissue import Tissue
 
 Point = tuple[float, float]
 Line = tuple[Point, Point]
+Floats = NDArray[np.float64]
 Shapes = NDArray[np.object_]
 SIZE_CLASSES = {"isolated tumour cells": 0.2, "a micrometastasis": 2.0, "a macrometastasis": math.inf}
 """A deposit in a lymph node, by the longest diameter in mm that each class goes up to."""
 _STEP_UM = 20.0
 """A lesion's outline is searched for its nearest point in steps of this."""
 _MOST_CORNERS = 1000
+_SAMPLED = 12
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def longest_line(shape: shapely.Geometry) -> Line:
     return _line(corners[one], corners[other])
 
 
-def _line(start: NDArray[np.float64], end: NDArray[np.float64]) -> Line:
+def _line(start: Floats, end: Floats) -> Line:
     return (float(start[0]), float(start[1])), (float(end[0]), float(end[1]))
 
 
@@ -91,6 +93,22 @@ def _on_tissue(shape: shapely.MultiPolygon, tissue: Tissue) -> shapely.MultiPoly
     if not around.any():
         return shapely.MultiPolygon()
     return areas_of(shape & mask_polygons(around, tissue.pixel_px, (left, top)))
+
+
+def _nearest(points: Floats, owners: NDArray[np.intp], edge: Edge) -> tuple[Floats, Floats, NDArray[np.intp]]:
+    """Return each owner's point that is nearest to an edge, how near it is, and the number of the edge's point."""
+    tree = KDTree(edge.xy)
+    # A point's distance differs from a neighbour's by no more than the way between them, which rules most points out.
+    neighbour = np.arange(len(points)) // _SAMPLED
+    about = tree.query(points[::_SAMPLED])[0][neighbour]
+    way = np.hypot(*(points - points[neighbour * _SAMPLED]).T)
+    at_most = np.full(owners.max() + 1, np.inf)
+    np.minimum.at(at_most, owners, about + way)
+    left = about - way <= at_most[owners]
+    distances, nearest = tree.query(points[left])
+    order = np.lexsort((distances, owners[left]))
+    best = order[np.unique(owners[left][order], return_index=True)[1]]
+    return points[left][best], distances[best], nearest[best]
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,11 +215,9 @@ class Measures:
         polygons, owners = shapely.get_parts(self.shapes, return_index=True)
         rings = shapely.segmentize(shapely.get_exterior_ring(polygons), _STEP_UM / self.mpp)
         points, ring = shapely.get_coordinates(rings, return_index=True)
-        distances, nearest = KDTree(edge.xy).query(points)
-        nearest_first = np.lexsort((distances, owners[ring]))
-        best = nearest_first[np.unique(owners[ring][nearest_first], return_index=True)[1]]
+        points, distances, nearest = _nearest(points, owners[ring], edge)
         found = []
-        for lesion, at in zip(self._sized, best, strict=True):
+        for at, lesion in enumerate(self._sized):
             line = _line(points[at], edge.xy[nearest[at]])
             touches = distances[at] < self.tissue.pixel_px
             ends = bool(edge.ends_scan[nearest[at]])

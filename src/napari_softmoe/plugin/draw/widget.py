@@ -26,7 +26,7 @@ class AnnotateWidget(DrawForm):
         self.measures: MeasuresPanel | None = None
         self._tissue: tuple[Slide, Tissue] | None = None
         super().__init__(napari_viewer)
-        self.measures = MeasuresPanel(self.looking, 76)
+        self.measures = MeasuresPanel(self.looking, 104)
         self.measures.lesions.setMinimumHeight(124)
         self._sketchbook = OpenDrawings()
         folder = data_folder("regions")

@@ -106,12 +106,19 @@ class ResultsPanel(QWidget):  # type: ignore[misc]
                 text.setText("")
             self._measuring.start(0 if heatmap and heatmap.finished else _STILL_MS)
 
+    def showEvent(self, event: Any) -> None:
+        """Behind another tab nothing is measured: teaching makes a new heatmap with every dab."""
+        if self.measures.findings is None:
+            self._measuring.start(0)
+
     def _measure(self) -> None:
         heatmap = self.heatmap
         slide = self.stage.slide
         if heatmap:
             self.verdict.setText(verdict_sentence(heatmap))
             self.details.setText(_details(heatmap))
+        if not self.isVisible():
+            return
         if heatmap and slide:
             self.measures.measure(slide, partial(Findings.of, heatmap, slide))
         elif heatmap:

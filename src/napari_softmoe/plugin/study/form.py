@@ -116,7 +116,7 @@ class StudyForm(QWidget):  # type: ignore[misc]
         """Return the command that makes the study."""
         for field in (self.table, self.slides, self.folder):
             if not field.value:
-                raise UsageError(field.label, "is not filled in", "Choose it above.")
+                raise UsageError(f"The box '{field.label}'", "is not filled in", "Choose it above.")
         if open_ := [text for text, box in self.meanings.items() if not box.currentIndex()]:
             raise UsageError(f"The label '{open_[0]}'", "has no meaning yet", "Choose one above.")
         return [

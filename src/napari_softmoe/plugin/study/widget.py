@@ -56,7 +56,9 @@ class StudyWidget(Panel):
         self.rounds = RoundPage(self._run, self._launch)
         self.reporting = ReportPage(self._run)
         self.tabs = QTabWidget()
-        self.tabs.addTab(column(_page(self.form), self.create_button), "Create")
+        creating = _page(self.form)
+        creating.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)  # a table's columns make it long
+        self.tabs.addTab(column(creating, self.create_button), "Create")
         pages = {
             "Train": self.training,
             "Score": self.scoring,

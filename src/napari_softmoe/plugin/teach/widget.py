@@ -331,9 +331,15 @@ class TeachWidget(Panel):
                     launch("annotate", str(study.folder), f"--slide={entry.slide}", f"--rater={name}")
             else:
                 room.outline_to_drawing(heatmap)
-                dock, _ = self.viewer.window.add_plugin_dock_widget("napari-softmoe", "Annotate")
-                dock.show()
-                QTimer.singleShot(0, dock.raise_)  # a new dock becomes a tab only then
+                self._open_annotate()
+
+    def _open_annotate(self) -> None:
+        window = self.viewer.window
+        # The Plugins menu gives a dock another name than Python does, so it is looked for under both.
+        opened = [widget for name, widget in window.dock_widgets.items() if name.startswith("Annotate (")]
+        dock = opened[0].parent() if opened else window.add_plugin_dock_widget("napari-softmoe", "Annotate")[0]
+        dock.show()
+        QTimer.singleShot(0, dock.raise_)  # a new dock becomes a tab only then
 
     def _close(self) -> None:
         self.stage.changed.disconnect(self._stage_changed)

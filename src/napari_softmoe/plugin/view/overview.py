@@ -23,6 +23,7 @@ from napari_softmoe.slides.slide import Slide
 SIDE_PX = 180
 _MARGIN_PX = 8
 _REST_MS = 250
+_ZOOMED_IN = 0.6
 _POWERS = (1.9, 4.9)
 _VEIL_ALPHA = np.array([95, 45, 0], np.uint8)
 """Over what has been viewed below the first of those magnifications, between them, and above the second."""
@@ -37,6 +38,11 @@ def thumbnail(slide: Slide) -> Image.Image:
         image.thumbnail((2 * SIDE_PX, 2 * SIDE_PX))
         _thumbnails[slide] = image
     return _thumbnails[slide]
+
+
+def _share_in_view(frame: Frame) -> float:
+    seen = frame.box.clip(frame.slide.pyramid[0].box)
+    return 0.0 if seen.empty else seen.width * seen.height / (frame.slide.width * frame.slide.height)
 
 
 class Trail:
@@ -115,8 +121,7 @@ class Overview(QWidget):  # type: ignore[misc]
             else:
                 self.move(self._glass.width() - frame.width - _MARGIN_PX, _MARGIN_PX)
             self._resting.start()
-        whole = self._slide.pyramid[0].box if self._slide else None
-        zoomed_in = bool(on_screen and whole and whole.clip(on_screen.box) != whole)
+        zoomed_in = on_screen is not None and _share_in_view(on_screen) < _ZOOMED_IN
         self.setVisible(bool(self._slide and on_screen and self.wanted and (self._holder or zoomed_in)))
         self.update()
 

@@ -68,7 +68,7 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
 
     def _zoom_group(self) -> Any:
         self.power = QLabel(alignment=Qt.AlignmentFlag.AlignCenter, toolTip="The magnification.")
-        self.power.setFixedWidth(50)
+        self.power.setFixedWidth(46)
         self.power.setStyleSheet("font-weight: bold")
         self.fit_button = keyed_button("Fit", "F", partial(canvas.fit_slide, self.viewer), "The whole slide (F)")
         self.objectives = {
@@ -90,7 +90,7 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         tip = "The heatmap's outline alone, without its fill."
         self.outline_button = keyed_button("Outline (O)", "O", self._toggle_outline, tip, checkable=True)
         self.opacity = slider(_MIN_OPACITY_PERCENT, 100, round(100 * OPACITY), self._set_opacity, "Opacity")
-        self.opacity.setFixedWidth(70)
+        self.opacity.setFixedWidth(52)
         return row(self.overlay_button, self.outline_button, "Opacity", self.opacity)
 
     def _view_group(self) -> Any:
@@ -123,12 +123,16 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         self._lines = QBoxLayout(QBoxLayout.Direction.LeftToRight, self)
         self._lines.setContentsMargins(4, 2, 4, 4)
         self._lines.setSpacing(4)
-        # The bar takes two lines on a narrow canvas, and must never hold the window wide.
+        # The bar takes more lines on a narrow canvas, and must never hold the window wide.
         self._lines.setSizeConstraint(QLayout.SizeConstraint.SetNoConstraint)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self._lines.addWidget(row(zoom, overlay), alignment=Qt.AlignmentFlag.AlignLeft)
+        self._first_line = QBoxLayout(QBoxLayout.Direction.LeftToRight)
+        for group in (zoom, overlay):
+            self._first_line.addWidget(group, alignment=Qt.AlignmentFlag.AlignLeft)
+        self._first_line.addStretch(0)
+        self._lines.addLayout(self._first_line)
         self._lines.addWidget(view, alignment=Qt.AlignmentFlag.AlignLeft)
-        self._lines.addStretch()
+        self._lines.addStretch(1)
         around = self.screen_widget.parentWidget().layout()
         around.removeWidget(self.screen_widget)
         halves = QHBoxLayout()
@@ -143,9 +147,10 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         self._wrap()
 
     def _wrap(self) -> None:
-        needed = sum(group.sizeHint().width() + 6 for group in self._groups)
         directions = QBoxLayout.Direction
-        self._lines.setDirection(directions.LeftToRight if needed <= self.width() else directions.TopToBottom)
+        for layout, groups in ((self._lines, self._groups), (self._first_line, self._groups[:2])):
+            needed = sum(group.sizeHint().width() + 6 for group in groups)
+            layout.setDirection(directions.LeftToRight if needed <= self.width() else directions.TopToBottom)
 
     def show_areas(self, areas: Sequence[Area], panel: object) -> None:
         """Paint a panel's areas on the slide and in the overview, until it gives others or the slide changes."""

@@ -43,10 +43,11 @@ def paint_length(
 ) -> None:
     """Draw a line between two slide positions, with a label that far ``along`` it and off to its side."""
     _line(painter, frame.transform.map(qt_polygon(ends)), colour)
-    painter.setBrush(QColor("white"))
+    painter.setBrush(QColor(colour))
     start, end = map(frame.to_screen, ends)
     for tip in (start, end):
-        painter.drawEllipse(tip, 3.0, 3.0)
+        painter.drawEllipse(tip, 2.0, 2.0)
+    painter.setBrush(QColor("white"))
     label = QRectF(painter.fontMetrics().boundingRect(text)).adjusted(-6, -3, 6, 3)
     way = end - start
     length = max(math.hypot(way.x(), way.y()), 1e-9)
