@@ -5,6 +5,7 @@ import re
 import shapely
 from made.layout import moved, places, spoilt_captions
 from made.studies import add_grades_and_regions
+from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QAbstractButton, QApplication, QComboBox, QLabel, QWidget
 
 from napari_softmoe import open_slide, score_slide
@@ -18,8 +19,9 @@ from napari_softmoe.plugin.view.toolbar import toolbar_of
 
 
 def settle():
-    for _ in range(4):  # each nested layout takes a turn of its own
-        QApplication.processEvents()
+    QApplication.processEvents()
+    for _ in range(8):  # each nested layout takes a turn of its own, and no new text may arrive meanwhile
+        QApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
 
 
 def assert_whole(window):
@@ -113,6 +115,7 @@ def test_the_viewer(study, focused, user):
 
 
 def test_the_widgets_in_napari(viewer, dock, study, fine_toy, user, tmp_path):
+    viewer.window.resize(1360, 740)
     remember_model(fine_toy)
     slide = open_slide(study.slide_path(study.entry("s13")))
     canvas.show_slide(viewer, slide)

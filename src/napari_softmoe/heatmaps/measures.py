@@ -27,6 +27,7 @@ SIZE_CLASSES = {"isolated tumour cells": 0.2, "a micrometastasis": 2.0, "a macro
 """A deposit in a lymph node, by the longest diameter in mm that each class goes up to."""
 _STEP_UM = 20.0
 """A lesion's outline is searched for its nearest point in steps of this."""
+_TOUCHING_UM = 10.0
 _MOST_CORNERS = 1000
 _SAMPLED = 12
 
@@ -137,7 +138,7 @@ class Measures:
 
     @cached_property
     def _parts(self) -> tuple[Shapes, Shapes]:
-        whole = connected(shapely.get_parts(self.outline))
+        whole = connected(shapely.get_parts(areas_of(self.outline)))
         cut = whole.copy()
         if self.tissue:
             cut[:] = [_on_tissue(shape, self.tissue) for shape in whole]
@@ -219,7 +220,7 @@ class Measures:
         found = []
         for at, lesion in enumerate(self._sized):
             line = _line(points[at], edge.xy[nearest[at]])
-            touches = distances[at] < self.tissue.pixel_px
+            touches = distances[at] < max(self.tissue.pixel_px, _TOUCHING_UM / self.mpp)
             ends = bool(edge.ends_scan[nearest[at]])
             found.append(replace(lesion, to_edge_mm=0.0 if touches else self._mm(line), to_edge=line, scan_ends=ends))
         return found

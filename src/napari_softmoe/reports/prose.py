@@ -6,6 +6,7 @@ from importlib.metadata import version
 from napari_softmoe.core.ids import patient_key
 from napari_softmoe.core.words import counted
 from napari_softmoe.grading.rounds import Round
+from napari_softmoe.grading.store import grade_words
 from napari_softmoe.heatmaps.operating_point import how_fitted
 from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.models.spec import network_sentence
@@ -80,7 +81,7 @@ def answer(contents: Contents) -> list[str]:
         if row["outlined_share"] is not None and not row["model_assisted"]:
             said.append(
                 f"On {counted(row['slides'], 'slide')} where {row['annotator']} found no tumour, model {row['model']} "
-                f"outlined {row['outlined_share']:.1%} of the tissue, on {row['slides_outlined']} of them."
+                f"outlined {row['outlined_share']:.1%} of the scored area, on {row['slides_outlined']} of them."
             )
     return said
 
@@ -203,16 +204,15 @@ def round_methods(contents: Contents, round_: Round) -> str:
     agreed = sum(one["round"] == plan.name for one in contents.tables.get("consensus", []))
     slides = counted(len({case.slide for case in plan.cases}), "slide")
     models = " and ".join(sorted({round_.model_name(case) for case in plan.cases}))
-    scale = "; ".join(
-        f'"{grade.replace("_", " ")}": {words.rstrip(".").lower()}' for grade, words in plan.rubric.items()
-    )
+    scale = " ".join(f"{grade_words(grade)}: {words}" for grade, words in plan.rubric.items())
     return (
         f"For round {plan.name}, {slides} were drawn at random with seed {plan.seed}, giving "
         f"{counted(row['cases'], 'case')} with heatmaps of {models}, {row['repeats']} of them repeats. "
         f"{counted(row['raters'], 'rater')} gave {counted(len(grades), 'grade')}, each rater in an order of their own. "
         f"Heatmaps were coloured by {row['colours']}. Slide names, models and verdicts were hidden, and the diagnosis "
         f"was {row['diagnosis']}; {sum(not one['blinded'] for one in grades)} of the grades were given unblinded. "
-        f"The scale was {scale}. Agreement is Cohen's kappa, plain and with linear weights, on the first grades."
+        f"The grades were defined as follows. {scale} "
+        "Agreement is Cohen's kappa, plain and with linear weights, on the first grades."
         + (f" {counted(agreed, 'case')} then got a consensus grade." if agreed else "")
     )
 

@@ -20,12 +20,12 @@ from napari_softmoe.plugin.state.autosave import autosave_of
 from napari_softmoe.plugin.state.viewing import ViewedSlide
 
 _WIDTH_PX = 720
-_PICTURE_PX = 1400
+_PICTURE_PX = 900
 _PICTURE_HEIGHT_PX = 480
 _LESIONS = 6
 _KEY = (
-    "The black line is the largest area's diameter, and the blue one the shortest way from any area to the edge. "
-    "These are measures of a model's outline, and no diagnosis."
+    "The black line is the largest area's diameter, and the blue one the shortest way from any area to the edge "
+    "or the margin. These are measures of a model's outline, and no diagnosis."
 )
 
 

@@ -81,7 +81,7 @@ class ViewerPanel(Panel):
         self.looking.overview_button.hide()
         top = row(holder, self.slides)
         top.setFixedHeight(_OVERVIEW_PX)
-        self.find_button = keyed_button("Find tumour", "Return Enter", self.find, "Score this slide, then the next.")
+        self.find_button = keyed_button("Find tumour", "Return Enter", self._find, "Score this slide, then the next.")
         self.find_button.setStyleSheet(PRIMARY)
         self.stop_button = button("Stop", self._stop, "What is scored is kept.")
         self.progress = keeping_room(QProgressBar(textVisible=False, maximumHeight=6))
@@ -196,7 +196,7 @@ class ViewerPanel(Panel):
         model = self.heatmap.info.title if self.heatmap else session.model.name
         self.model.setText(f"Model: {model}\n{RESEARCH_USE}")
 
-    def find(self) -> None:
+    def _find(self) -> None:
         """Score the slide on screen, and then the others."""
         session = self.session
         if self.slide and self.slide.mpp is None and not self._ask_for_mpp():

@@ -54,6 +54,9 @@ def paint_length(
     aside = way / length if along == 1 else QPointF(way.y(), -way.x()) / length
     reach = (abs(aside.x()) * label.width() + abs(aside.y()) * label.height()) / 2 + 8
     label.moveCenter(start + way * along + aside * reach)
+    if QRectF(0, 0, frame.width, frame.height).contains(start + way * along):
+        label.moveLeft(min(max(label.left(), 2), frame.width - label.width() - 2))
+        label.moveTop(min(max(label.top(), 2), frame.height - label.height() - 2))
     painter.drawRoundedRect(label, 3, 3)
     painter.drawText(label, Qt.AlignmentFlag.AlignCenter, text)
 
