@@ -105,7 +105,7 @@ def test_the_wand_takes_connected_similar_tissue_and_only_in_view(tmp_path):
     pixels = section(900, 600, (50, 50, 850, 550), lesion=(100, 100, 400, 400))
     pixels[200:300, 200:300] = pixels[450:550, 600:700]
     pixels[100:200, 600:700] = pixels[100:200, 100:200]
-    slide = open_slide(write_tiff(tmp_path / "s.tif", pixels, downsamples=(1, 2)))
+    slide = open_slide(write_tiff(tmp_path / "s.tif", pixels, 0.5, downsamples=(1, 2)))
     grown = grow(slide, 150, 350, Box(-200, -100, 1100, 700))
     ring = shapely.box(100, 100, 400, 400) - shapely.box(200, 200, 300, 300)
     assert grown.symmetric_difference(ring).area < 0.05 * ring.area

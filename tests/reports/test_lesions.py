@@ -100,7 +100,7 @@ def test_the_report_has_cases_sizes_and_methods_and_shares_no_name(study, run):
     methods = " ".join(found["methods"])
     assert "6 finished drawings of 6 test slides, by 1 annotator" in methods
     assert "marked unsure: 1" in methods
-    assert "1 rater gave 6 grades" in methods
+    assert "2 of them repeats. 1 rater gave 8 grades" in methods
     run("report", study.folder, "--anonymous")
     shared = "".join(path.read_text(encoding="utf-8") for path in (study.folder / "reports-anonymous").iterdir())
     assert "private" not in shared
