@@ -21,6 +21,7 @@ plugins:
 nav:
   - Start: index.md
   - Score a slide: scoring.md
+  - Measures: measures.md
   - Teach the model: teach.md
   - Run a study: researcher.md
   - The report: report.md

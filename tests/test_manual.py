@@ -120,6 +120,11 @@ def test_score_a_slide(follow):
     assert napari_softmoe.load_model("starter-standalone").spec.trunk is None
 
 
+def test_measures(scored, follow):
+    follow("measures.md")
+    assert napari_softmoe.measure_tumour("drawn.geojson", "case.svs")["tumour_mm2"] > 0
+
+
 def test_qupath(scored, follow):
     follow("qupath.md")
     assert Path("for-qupath/013.geojson").is_file() and Path("starter-wsinfer/config.json").is_file()
@@ -154,7 +159,7 @@ def write_tiles(path):
 
 def test_import_heatmaps(scored, follow, monkeypatch):
     shown = []
-    monkeypatch.setattr("napari_softmoe.plugin.windows.scoring_window", lambda slide, heatmap: heatmap)
+    monkeypatch.setattr("napari_softmoe.plugin.windows.viewing_window", lambda session: session.current.heatmap)
     monkeypatch.setattr("napari_softmoe.plugin.windows.run", shown.append)
     write_tiles(Path("tiles.csv"))
     for name in SLIDES:

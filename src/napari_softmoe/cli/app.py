@@ -16,6 +16,7 @@ from napari_softmoe.cli import (
     grade,
     info,
     init,
+    measure,
     overlap,
     qupath,
     regions,
@@ -38,7 +39,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(demo.demo, view.view, info.info, score.score, teach.teach, features.features, import_),
+    *(demo.demo, view.view, info.info, score.score, measure.measure, teach.teach, features.features, import_),
     *(init.init, train.train, calibrate.calibrate, evaluate.evaluate, report.report),
     *(round_, grade.grade, annotate.annotate, regions.regions, overlap.overlap),
 ):

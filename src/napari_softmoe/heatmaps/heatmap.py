@@ -11,15 +11,15 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
-from scipy import ndimage
 
 from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.geometry import Grid, area_mm2, enlarged, highest_in_squares
 from napari_softmoe.core.storage import RESEARCH_USE, Record
-from napari_softmoe.core.words import significant
 from napari_softmoe.heatmaps.fine_map import tile_peaks
+from napari_softmoe.heatmaps.measures import Measures
 from napari_softmoe.heatmaps.outline import contour_polygons, tile_polygons
 from napari_softmoe.heatmaps.verdict import OperatingPoint, Verdict, judge, log_odds, point_from_version_2
+from napari_softmoe.slides.tissue import Tissue
 
 DEFAULT_CUTOFF = 0.5
 _NEARLY_SURE = 0.99
@@ -179,6 +179,8 @@ class Heatmap:
     look
         For each tile of a model with two looks: 0 none, 1 wide, 2 close, 3 skipped as clearly benign. While a tile
         waits for its close look it is pending, and the fine map shows the wide one.
+    tissue
+        Where the slide has tissue. Heatmaps of earlier releases, and those of feature files, do not record it.
     """
 
     info: HeatmapInfo
@@ -189,6 +191,7 @@ class Heatmap:
     fine: NDArray[np.float32] | None = None
     look: NDArray[np.uint8] | None = None
     patch_logits: PatchLogits | None = None
+    tissue: Tissue | None = None
 
     @property
     def grid(self) -> Grid:
@@ -282,14 +285,14 @@ class Heatmap:
         return area_mm2(self.outline.area, self.info.mpp)
 
     @cached_property
+    def measures(self) -> Measures:
+        """The areas and sizes of what is outlined."""
+        return Measures(self.outline, self.tissue, (self.info.width, self.info.height), self.info.mpp)
+
+    @property
     def outlined(self) -> str:
         """Say what the outline holds, as in "3 areas, 0.06 mm² in all"; nothing if it is empty."""
-        area_mm2 = self.positive_mm2
-        if not area_mm2:
-            return ""
-        count = ndimage.label(self.lit, np.ones((3, 3)))[1]
-        size = f"{significant(area_mm2, 2)} mm²"
-        return f"1 area of {size}" if count == 1 else f"{count} areas, {size} in all"
+        return self.measures.extent
 
     @property
     def finished(self) -> bool:

@@ -13,6 +13,7 @@ from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.geometry import MAX_FINE_PIXELS, MAX_TILES, placement
 from napari_softmoe.core.storage import parse_record, read_document, recover_folder, replacing_folder
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, PatchLogits, Status
+from napari_softmoe.slides.tissue import Tissue
 
 SUFFIX = ".ome.zarr"
 _CHUNK_SIDE = 1024
@@ -93,6 +94,9 @@ def save_heatmap(heatmap: Heatmap, path: str | os.PathLike[str]) -> None:
         if heatmap.fine is not None:
             multiscales = _multiscales("fine probability", heatmap.finest_px, info.mpp)
             _add_array(root.create_group("fine", attributes={"multiscales": multiscales}), "0", heatmap.fine)
+        if tissue := heatmap.tissue:
+            about = {"multiscales": _multiscales("tissue", tissue.pixel_px, info.mpp), "pixel_px": tissue.pixel_px}
+            _add_array(root.create_group("tissue", attributes=about), "0", tissue.mask.astype(np.uint8))
         if heatmap.patch_logits:
             _add_array(root, "wide_logit", heatmap.patch_logits.wide)
             _add_array(root, "close_logit", heatmap.patch_logits.close)
@@ -134,6 +138,17 @@ def _read_patch_logits(path: Path, info: HeatmapInfo) -> PatchLogits | None:
     )
 
 
+def _read_tissue(path: Path) -> Tissue | None:
+    if not (path / "tissue").is_dir():
+        return None
+    match read_document(path / "tissue" / ".zattrs"), read_document(path / "tissue" / "0" / ".zarray"):
+        case {"pixel_px": int(side) | float(side)}, {"shape": [int(rows), int(columns)]} if (
+            side > 0 and 0 < rows * columns <= MAX_FINE_PIXELS
+        ):
+            return Tissue(_read_array(path, "tissue/0", (rows, columns), np.bool_), side)
+    raise HeatmapError(path, "has a damaged tissue mask", _SCORE_AGAIN)
+
+
 def open_heatmap(path: str | os.PathLike[str]) -> Heatmap:
     """Read a heatmap that ``score`` or the plugin wrote.
 
@@ -154,6 +169,7 @@ def open_heatmap(path: str | os.PathLike[str]) -> Heatmap:
         fine=_read_array(path, "fine/0", info.fine_shape, np.float32) if info.fine_px else None,
         look=_read_array(path, "labels/look/0", shape, np.uint8) if (path / "labels" / "look").is_dir() else None,
         patch_logits=_read_patch_logits(path, info),
+        tissue=_read_tissue(path),
     )
     if heatmap.status.max() > max(Status) or (np.isnan(heatmap.probability) == heatmap.scored).any():
         raise HeatmapError(path, "is damaged: its probabilities and its status disagree", _SCORE_AGAIN)

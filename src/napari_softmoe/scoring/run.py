@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
@@ -93,7 +93,9 @@ class Scorer:
         """Return a run in which all the tissue is pending. It is looked for, unless it has been ``found``."""
         found = found or self.find_tiles(slide, info)
         info = info.model_copy(update={"stain_warning": found.stain_warning})
-        return ScoringRun(info, found.tiles, found.lost, has_wide=self.predictor.wide is not None)
+        run = ScoringRun(info, found.tiles, found.lost, has_wide=self.predictor.wide is not None)
+        run.tissue = found.tissue
+        return run
 
     def overview(self, slide: Slide, downsample: float) -> tuple[Pixels, float]:
         """Read the slide for its picture."""
@@ -115,6 +117,7 @@ class ScoringRun:
         self, info: HeatmapInfo, tissue_tiles: Mask, lost: Mask | None = None, *, has_wide: bool = True
     ) -> None:
         self.info = info
+        self.tissue: tissue.Tissue | None = None
         self._lost = np.zeros_like(tissue_tiles) if lost is None else lost
         tissue_tiles = tissue_tiles & ~self._lost
         self.focus: Box | None = None
@@ -168,7 +171,7 @@ class ScoringRun:
         """Return the heatmap as it is now."""
         with self._changing:
             heatmap = self._buffer.heatmap(self.info.model_copy(update={"seconds": round(self._seconds, 2)}))
-        return heatmap.with_unreadable(self._lost)
+        return replace(heatmap, tissue=self.tissue).with_unreadable(self._lost)
 
     def steps(self, slide: Slide, scorer: Scorer, within: Mask | None = None) -> Generator[int]:
         """Score the pending tiles, or those of them ``within`` a mask. Yields the size of each finished batch."""

@@ -43,6 +43,8 @@ class TissueTiles:
     tiles: Mask
     lost: Mask
     stain_warning: str
+    tissue: "Tissue | None" = None
+    """The mask that they were read from, which a heatmap keeps for its measures."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Tissue:
         lost = np.zeros(grid.shape, bool)
         if self.lost is not None:
             lost = grid.mean_of(self.lost & self.mask, self.pixel_px) > 0
-        return TissueTiles(self.tiles(grid) | lost, lost, self.warning or "")
+        return TissueTiles(self.tiles(grid) | lost, lost, self.warning or "", self)
 
 
 def _stained_and_faint(pixels: Pixels, glass: NDArray[np.float32], textured: Mask) -> tuple[Mask, Mask]:

@@ -169,6 +169,7 @@ def import_heatmap(path: Path, slide: Slide, name: str, options: ImportOptions) 
         status=np.where(scored, Status.SCORED, Status.GLASS).astype(np.uint8),
         quality=np.zeros(scored.shape, np.uint8),
         fine=laid.probabilities(in_logits) if has_fine else None,
+        tissue=tissue.tissue,
     )
     unreadable = tissue.lost | _blank_tissue(blank_middles, laid.grid, tissue.tiles, remarks)
     return Imported(heatmap.with_unreadable(unreadable), tuple(remarks))

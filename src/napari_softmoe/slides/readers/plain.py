@@ -1,5 +1,6 @@
 """PNG, JPEG and BMP fields. Their dpi says nothing about tissue, so their mpp is always unknown."""
 
+import warnings
 from functools import cached_property
 from pathlib import Path
 
@@ -10,12 +11,18 @@ from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.source import Header, Pixels, check_tile, levels_of, not_brightfield, on_white, zero_rows
 
 
+def _open(path: Path) -> Image.Image:
+    """`check_tile` sets the limit of size, so Pillow need not warn below it."""
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        return Image.open(path, formats=["PNG", "JPEG", "BMP"])
+
+
 class PlainSource:
     """An image that is decoded whole, on first use."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with Image.open(path, formats=["PNG", "JPEG", "BMP"]) as image:
+        with _open(path) as image:
             check_tile(path, *image.size)
             if image.mode not in ("RGB", "RGBA", "P", "CMYK"):
                 raise not_brightfield(path, "a single-channel image")
@@ -24,7 +31,7 @@ class PlainSource:
 
     @cached_property
     def _pixels(self) -> Pixels:
-        with Image.open(self._path) as image:
+        with _open(self._path) as image:
             return on_white(np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB")))
 
     def read(self, level: int, box: Box) -> Pixels:
