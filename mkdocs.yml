@@ -21,6 +21,7 @@ plugins:
 nav:
   - Start: index.md
   - Score a slide: scoring.md
+  - Measures: measures.md
   - Teach the model: teach.md
   - Make the model your lab's: train.md
   - Studies: researcher.md

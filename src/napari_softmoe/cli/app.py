@@ -17,6 +17,7 @@ from napari_softmoe.cli import (
     info,
     init,
     models,
+    measure,
     overlap,
     qupath,
     regions,
@@ -39,7 +40,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(demo.demo, view.view, info.info, models.models, score.score, teach.teach, features.features, import_),
+    *(demo.demo, view.view, info.info, models.models, score.score, measure.measure),
+    *(teach.teach, features.features, import_),
     *(init.init, train.train, calibrate.calibrate, evaluate.evaluate, report.report),
     *(round_, grade.grade, annotate.annotate, regions.regions, overlap.overlap),
 ):

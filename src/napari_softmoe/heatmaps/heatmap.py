@@ -11,7 +11,6 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
-from scipy import ndimage
 
 from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.geometry import Grid, area_mm2, enlarged, highest_in_squares
@@ -19,8 +18,10 @@ from napari_softmoe.core.storage import RESEARCH_USE, Record
 from napari_softmoe.core.words import significant
 from napari_softmoe.heatmaps.classes import TileClasses
 from napari_softmoe.heatmaps.fine_map import tile_peaks
+from napari_softmoe.heatmaps.measures import Measures
 from napari_softmoe.heatmaps.outline import contour_polygons, tile_polygons
 from napari_softmoe.heatmaps.verdict import OperatingPoint, Verdict, judge, log_odds, point_from_version_2
+from napari_softmoe.slides.tissue import Tissue
 
 DEFAULT_CUTOFF = 0.5
 _NEARLY_SURE = 0.99
@@ -182,6 +183,8 @@ class Heatmap:
         waits for its close look it is pending, and the fine map shows the wide one.
     classes
         Every class's probability for each tile. It is None if the model only tells tumour from the rest.
+    tissue
+        Where the slide has tissue. Heatmaps of earlier releases, and those of feature files, do not record it.
     """
 
     info: HeatmapInfo
@@ -193,6 +196,7 @@ class Heatmap:
     look: NDArray[np.uint8] | None = None
     patch_logits: PatchLogits | None = None
     classes: TileClasses | None = None
+    tissue: Tissue | None = None
 
     @property
     def grid(self) -> Grid:
@@ -286,14 +290,14 @@ class Heatmap:
         return area_mm2(self.outline.area, self.info.mpp)
 
     @cached_property
+    def measures(self) -> Measures:
+        """The areas and sizes of what is outlined."""
+        return Measures(self.outline, self.tissue, (self.info.width, self.info.height), self.info.mpp)
+
+    @property
     def outlined(self) -> str:
         """Say what the outline holds, as in "3 areas, 0.06 mm² in all"; nothing if it is empty."""
-        area_mm2 = self.positive_mm2
-        if not area_mm2:
-            return ""
-        count = ndimage.label(self.lit, np.ones((3, 3)))[1]
-        size = f"{significant(area_mm2, 2)} mm²"
-        return f"1 area of {size}" if count == 1 else f"{count} areas, {size} in all"
+        return self.measures.extent
 
     @property
     def finished(self) -> bool:

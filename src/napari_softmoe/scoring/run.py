@@ -100,16 +100,14 @@ class Scorer:
         """Return a run in which all the tissue is pending. It is looked for, unless it has been ``found``."""
         found = found or self.find_tiles(slide, info)
         info = info.model_copy(update={"stain_warning": found.stain_warning})
-        return self.run_on(info, found.tiles, found.lost)
-
-    def run_on(self, info: HeatmapInfo, tissue_tiles: Mask, lost: Mask | None = None) -> "ScoringRun":
-        """Return a run of these tiles, with room for all that the predictor gives."""
         predictor = self.predictor
         classes = None
         if predictor.classes:
-            unknown = np.full((*tissue_tiles.shape, len(predictor.classes)), np.nan, np.float32)
+            unknown = np.full((*found.tiles.shape, len(predictor.classes)), np.nan, np.float32)
             classes = TileClasses(tuple(predictor.classes), tuple(predictor.tumour_classes), unknown)
-        return ScoringRun(info, tissue_tiles, lost, has_wide=predictor.wide is not None, classes=classes)
+        run = ScoringRun(info, found.tiles, found.lost, has_wide=predictor.wide is not None, classes=classes)
+        run.tissue = found.tissue
+        return run
 
     def overview(self, slide: Slide, downsample: float) -> tuple[Pixels, float]:
         """Read the slide for its picture."""
@@ -138,6 +136,7 @@ class ScoringRun:
     ) -> None:
         self.info = info
         self._classes = classes
+        self.tissue: tissue.Tissue | None = None
         self._lost = np.zeros_like(tissue_tiles) if lost is None else lost
         tissue_tiles = tissue_tiles & ~self._lost
         self.focus: Box | None = None
@@ -197,7 +196,7 @@ class ScoringRun:
             heatmap = self._buffer.heatmap(self.info.model_copy(update={"seconds": round(self._seconds, 2)}))
             if self._classes:
                 heatmap = replace(heatmap, classes=self._classes.without(~heatmap.scored))
-        return heatmap.with_unreadable(self._lost)
+        return replace(heatmap, tissue=self.tissue).with_unreadable(self._lost)
 
     def steps(self, slide: Slide, scorer: Scorer, within: Mask | None = None) -> Generator[int]:
         """Score the pending tiles, or those of them ``within`` a mask. Yields the size of each finished batch."""
