@@ -20,9 +20,9 @@ from .workflows.evaluate import evaluate_table as evaluate_table
 from .workflows.import_ import import_heatmaps as import_heatmaps
 from .workflows.init import cohort_table as cohort_table
 from .workflows.init import init_study as init_study
+from .workflows.measure import measure_tumour as measure_tumour
 from .workflows.models import fetch_model as fetch_model
 from .workflows.models import list_models as list_models
-from .workflows.measure import measure_tumour as measure_tumour
 from .workflows.overlap import compare_with_regions as compare_with_regions
 from .workflows.report import report_study as report_study
 from .workflows.round import draw_round as draw_round

@@ -1,5 +1,6 @@
 """Every class's probability for each tile, from a model that tells more than tumour from the rest."""
 
+import colorsys
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -52,3 +53,9 @@ class TileClasses:
     def without(self, tiles: NDArray[np.bool_]) -> "TileClasses":
         """Return the classes with nothing known of these tiles."""
         return replace(self, probability=np.where(tiles[..., None], np.float32("nan"), self.probability))
+
+
+def class_colour(number: int) -> tuple[int, int, int]:
+    """Return a class's colour, the same in every program. Steps of the golden angle keep neighbours apart."""
+    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb((0.58 + 0.382 * number) % 1, 0.85, 0.9))
+    return red, green, blue

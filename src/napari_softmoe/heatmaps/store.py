@@ -168,6 +168,8 @@ def _read_classes(path: Path, info: HeatmapInfo) -> TileClasses | None:
     if math.prod(shape) > MAX_FINE_PIXELS:
         raise HeatmapError(path, f"claims classes over the limit of {MAX_FINE_PIXELS:,} values", _SCORE_AGAIN)
     return TileClasses(named.names, named.tumour, np.moveaxis(_read_array(path, "classes/0", shape, np.float32), 0, -1))
+
+
 def _read_tissue(path: Path) -> Tissue | None:
     if not (path / "tissue").is_dir():
         return None

@@ -49,7 +49,12 @@ def how_scored(results: Results) -> Row:
 def _doubts(results: Results, row: Row) -> list[str]:
     doubts = []
     if results.imported:
-        doubts.append("its heatmaps were imported, and are not checked for leaks.")
+        why = (
+            "its training data is unknown, so it is"
+            if results.heatmaps.scoring
+            else "its heatmaps were imported, and are"
+        )
+        doubts.append(f"{why} not checked for leaks.")
     if row["no_verdict"] and row["gives_verdicts"]:
         doubts.append(f"{row['no_verdict']} of {row['slides']} test slides have no verdict.")
     if row["quick"]:

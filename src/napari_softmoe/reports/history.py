@@ -36,11 +36,13 @@ class History:
 
 def _model_folder(results: Results) -> Path | None:
     scoring = results.heatmaps.scoring
+    if scoring is None or not scoring.spec.training_is_known:
+        return None
     try:
-        model = results.heatmaps.study.load_model(scoring.source) if scoring else None
+        model = results.heatmaps.study.load_model(scoring.source)
     except SoftMoEError:
         return None
-    return model.folder if model and scoring and model.key == scoring.key else None
+    return model.folder if model.key == scoring.key else None
 
 
 def _curve(path: Path) -> list[dict[str, float | None]]:

@@ -23,6 +23,8 @@ _INDEX = ".written"
 def _number_format(column: str) -> str:
     if column.endswith("_share"):
         return ".0%"
+    if column == "seconds":
+        return ".1f"
     return ".5f" if column in ("cutoff", "threshold", "score") else ".3f"
 
 

@@ -149,6 +149,8 @@ def model_methods(results: Results, history: History) -> str:
     else:
         spec = scoring.spec
         said = [f"Model {results.name} (key {scoring.key[:12]}).", network_sentence(spec), *_training(history)]
+        if not spec.training_is_known:
+            said.append("Its training data is unknown, so it was not checked for leaks.")
         said.append(f"Its tiles were {spec.instance_px} pixels wide at {spec.mpp:g} µm per pixel.")
     runtimes = sorted({slide.info.runtime for slide in results.slides if slide.info} - {""})
     if runtimes:

@@ -8,6 +8,7 @@ from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.grading.rounds import open_round, round_names
 from napari_softmoe.reports import prose, sharing
 from napari_softmoe.reports.cohort import add_cohort, column_values
+from napari_softmoe.reports.comparison import add_comparison
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.diagnosis import add_models
 from napari_softmoe.reports.external import add_external, cohort_names
@@ -72,6 +73,7 @@ def gather(study: Study, progress: Progress = silent, options: ReportOptions = U
             round_ = open_round(study, name)
             add_iou_by_grade(contents, round_, add_round(contents, round_), drawn)
             contents.methods.append(prose.round_methods(contents, round_))
+    add_comparison(contents, study, models)
     contents.methods.append(prose.statistics_methods(contents))
     contents.merge_repeats()
     progress("Report", 4, 4)

@@ -1,6 +1,7 @@
 """A heatmap as QuPath objects: a tile for every scored tile, and a few annotations for lesions and hotspots."""
 
 import gzip
+import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ import shapely
 from napari_softmoe.annotation.session import refuse_drawings_folder
 from napari_softmoe.core.errors import StorageError
 from napari_softmoe.core.storage import RESEARCH_USE, reading
+from napari_softmoe.heatmaps.classes import NO_CLASS, class_colour
 from napari_softmoe.heatmaps.findings import Findings
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap
 from napari_softmoe.heatmaps.lesions import find_hotspots, find_lesions
@@ -47,6 +49,20 @@ def _tiles(heatmap: Heatmap) -> list[dict[str, Any]]:
         tiles.append(
             feature({"type": "Polygon", "coordinates": [ring]}, "tile", measurements=measurements, metadata=mark)
         )
+    if classes := heatmap.classes:
+        each = classes.leading[scored].tolist(), classes.probability[scored].round(5).tolist()
+        for tile, leading, probabilities in zip(tiles, *each, strict=True):
+            if leading != NO_CLASS:
+                properties = tile["properties"]
+                properties["classification"] = {
+                    "name": f"Model: {classes.names[leading]}",
+                    "color": class_colour(leading),
+                }
+                properties["measurements"] |= {
+                    f"Class: {name}": value
+                    for name, value in zip(classes.names, probabilities, strict=True)
+                    if math.isfinite(value)
+                }
     return tiles
 
 

@@ -19,7 +19,7 @@ from napari_softmoe.models.folder import Model, load_model
 from napari_softmoe.models.published.catalogue import CATALOGUE, Listed
 from napari_softmoe.models.published.config import TumourClassesError, read_config
 from napari_softmoe.plugin.parts.command import CommandPanel
-from napari_softmoe.plugin.parts.controls import Text, button
+from napari_softmoe.plugin.parts.controls import Notice, Text, button
 
 _COLUMNS = ("Organ", "Finds", "Licence", "Size", "Here", "Name")
 _ABOUT = (
@@ -45,10 +45,11 @@ class CatalogueDialog(QDialog):  # type: ignore[misc]
                 self.table.setItem(line, place, QTableWidgetItem(text))
         self.table.resizeColumnsToContents()
         self.use_button = button("", self._use)
-        self.command = CommandPanel()
+        self.notice = Notice(instead=None)
+        self.command = CommandPanel(self.notice)
         self.command.copy_only.hide()
         layout = QVBoxLayout(self)
-        for part in (Text(_ABOUT), self.table, self.use_button, self.command):
+        for part in (Text(_ABOUT), self.table, self.use_button, self.command, self.notice):
             layout.addWidget(part)
         self.table.currentCellChanged.connect(self._name_the_button)
         self.table.selectRow(0)

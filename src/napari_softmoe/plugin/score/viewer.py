@@ -14,8 +14,8 @@ from napari_softmoe.core.geometry import PLAUSIBLE_MPP
 from napari_softmoe.core.storage import RESEARCH_USE
 from napari_softmoe.heatmaps.findings import Findings, case_sentence, verdict_sentence
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.models.folder import load_model
 from napari_softmoe.plugin.parts.background import Loader, in_background
+from napari_softmoe.plugin.parts.catalogue import open_asking
 from napari_softmoe.plugin.parts.controls import (
     CAUTION,
     PRIMARY,
@@ -279,7 +279,9 @@ class ViewerPanel(Panel):
     def _choose_model(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
             with self.notice.catching():
-                model = load_model(Path(folder))
+                model = open_asking(self, Path(folder))
+                if model is None:
+                    return
                 remember_model(model)
                 slides = [ViewedSlide(viewed.address) for viewed in self.session.slides]
                 self.open(ViewingSession(slides, model, is_case=self.session.is_case))

@@ -17,6 +17,7 @@ from napari_softmoe.study.labels import MEANINGS, guess_meanings
 
 _ENCODINGS = {"UTF-8": "utf-8-sig", "Chinese": "gb18030", "Western (Windows)": "cp1252", "UTF-16": "utf-16"}
 _MAX_LABELS = 12
+_SHARES = {"15% of the patients": "", "30% of the patients": "60/10/30", "40% of the patients": "50/10/40"}
 _PATIENTS = {
     "Ask me if in doubt": "",
     "Names begin with the patient": "names",
@@ -42,6 +43,7 @@ class StudyForm(QWidget):  # type: ignore[misc]
         )
         self.mpp.native.setSpecialValueText("from the slides")
         self.seed = SpinBox(label="Seed", max=10**6, tooltip="The same seed gives the same split.")
+        self.shares = ComboBox(label="Test set", choices=list(_SHARES.items()), tooltip="Set aside from training.")
         self.patients = ComboBox(
             label="Patients", choices=list(_PATIENTS.items()), tooltip="For a table without a patient column."
         )
@@ -54,7 +56,17 @@ class StudyForm(QWidget):  # type: ignore[misc]
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(
-            form(self.table, self.slides, self.folder, self.encoding, self.mpp, self.seed, self.patients, self.header)
+            form(
+                self.table,
+                self.slides,
+                self.folder,
+                self.encoding,
+                self.mpp,
+                self.seed,
+                self.shares,
+                self.patients,
+                self.header,
+            )
         )
         layout.addLayout(self._preview)
         layout.addWidget(self.notice)
@@ -130,5 +142,6 @@ class StudyForm(QWidget):  # type: ignore[misc]
             *(f"--labels={text}={box.currentText()}" for text, box in self.meanings.items()),
             *([f"--mpp={self.mpp.value:g}"] if self.mpp.value else []),
             *([f"--patients={self.patients.value}"] if self.patients.value else []),
+            *([f"--shares={self.shares.value}"] if self.shares.value else []),
             *([] if self.header.value else ["--no-header"]),
         ]

@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
 from napari_softmoe.models.folder import STARTER, Model
 from napari_softmoe.models.known_encoders import OFFERED, RECOMMENDED
 from napari_softmoe.plugin.parts.catalogue import choose_published, open_asking
-from napari_softmoe.plugin.parts.controls import Notice, Text, button, heading, row
+from napari_softmoe.plugin.parts.controls import Messages, Notice, Text, button, heading, row
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.study.fields import Run, folder_field, form, options
 from napari_softmoe.study.before_after import BeforeAfter, latest_comparison
@@ -23,6 +23,8 @@ _ANY = "any"
 _SPLITS = {"Test and gray zone": "", "Validation": "validation", "All, as an external cohort": "all"}
 _AIMS = {"Best balance (Youden)": "", "A sensitivity of": "sensitivity", "A specificity of": "specificity"}
 _LIST_HEIGHT = 84
+_FINDINGS_HEIGHT = 130
+_NOTICE_HEIGHT = 36
 
 
 def _encoder_words(name: str) -> str:
@@ -65,7 +67,7 @@ class TrainPage(Panel):
             form(self.name, self.start, self.encoder),
             advice,
             row(self.train_button, self.picture_button),
-            self.findings,
+            Messages(_FINDINGS_HEIGHT, self.findings),
             heading("Other ways to train"),
             form(self.recipe, self.folds, self.seeds, self.masks, self.mask_values, self.features),
             self.features_button,
@@ -135,7 +137,7 @@ class ScorePage(Panel):
             form(self.model, self.split),
             self.quick.native,
             row(self.score_button, other, published),
-            self.notice,
+            Messages(_NOTICE_HEIGHT, self.notice),
             form(self.calibrated_name, self.aim, self.share),
             self.calibrate_button,
             heading("Another tool's heatmaps"),

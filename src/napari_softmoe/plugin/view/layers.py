@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from napari_softmoe.core.geometry import placement, slide_to_world
 from napari_softmoe.core.storage import digest
 from napari_softmoe.grading.rounds import ColourScale
+from napari_softmoe.heatmaps.classes import TileClasses, class_colour
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap, Status, ranks_of
 from napari_softmoe.heatmaps.lesions import Lesions, find_lesions
 from napari_softmoe.heatmaps.picture import OPACITY, STATUS_RGBA
@@ -172,7 +173,19 @@ def quality_layer(heatmap: Heatmap) -> LayerData:
     return labels_layer(name, tag, heatmap.quality, colours, info.cell_px, info.mpp, features=features, opacity=0.55)
 
 
-HEATMAP_ROLES = ("probability", "outline", "lesions", "status", "quality")
+def classes_layer(heatmap: Heatmap, classes: TileClasses) -> LayerData:
+    """Describe each tile's likeliest class, whose name shows under the cursor."""
+    info = heatmap.info
+    labels = range(1, len(classes.names) + 1)
+    colours = {label: np.divide(class_colour(label - 1), 255) for label in labels}
+    features = {"index": list(labels), "class": list(classes.names)}
+    tag = Tag("classes", info.fingerprint, heatmap)
+    values = (classes.leading + 1).astype(np.uint16)
+    place = info.cell_px, info.mpp
+    return labels_layer(_name(heatmap, "classes"), tag, values, colours, *place, features=features, opacity=0.3)
+
+
+HEATMAP_ROLES = ("classes", "probability", "outline", "lesions", "status", "quality")
 
 
 def heatmap_layers(heatmap: Heatmap, colours: ColourScale = PROBABILITY, *, labels: bool = True) -> list[LayerData]:
@@ -182,6 +195,9 @@ def heatmap_layers(heatmap: Heatmap, colours: ColourScale = PROBABILITY, *, labe
     """
     status = status_layer(heatmap)
     others = [*([lesions_layer(heatmap)] if labels else []), *([status] if status[0].any() else [])]
+    # Of two classes, the likelier is what the outline shows.
+    if labels and heatmap.classes and len(heatmap.classes.names) > 2:
+        others.append(classes_layer(heatmap, heatmap.classes))
     return [probability_layer(heatmap, colours), cutoff_layer(heatmap), *others]
 
 
