@@ -57,9 +57,7 @@ def test_a_change_appends_and_reopening_resumes(round_):
     sitting = RoundSession(round_, "../<b>=1+1")
     for index, grade in ((0, "high"), (1, "moderate"), (0, "limited")):
         give(sitting, index, grade)
-    with pytest.raises(SoftMoEError, match="in use by another window"):
-        RoundSession(round_, "../<B>=1+1")
-    sitting.book.close()
+    assert RoundSession(round_, "../<B>=1+1").book.path == sitting.book.path
     assert sitting.book.path.parent == round_.grades_folder
     assert [record.grade for record in read_grades(sitting.book.path)] == ["high", "moderate", "limited"]
     assert [record.grade for _, record in standing_grades(round_)] == ["limited", "moderate"]

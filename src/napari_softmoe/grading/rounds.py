@@ -103,6 +103,11 @@ class Round:
     def grades_folder(self) -> Path:
         return self.folder / "grades"
 
+    @cached_property
+    def key(self) -> str:
+        """What tells this round from any other. Unlike its name, it says nothing about it."""
+        return digest(self.plan.created, [(case.alias, case.heatmap_hash) for case in self.plan.cases])[:32]
+
     def heatmap(self, case: Case) -> Heatmap:
         """Open a case's frozen heatmap, unless it has changed since the round was drawn."""
         path = self.folder / "heatmaps" / f"{case.heatmap_hash}{SUFFIX}"

@@ -2,9 +2,9 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import unquote
 
 from pydantic import Field
@@ -16,6 +16,7 @@ from napari_softmoe.study.names import checked_name, distinct, name_key, origina
 
 GradeName = Literal["high", "moderate", "limited", "rightly_empty", "cannot_assess"]
 Reason = Literal["", "compression", "artefact", "no_visible_lesion"]
+GivenIn = Literal["napari", "qupath", "link", "folder"]
 RUBRIC: dict[str, str] = {
     "high": "Covers the tumour precisely; nothing nonspecific lights up.",
     "moderate": "The boundary is slightly shifted, or partly on tissue that is not tumour.",
@@ -28,8 +29,18 @@ REASONS: dict[Reason, str] = {
     "artefact": "staining artefact or air bubble",
     "no_visible_lesion": "no visible lesion",
 }
+SHORT_REASONS = {"compression": "Compression", "artefact": "Artefact", "no_visible_lesion": "No lesion"}
+GRADE_KEYS: dict[str, tuple[GradeName, Reason]] = {
+    "1": ("high", ""),
+    "2": ("moderate", ""),
+    "3": ("limited", ""),
+    **{str(key): ("limited", reason) for key, reason in enumerate(REASONS, 4)},
+    "7": ("rightly_empty", ""),
+    "0": ("cannot_assess", ""),
+}
 SUFFIX = ".sqlite"
-GRADES_VERSION = 2
+GRADES_VERSION = 3
+_WAIT_S = 10
 
 
 def grade_words(grade: str) -> str:
@@ -51,26 +62,31 @@ class GradeRecord(Record):
     """The display settings at that moment, as JSON."""
     seconds: float = 0.0
     time: str = Field(default_factory=now)
+    given_in: GivenIn = "napari"
+    request_id: str = ""
+    """Chosen by the sender, so that what is sent twice is saved once."""
 
 
 _ONLY_APPENDED = "grades are only appended"
-_COLUMNS = ", ".join(f'"{name}"' for name in GradeRecord.model_fields)
-_BRING_UP_TO_DATE = f"""
-BEGIN;
-CREATE TABLE IF NOT EXISTS grades (id INTEGER PRIMARY KEY, {_COLUMNS});
-CREATE TABLE IF NOT EXISTS showings (id INTEGER PRIMARY KEY, "case", "time");
-CREATE TRIGGER IF NOT EXISTS no_update BEFORE UPDATE ON grades BEGIN SELECT RAISE(ABORT, '{_ONLY_APPENDED}'); END;
-CREATE TRIGGER IF NOT EXISTS no_delete BEFORE DELETE ON grades BEGIN SELECT RAISE(ABORT, '{_ONLY_APPENDED}'); END;
-PRAGMA user_version = {GRADES_VERSION};
-COMMIT;
-"""
+_COLUMNS = [f'"{name}"' for name in GradeRecord.model_fields]
+_SCHEMA = (
+    f"CREATE TABLE IF NOT EXISTS grades (id INTEGER PRIMARY KEY, {', '.join(_COLUMNS)})",
+    'CREATE TABLE IF NOT EXISTS showings (id INTEGER PRIMARY KEY, "case", "time")',
+    *(
+        f"CREATE TRIGGER IF NOT EXISTS no_{change} BEFORE {change} ON grades "
+        f"BEGIN SELECT RAISE(ABORT, '{_ONLY_APPENDED}'); END"
+        for change in ("update", "delete")
+    ),
+    f"PRAGMA user_version = {GRADES_VERSION}",
+)
+_NEW_IN_VERSION_3 = ("given_in", "request_id")
 
 
 @contextmanager
 def _database(path: Path) -> Iterator[tuple[sqlite3.Connection, int]]:
     """Yield a connection, and the file's format version: 0 if it is new."""
     try:
-        with closing(sqlite3.connect(path, timeout=10)) as connection:
+        with closing(sqlite3.connect(path, timeout=_WAIT_S)) as connection:
             # The default journal, not WAL, works on network drives. EXTRA also syncs the journal's removal.
             connection.execute("PRAGMA synchronous = EXTRA")
             (version,) = connection.execute("PRAGMA user_version").fetchone()
@@ -81,11 +97,33 @@ def _database(path: Path) -> Iterator[tuple[sqlite3.Connection, int]]:
         raise StorageError(path, f"cannot be used ({error})", remedy) from error
 
 
+def _bring_up_to_date(path: Path) -> None:
+    with _database(path) as (connection, version):
+        if version < GRADES_VERSION:
+            added = [f"ALTER TABLE grades ADD COLUMN {name}" for name in _NEW_IN_VERSION_3 if version]
+            connection.executescript(";".join(["BEGIN", *_SCHEMA, *added, "COMMIT"]))
+
+
+def _upgraded(row: sqlite3.Row) -> dict[str, Any]:
+    """Before version 3, only its display settings told a grade from QuPath from one that was given in napari."""
+    values = dict(row)
+    del values["id"]
+    if values.get("given_in") is None:
+        values |= {"given_in": "qupath" if '"QuPath"' in str(values["display"]) else "napari", "request_id": ""}
+    return values
+
+
 def read_grades(path: Path) -> list[GradeRecord]:
     """Return every record of a file, oldest first."""
     with _database(path) as (connection, version):
-        rows = connection.execute(f"SELECT {_COLUMNS} FROM grades ORDER BY id").fetchall() if version else []
-    return [parse_record(GradeRecord, dict(zip(GradeRecord.model_fields, row, strict=True)), path) for row in rows]
+        connection.row_factory = sqlite3.Row
+        rows = connection.execute("SELECT * FROM grades ORDER BY id").fetchall() if version else []
+    return [parse_record(GradeRecord, _upgraded(row), path) for row in rows]
+
+
+def _last_row(path: Path) -> object:
+    with _database(path) as (connection, version):
+        return version and connection.execute("SELECT id, time FROM grades ORDER BY id DESC LIMIT 1").fetchone()
 
 
 def _read_showings(path: Path) -> list[str]:
@@ -154,32 +192,58 @@ def cases_shown(folder: Path, rater: str) -> list[str]:
 
 
 class GradeBook:
-    """A rater's file, open for this one writer until `close`."""
+    """A rater's file, and what it held when it was last read. Any number of programs may have it open."""
 
     def __init__(self, folder: Path, rater: str) -> None:
         self.rater = checked_name(rater, raters_in(folder))
         self.path = folder / f"{folder_name(self.rater)}{SUFFIX}"
-        with ExitStack() as stack:
-            stack.enter_context(locked(self.path))
-            with _database(self.path) as (connection, _):
-                connection.executescript(_BRING_UP_TO_DATE)
-            own = _own_grades(folder, self.rater)
-            self.latest = {record.case: record for record in last_words(own).values()}
-            self.unblinded = {record.case for record in own if record.grade and not record.blinded}
-            """The cases that this rater has ever graded knowing more than a blind rater does."""
-            self.close = stack.pop_all().close
+        self.history: dict[str, list[GradeRecord]] = {}
+        """The records of each case, oldest first."""
+        self.latest: dict[str, GradeRecord] = {}
+        self.requests: dict[str, GradeRecord] = {}
+        self._last_rows: dict[Path, object] = {}
+        self.refresh()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other writers out, and catch up with what they have written."""
+        with locked(self.path, wait_s=_WAIT_S):
+            _bring_up_to_date(self.path)
+            last_rows = {path: _last_row(path) for path in _files_of(self.path.parent, self.rater)}
+            if last_rows != self._last_rows:
+                self._read()
+                self._last_rows = last_rows
+            yield
+
+    def _read(self) -> None:
+        own = _own_grades(self.path.parent, self.rater)
+        history: dict[str, list[GradeRecord]] = {}
+        for record in own:
+            history.setdefault(record.case, []).append(record)
+        self.history = history
+        self.latest = {record.case: record for record in last_words(own).values()}
+        self.requests = {record.request_id: record for record in own if record.request_id}
+
+    def refresh(self) -> None:
+        """Catch up with what other programs have written."""
+        with self.held():
+            pass
 
     def append(self, record: GradeRecord) -> None:
-        """Add a record. When this returns, it is on disk."""
-        values = list(record.model_dump().values())
+        """Add a record, inside `held`. When this returns, it is on disk."""
+        insert = f"INSERT INTO grades ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
         with _database(self.path) as (connection, _), connection:
-            connection.execute(f"INSERT INTO grades ({_COLUMNS}) VALUES ({', '.join('?' * len(values))})", values)
+            row = connection.execute(insert, list(record.model_dump().values())).lastrowid
+        self._last_rows[self.path] = row, record.time
+        self.history.setdefault(record.case, []).append(record)
+        self.latest = self.latest | {record.case: record}
+        self.requests[record.request_id] = record
 
-        self.latest[record.case] = record
-        if record.grade and not record.blinded:
-            self.unblinded.add(record.case)
+    def note_showing(self, *cases: str) -> None:
+        """Record that these cases' heatmaps are about to be shown."""
+        with self.held(), _database(self.path) as (connection, _), connection:
+            connection.executemany('INSERT INTO showings ("case", "time") VALUES (?, ?)', [(c, now()) for c in cases])
 
-    def note_showing(self, case: str) -> None:
-        """Record that a case's heatmap is about to be shown."""
-        with _database(self.path) as (connection, _), connection:
-            connection.execute('INSERT INTO showings ("case", "time") VALUES (?, ?)', (case, now()))
+    def close(self) -> None:
+        """Forget what was read. No file stays open or locked between two writes."""
+        self._last_rows = {}

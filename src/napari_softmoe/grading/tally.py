@@ -1,5 +1,6 @@
 """Which of a round's grades stand: each rater's last word, the cases in dispute, and the consensus on those."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from napari_softmoe.grading.store import (
     merged_grades,
     raters_in,
 )
+from napari_softmoe.study.names import distinct, name_key
 
 Graded = Sequence[tuple[Case, GradeRecord]]
 
@@ -27,6 +29,11 @@ def heatmap_alias(case: Case) -> str:
 
 def consensus_folder(round_: Round) -> Path:
     return round_.folder / "consensus"
+
+
+def round_raters(round_: Round) -> list[str]:
+    """List who was named for a round or has begun it."""
+    return distinct([*raters_in(round_.grades_folder), *round_.plan.orders])
 
 
 def cases_in_play(round_: Round) -> dict[str, Case]:
@@ -55,6 +62,12 @@ def standing_grades(round_: Round) -> list[tuple[Case, GradeRecord]]:
     cases = cases_in_play(round_)
     by_rater = sorted(last_words(_records(round_, round_.grades_folder)).values(), key=lambda record: record.rater)
     return [(cases[record.case], record) for record in by_rater if record.case in cases]
+
+
+def graded_counts(round_: Round) -> dict[str, int]:
+    """Return how many of the cases in play each rater has graded, in whichever program."""
+    counts = Counter(name_key(record.rater) for _, record in standing_grades(round_) if record.grade)
+    return {rater: counts[name_key(rater)] for rater in round_raters(round_)}
 
 
 def first_showings(round_: Round, standing: Graded) -> Graded:
