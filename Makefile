@@ -13,16 +13,17 @@ demo: system .venv/.installed
 	$(BIN)/napari-softmoe demo demo/practice $${SOFTMOE_SLIDE:+"--slide=$$SOFTMOE_SLIDE"} $(if $(MPP),--mpp=$(MPP))
 unexport SLIDE
 
-test: DEBIAN += groovy
+test: DEBIAN += groovy chromium $(if $(shell command -v npm),,npm)
 test: system lint docs
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-lint: .venv/.installed
+lint: .venv/.installed node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/npe2 validate --imports src/napari_softmoe/napari.yaml | tee /dev/stderr | grep -q ' valid!'
+	npm run --silent lint
 
 docs: .venv/.installed
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict --quiet
@@ -30,10 +31,13 @@ docs: .venv/.installed
 benchmark: system .venv/.installed
 	$(BIN)/python benchmarks/speed.py demo/benchmark
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/.installed: pyproject.toml constraints.txt package-lock.json
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all,czi,hevc,dev]'
 	touch $@
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --silent --ignore-scripts --no-audit --no-fund
 
 system:
 	@command -v dpkg-query >/dev/null || exit 0; \

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from napari_softmoe.cli.console import StudyArgument, checked_study, progress_bars, warn
+from napari_softmoe.cli.console import StudyArgument, checked_study, progress_bars, terminal, warn
 
-app = typer.Typer(help="Write results, models or regions for use elsewhere.", no_args_is_help=True)
+app = typer.Typer(help="Write results, models, regions or a round for use elsewhere.", no_args_is_help=True)
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="'starter', or a model's folder.")]
 FolderOption = Annotated[Path, typer.Option(help="A new folder.")]
 
@@ -63,3 +63,19 @@ def benchmark(study: StudyArgument, out: FolderOption) -> None:
 
     print(f"Wrote {export_benchmark(checked_study(study), out)} drawings to {out}.")
     print(f"{study / KEY_FILE} says which slide each number stands for. Keep it to yourself.")
+
+
+@app.command("round")
+def round_(
+    study: StudyArgument,
+    rater: Annotated[str, typer.Option(help="Whose folder it is.")],
+    out: Annotated[Path, typer.Option(help="A new folder, or one whose export was stopped.")],
+    round_name: Annotated[str | None, typer.Option("--round", help="By default the newest.")] = None,
+    magnification: Annotated[float, typer.Option(help="The most detail to keep. 10 takes a quarter of the room.")] = 20,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say how large the folder would be.")] = False,
+) -> None:
+    """Write a folder in which one rater grades a round in a browser, with no server."""
+    from napari_softmoe.workflows.browser import export_round
+
+    with terminal() as listener:
+        export_round(study, round_name, rater, out, magnification=magnification, dry_run=dry_run, listener=listener)

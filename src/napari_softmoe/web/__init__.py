@@ -1,0 +1,1 @@
+"""Grading in a browser: one page, which is either served or written into a folder."""
