@@ -103,6 +103,11 @@ class Round:
     def grades_folder(self) -> Path:
         return self.folder / "grades"
 
+    @property
+    def name(self) -> str:
+        """What `open_round` knows it by, which is not the plan's name if the folder has been renamed."""
+        return unquote(self.folder.name)
+
     @cached_property
     def key(self) -> str:
         """What tells this round from any other. Unlike its name, it says nothing about it."""

@@ -13,7 +13,7 @@ from napari_softmoe.web.certificates import own_certificate
 
 LOOPBACK = "127.0.0.1"
 PORT = 8765
-_EVERYWHERE = ("0.0.0.0", "::")
+EVERYWHERE = "0.0.0.0"
 
 
 def is_loopback(host: str) -> bool:
@@ -45,7 +45,7 @@ class Address:
     @property
     def name(self) -> str:
         """What raters call this machine."""
-        return socket.gethostname().lower() if self.host in _EVERYWHERE else self.host
+        return socket.gethostname().lower() if self.host in (EVERYWHERE, "::") else self.host
 
     @property
     def is_private(self) -> bool:

@@ -23,9 +23,11 @@ _COOKIE = "link"
 _NO_LINK = (
     "This page opens only from your own link. If that has stopped working, ask whoever runs the round for another."
 )
+_VIEWER_STYLE = "sha256-9xTiqzfwFaL2SGb1rmr8gysEwVVjIvqWAgmZgqFqpEE="
+"""OpenSeadragon adds one style to the page."""
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'",
+    f"frame-ancestors 'none'; style-src 'self' '{_VIEWER_STYLE}'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cross-Origin-Opener-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",

@@ -1,5 +1,6 @@
 """A round as the server holds it: its open cases, and its raters' grades. Any thread may call this."""
 
+import gc
 import threading
 from dataclasses import dataclass
 from functools import lru_cache
@@ -73,6 +74,7 @@ class ServedRound:
             return self._recent(case)
 
     def _open(self, case: Case) -> OpenCase:
+        gc.collect()  # a closed slide's tile index lies in reference cycles, and dozens would pile up
         round_ = self.round
         try:
             slide, heatmap = open_case(round_, case)

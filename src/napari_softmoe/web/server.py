@@ -1,5 +1,6 @@
 """The web server. It has the addresses of an exported folder, and three more for grades."""
 
+import gc
 import os
 import socket
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import uvicorn
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
@@ -80,6 +81,8 @@ class _Endpoints:
     async def submit(self, request: Request) -> Response:
         try:
             entry = Entry.model_validate_json(await request.body())
+        except ClientDisconnect:
+            return Response(status_code=400)
         except ValidationError:
             return PlainTextResponse(f"The server did not understand this grade. {TELL_THE_OWNER}", 422)
         rater = request.state.rater
@@ -138,4 +141,5 @@ def run(app: ASGIApp, address: Address, listening: socket.socket) -> None:
         limit_concurrency=_MAX_CONNECTIONS,
         timeout_graceful_shutdown=3,
     )
+    gc.freeze()  # so that no collection stalls the raters to go through the imported modules
     uvicorn.Server(config).run([listening])

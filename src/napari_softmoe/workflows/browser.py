@@ -9,8 +9,8 @@ from napari_softmoe.core.errors import SoftMoEError, UsageError
 from napari_softmoe.core.progress import PYTHON, Listener
 from napari_softmoe.core.words import counted, significant
 from napari_softmoe.grading.rounds import Round, open_round
-from napari_softmoe.grading.tally import cases_in_play, graded_counts
-from napari_softmoe.study.names import distinct, name_key
+from napari_softmoe.grading.tally import cases_in_play, graded_counts, round_raters
+from napari_softmoe.study.names import distinct, lookalike, name_key
 from napari_softmoe.study.study import Study
 from napari_softmoe.web import server
 from napari_softmoe.web.address import LOOPBACK, PORT, Address
@@ -37,6 +37,13 @@ class _Printing(Listener):
 
 
 _PRINTING = _Printing()
+
+
+def _warn_of_slips(round_: Round, names: Names, listener: Listener) -> None:
+    known = round_raters(round_)
+    for name in several(names):
+        if meant := lookalike(name, known):
+            listener.warn(f"{name} will be a new rater. If you meant {meant}, give that name, or they grade twice.")
 
 
 def _who_can_connect(address: Address, given: Address) -> str:
@@ -72,6 +79,7 @@ def serve_round(
     names = distinct(several(raters) or earlier or round_.plan.orders)
     if not names:
         raise UsageError(f"The round {round_.plan.name}", "has no raters yet", "Name each with --rater.")
+    _warn_of_slips(round_, names, listener)
     given = Address(host, port, optional_path(certificate), optional_path(key), proxy)
     address = given.secured()
     with address.listen() as listening:
@@ -112,6 +120,7 @@ def export_round(
 ) -> int:
     """Write a folder in which one rater grades a round, or finish one. Return its estimated size in bytes."""
     round_ = open_round(current_study(study, listener), round_name)
+    _warn_of_slips(round_, rater, listener)
     export = FolderExport(round_, rater, Path(out), magnification, listener)
     megabytes = export.size_bytes / 1e6
     size = f"{significant(megabytes, 2)} MB" if megabytes < 1000 else f"{significant(megabytes / 1000, 2)} GB"

@@ -143,12 +143,13 @@ class Session extends EventTarget {
     this.awaitsReason = false;
     const step = { index, before };
     if (answerOf(before)?.key !== key) this.undoable = [...this.undoable.slice(1 - ROUND.undo_steps), step];
-    this.savingIn = turn;
+    if (!isPlainlyLimited) this.savingIn = turn;
     const { problem, delayed } = await this.save(index, { grade, reason }, "grade", words.toLowerCase());
-    if (this.savingIn === turn) this.savingIn = -1;
+    if (this.savingIn === turn && !isPlainlyLimited) this.savingIn = -1;
     if (problem) this.undoable = this.undoable.filter((other) => other !== step);
-    // After a long wait the rater may be doing something else, and the case must not change under their hands.
-    if (!problem && !delayed && turn === this.turn) {
+    // The case must not change under the hands of a rater who has gone on to something else.
+    const isTyping = document.activeElement === element("comment");
+    if (!problem && !delayed && !isTyping && turn === this.turn) {
       this.awaitsReason = isPlainlyLimited;
       if (!isPlainlyLimited) this.move(() => this.worklist.advance());
     }
