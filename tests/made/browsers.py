@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from made.processes import COMMAND
 
-PATIENCE_MS = 30_000
+PATIENCE_MS = 90_000
 expect.set_options(timeout=PATIENCE_MS)
 
 

@@ -82,3 +82,9 @@ def entry(case, /, *, in_s=0, **changes):
         "seconds": 1.5,
         "display": {},
     } | changes
+
+
+def grades_file(page, *entries):
+    """What a folder's page saves. ``page`` is from `described`."""
+    about = {name: page[name] for name in ("round", "rater", "rater_key")}
+    return {"format_version": 1, "kind": "napari-softmoe grades", **about, "exported": page["time"], "entries": entries}

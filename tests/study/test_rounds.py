@@ -82,7 +82,7 @@ def test_a_missing_slide_is_named_by_its_alias(round_, study):
     settings = study.folder / "study.toml"
     settings.write_text("format_version = 1\n")
     sitting = RoundSession(locate_round(round_.folder), "rater")
-    with pytest.raises(SoftMoEError, match=f"Case {sitting.cases[0].alias}: its slide is missing"):
+    with pytest.raises(SoftMoEError, match=f"Case {sitting.cases[0].alias} cannot be shown: its slide is missing"):
         sitting.load(0)
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from made.rounds import SECRETS, described, entry, records, said
+from made.rounds import SECRETS, described, entry, grades_file, records, said
 from made.slides import section, write_tiff
 from PIL import Image
 
@@ -150,9 +150,7 @@ def send(page, round_, run, tmp_path):
     """Write entries as the page does, and take them in."""
 
     def send(*entries, code=0, **changes):
-        about = {name: page[name] for name in ("round", "rater", "rater_key")}
-        file = {"format_version": 1, "kind": "napari-softmoe grades", **about, "exported": page["time"]}
-        (tmp_path / "back.json").write_text(json.dumps(file | {"entries": entries} | changes))
+        (tmp_path / "back.json").write_text(json.dumps(grades_file(page, *entries) | changes))
         return run("grades", tmp_path / "back.json", "--study", round_.study.folder, code=code)
 
     return send

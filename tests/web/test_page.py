@@ -178,8 +178,13 @@ def test_side_by_side_ruler_scale_bar_and_opacity(link, round_, visit):
 
 def test_a_tablet_pinches_drags_and_taps(link, round_, computer):
     name, address = link
-    context = computer(viewport={"width": 820, "height": 1100}, has_touch=True, is_mobile=True, device_scale_factor=2)
-    rater = on_the_lesion(Rater(context, address), round_, name)
+    context = computer(viewport={"width": 820, "height": 1000}, has_touch=True, is_mobile=True, device_scale_factor=1.5)
+    rater = Rater(context, address)
+    first_power = rater.text("power")
+    rater.page.tap("#fit")
+    rater.sharp()
+    assert rater.text("power") == first_power
+    on_the_lesion(rater, round_, name)
     screen = context.new_cdp_session(rater.page)
 
     def swipe(*fingers):

@@ -16,6 +16,9 @@ TELL_THE_OWNER = "Tell whoever runs the round."
 class BlindError(StudyError):
     """Its words name no file, slide, model or other rater. No other error may be sent to a rater's browser."""
 
+    def __str__(self) -> str:
+        return f"{self.subject} {self.cause}. {self.remedy}"
+
 
 @dataclass(frozen=True)
 class BlindCase:
@@ -43,7 +46,7 @@ def cases_of(round_: Round, rater: str) -> list[Case]:
 
 def _unopenable(case: Case, cause: str) -> BlindError:
     tell = f"Go on with the next, and tell whoever runs the round: round.json says which slide {case.alias} is."
-    return BlindError(f"Case {case.alias}", cause, tell)
+    return BlindError(f"Case {case.alias}", f"cannot be shown: {cause}", tell)
 
 
 def case_heatmap(round_: Round, case: Case) -> Heatmap:

@@ -1,12 +1,13 @@
 """The web server. It has the addresses of an exported folder, and three more for grades."""
 
+import asyncio
 import gc
 import os
 import socket
 from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TypeVar
 
-import anyio
 import uvicorn
 from pydantic import ValidationError
 from starlette.applications import Starlette
@@ -39,8 +40,9 @@ class _Endpoints:
     def __init__(self, served: ServedRound) -> None:
         self._served = served
         self._files = {name: (path.read_bytes(), _TYPES[path.suffix]) for name, path in page_files().items()}
-        self._opening = anyio.CapacityLimiter(2)
-        self._reading = anyio.CapacityLimiter(2 + min(os.cpu_count() or 1, 8))
+        # The allocator keeps each thread's most memory, so only few threads open cases, and always the same.
+        self._opening = ThreadPoolExecutor(2)
+        self._reading = ThreadPoolExecutor(2 + min(os.cpu_count() or 1, 8))
 
     async def file(self, request: Request) -> Response:
         found = self._files.get(request.path_params["name"] or INDEX)
@@ -101,8 +103,8 @@ class _Endpoints:
         return PlainTextResponse(f"The server cannot use the study's files. {TELL_THE_OWNER}", 503)
 
 
-async def _in_thread(work: Callable[[], T], limiter: anyio.CapacityLimiter | None) -> T:
-    return await anyio.to_thread.run_sync(work, limiter=limiter)
+async def _in_thread(work: Callable[[], T], threads: Executor | None) -> T:
+    return await asyncio.get_running_loop().run_in_executor(threads, work)
 
 
 def make_app(served: ServedRound, address: Address) -> ASGIApp:

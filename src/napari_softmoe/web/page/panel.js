@@ -21,12 +21,12 @@ class Panel {
     }
     onClick("back", () => session.move(() => worklist.back()));
     onClick("skip", () => session.move(() => worklist.skip()));
+    onClick("hotspot", () => session.nextHotspot());
     onClick("undo", () => session.undo());
     onClick("flag", () => session.toggleFlag());
     this.followComment(input("comment"));
-    setText("rater", ROUND.rater);
+    setText("rater", `Grading as ${ROUND.rater}`);
     setText("research-use", ROUND.notice);
-    element("rater").title = `These are the grades of ${ROUND.rater}.`;
     session.addEventListener("leaving", () => this.endComment());
     session.addEventListener("change", () => this.show());
   }

@@ -167,6 +167,12 @@ class Session extends EventTarget {
     this.open();
   }
 
+  nextHotspot() {
+    const hotspots = this.stage.shown?.hotspots;
+    if (hotspots?.length) this.toolbar.nextHotspot(hotspots);
+    else if (hotspots) this.tell("This heatmap has no hotspot.", true);
+  }
+
   /** @param {string} comment */
   comment(comment) {
     this.save(this.index, { comment }, "comment", comment ? "your comment" : "no comment");

@@ -95,8 +95,9 @@ class Stage extends EventTarget {
         if (this.shown !== shown || this.image) return this.viewer.world.removeItem(item);
         this.image = item;
         item.addHandler("fully-loaded-change", () => this.viewer.forceRedraw());
-        this.limitZoom();
         this.fit();
+        // OpenSeadragon learns only with the first frame that its element has changed size since the last case.
+        this.viewer.addOnceHandler("update-viewport", () => this.fit());
       },
     });
   }
@@ -171,6 +172,7 @@ class Stage extends EventTarget {
   }
 
   fit() {
+    this.limitZoom();
     this.viewer.viewport.goHome(true);
     this.moved();
   }

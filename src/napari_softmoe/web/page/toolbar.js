@@ -17,7 +17,6 @@ class Toolbar {
     this.overview = new Overview(stage, () => this.look);
     stage.addEventListener("paint", () => this.paint());
     onClick("fit", () => stage.fit());
-    onClick("hotspot", () => this.nextHotspot());
     for (const button of element("toolbar").querySelectorAll("button")) {
       button.addEventListener("click", () => {
         if (button.dataset.power) stage.power = Number(button.dataset.power);
@@ -89,9 +88,8 @@ class Toolbar {
     this.stage.centreOn([x, y]);
   }
 
-  nextHotspot() {
-    const hotspots = this.stage.shown?.hotspots ?? [];
-    if (!hotspots.length) return;
+  /** @param {XY[]} hotspots */
+  nextHotspot(hotspots) {
     this.hotspot = (this.hotspot + 1) % hotspots.length;
     const { clientWidth, clientHeight } = element("stage");
     this.stage.power = (UM_PER_PX_AT_1X * Math.min(clientWidth, clientHeight)) / HOTSPOT_UM;
