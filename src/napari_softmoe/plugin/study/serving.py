@@ -7,7 +7,7 @@ from pathlib import Path
 
 from magicgui.widgets import CheckBox, ComboBox, LineEdit, SpinBox
 from qtpy.QtCore import QProcess, QProcessEnvironment, QTimer
-from qtpy.QtWidgets import QApplication, QFileDialog, QListWidget, QSizePolicy
+from qtpy.QtWidgets import QApplication, QFileDialog, QListWidget
 
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.storage import file_name
@@ -51,8 +51,8 @@ class BrowserPage(Panel):
         self.serve_button = button("Start serving", self._start_or_stop)
         self.said = Text()
         self.notice = Notice(instead=None)
-        self.raters = QListWidget(minimumHeight=60)
-        self.raters.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.raters = QListWidget()
+        self.raters.setFixedHeight(100)
         self.copy_button = button("Copy the link", self._copy, "The chosen rater's own link, to send to them.")
         self.revoke_button = button("Revoke", self._revoke, "End all links of the chosen rater. Their grades stay.")
         self.export_button = button("Export folders…", self._export, "A folder for each rater. It needs no server.")
@@ -66,7 +66,6 @@ class BrowserPage(Panel):
             self.raters,
             self.notice,
             self.said,
-            grows=self.raters,
         )
         self.server = self._server_process()
         self._counter = Loader(self, self.notice.report)
@@ -112,9 +111,10 @@ class BrowserPage(Panel):
         return self._study
 
     def _chosen_rater(self) -> str:
-        if self.raters.currentRow() < 0:
+        line: int = self.raters.currentRow()
+        if line < 0:
             raise UsageError("No rater", "is chosen", "Click one in the list.")
-        return self._listed[self.raters.currentRow()]
+        return self._listed[line]
 
     def _start_or_stop(self) -> None:
         if self.serving:
