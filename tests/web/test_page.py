@@ -261,8 +261,14 @@ def test_on_a_slow_line_a_reason_counts_and_the_case_stays_under_a_comment(link,
     name, address = link
     rater = visit(address)
     held = []
-    rater.page.route("**/grades", lambda route: held.append(route) if not held else route.continue_())
+
+    def hold_the_first(route):
+        held.append(route) if route.request.method == "POST" and not held else route.continue_()
+
+    rater.page.route("**/grades", hold_the_first)
     rater.press("3", "5")
+    while not held:
+        rater.page.wait_for_timeout(20)
     rater.page.click("#comment")
     rater.page.keyboard.type("1 fold")
     held[0].continue_()
