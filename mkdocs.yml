@@ -25,6 +25,7 @@ nav:
   - Run a study: researcher.md
   - The report: report.md
   - Grade heatmaps: pathologist.md
+  - Grade in a browser: browser.md
   - Draw lesions: annotator.md
   - QuPath: qupath.md
   - Troubleshooting and upgrading: help.md

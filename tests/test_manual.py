@@ -3,6 +3,7 @@
 import ast
 import json
 import shutil
+import socket
 import tomllib
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import typer.main
 from distributed import LocalCluster
 from made.labs import SLIDES, draw, read_csv, without_pictures, write_csv, write_model
 from made.manual import PAGES, ROOT, blocks, commands
+from made.rounds import described, entry, grades_file
 from made.studies import write_recipe
 from made.trunks import fine_recipe
 from PIL import Image
@@ -184,6 +186,20 @@ def test_recipes(scored, follow, run):
     write_mask(Path("masks/009.png"))
     follow("recipes.md")
     assert len(list(Path("study/models/cv/members").iterdir())) == 5
+
+
+def test_grade_in_a_browser(scored, follow, run, monkeypatch):
+    monkeypatch.setattr("napari_softmoe.web.server.run", lambda *_: None)
+    monkeypatch.setattr("socket.create_server", lambda _, family, bind=socket.create_server: bind(("127.0.0.1", 0)))
+    run("round", "study", "--name", "r1", "--model", "first")
+    follow("browser.md", last=-1)
+    page = described(Path("for-rater-c/round.js").read_text())
+    Path("grades-rater-c.json").write_text(json.dumps(grades_file(page, entry(page["cases"][0]))))
+    follow("browser.md", first=-1)
+    run("report", "study")
+    assert [(row["rater"], row["given_in"]) for row in read_csv(Path("study/reports/grades.csv"))] == [
+        ("Rater C", "folder")
+    ]
 
 
 def test_clusters(scored, run):

@@ -16,6 +16,10 @@ from .slides.slide import Slide as Slide
 from .slides.slide import open_slide as open_slide
 from .study.study import Study as Study
 from .study.study import open_study as open_study
+from .workflows.browser import export_round as export_round
+from .workflows.browser import import_grades as import_grades
+from .workflows.browser import revoke_links as revoke_links
+from .workflows.browser import serve_round as serve_round
 from .workflows.evaluate import evaluate_table as evaluate_table
 from .workflows.import_ import import_heatmaps as import_heatmaps
 from .workflows.init import cohort_table as cohort_table

@@ -14,6 +14,7 @@ from napari_softmoe.cli import (
     export,
     features,
     grade,
+    grades,
     info,
     init,
     overlap,
@@ -21,6 +22,7 @@ from napari_softmoe.cli import (
     regions,
     report,
     score,
+    serve,
     teach,
     train,
     view,
@@ -40,7 +42,7 @@ app = typer.Typer(
 for _command in (
     *(demo.demo, view.view, info.info, score.score, teach.teach, features.features, import_),
     *(init.init, train.train, calibrate.calibrate, evaluate.evaluate, report.report),
-    *(round_, grade.grade, annotate.annotate, regions.regions, overlap.overlap),
+    *(round_, grade.grade, serve.serve, grades.grades, annotate.annotate, regions.regions, overlap.overlap),
 ):
     app.command(_command.__name__.rstrip("_"))(_command)
 app.add_typer(export.app, name="export")

@@ -1,5 +1,6 @@
 """The report's second part: how heatmaps were graded, and how far the raters agree."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -152,6 +153,7 @@ def add_round(contents: Contents, round_: Round) -> Graded:
     ]
     standing = list(_without_wrongly_empty(contents, round_, standing))
     first = first_showings(round_, standing)
+    ways = Counter(record.given_in for _, record in standing if record.grade)
     contents.add(
         "rounds",
         round=plan.name,
@@ -161,11 +163,12 @@ def add_round(contents: Contents, round_: Round) -> Graded:
         colours=plan.colours.shows,
         diagnosis="hidden" if "diagnosis" in plan.hidden else "shown",
         seed=plan.seed,
+        given_in="; ".join(f"{way}: {count}" for way, count in sorted(ways.items())),
         left_out=sum(bool(faults[heatmap_alias(case)]) for case in plan.cases),
     )
     for case, record in standing:
         about = case.model_dump(include={"slide", "model", "organ", "label", "repeat_of"})
-        contents.add("grades", round=plan.name, **about, **record.model_dump())
+        contents.add("grades", round=plan.name, **about, **record.model_dump(exclude={"request_id"}))
     _add_groups(contents, round_, first)
     _add_agreement(contents, plan.name, standing, first)
     _add_consensus(contents, round_, standing, first)

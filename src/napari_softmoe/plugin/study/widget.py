@@ -20,6 +20,7 @@ from napari_softmoe.plugin.state.slide_list import SlideRow, slide_rows
 from napari_softmoe.plugin.study.fields import form
 from napari_softmoe.plugin.study.form import StudyForm
 from napari_softmoe.plugin.study.pages import ReportPage, RoundPage, ScorePage, TrainPage
+from napari_softmoe.plugin.study.serving import BrowserPage
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.toolbar import toolbar_of
 from napari_softmoe.reports.strays import find_strays
@@ -54,6 +55,7 @@ class StudyWidget(Panel):
         self.scoring = ScorePage(self._run, self._import)
         self.listing = self._slides_page()
         self.rounds = RoundPage(self._run, self._launch)
+        self.browsers = BrowserPage(self.command)
         self.reporting = ReportPage(self._run)
         self.tabs = QTabWidget()
         self.tabs.addTab(_page(self.form, self.create_button), "Create")
@@ -62,6 +64,7 @@ class StudyWidget(Panel):
             "Score": self.scoring,
             "Slides": self.listing,
             "Round": self.rounds,
+            "Web": self.browsers,
             "Report": self.reporting,
         }
         for name, page in pages.items():
@@ -89,7 +92,7 @@ class StudyWidget(Panel):
             self.summary.setText(f"{self.study.folder.name}: {len(self.study.entries())} slides")
             for index in range(self.tabs.count()):
                 self.tabs.setTabEnabled(index, True)
-            for page in (self.training, self.scoring, self.rounds, self.reporting):
+            for page in (self.training, self.scoring, self.rounds, self.browsers, self.reporting):
                 page.show_study(self.study)
             self.listed.choices = self.study.scored_models()
             if fresh:
