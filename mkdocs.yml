@@ -28,6 +28,7 @@ nav:
   - Published models: models.md
   - The report: report.md
   - Grade heatmaps: pathologist.md
+  - Grade in a browser: browser.md
   - Draw lesions: annotator.md
   - QuPath: qupath.md
   - Troubleshooting and upgrading: help.md

@@ -14,6 +14,7 @@ from napari_softmoe.cli import (
     export,
     features,
     grade,
+    grades,
     info,
     init,
     measure,
@@ -23,6 +24,7 @@ from napari_softmoe.cli import (
     regions,
     report,
     score,
+    serve,
     teach,
     train,
     view,
@@ -43,7 +45,7 @@ for _command in (
     *(demo.demo, view.view, info.info, models.models, score.score, measure.measure),
     *(teach.teach, features.features, import_),
     *(init.init, train.train, calibrate.calibrate, evaluate.evaluate, report.report),
-    *(round_, grade.grade, annotate.annotate, regions.regions, overlap.overlap),
+    *(round_, grade.grade, serve.serve, grades.grades, annotate.annotate, regions.regions, overlap.overlap),
 ):
     app.command(_command.__name__.rstrip("_"))(_command)
 app.add_typer(export.app, name="export")
