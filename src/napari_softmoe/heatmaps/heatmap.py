@@ -17,6 +17,7 @@ from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.geometry import Grid, area_mm2, enlarged, highest_in_squares
 from napari_softmoe.core.storage import RESEARCH_USE, Record
 from napari_softmoe.core.words import significant
+from napari_softmoe.heatmaps.classes import TileClasses
 from napari_softmoe.heatmaps.fine_map import tile_peaks
 from napari_softmoe.heatmaps.outline import contour_polygons, tile_polygons
 from napari_softmoe.heatmaps.verdict import OperatingPoint, Verdict, judge, log_odds, point_from_version_2
@@ -179,6 +180,8 @@ class Heatmap:
     look
         For each tile of a model with two looks: 0 none, 1 wide, 2 close, 3 skipped as clearly benign. While a tile
         waits for its close look it is pending, and the fine map shows the wide one.
+    classes
+        Every class's probability for each tile. It is None if the model only tells tumour from the rest.
     """
 
     info: HeatmapInfo
@@ -189,6 +192,7 @@ class Heatmap:
     fine: NDArray[np.float32] | None = None
     look: NDArray[np.uint8] | None = None
     patch_logits: PatchLogits | None = None
+    classes: TileClasses | None = None
 
     @property
     def grid(self) -> Grid:
@@ -356,6 +360,7 @@ class Heatmap:
             logit=np.where(tiles, nothing, self.logit),
             status=np.where(tiles, np.uint8(Status.UNREADABLE), self.status),
             fine=None if self.fine is None else np.where(enlarged(tiles, self.info.patches), nothing, self.fine),
+            classes=None if self.classes is None else self.classes.without(tiles),
         )
 
     @cached_property

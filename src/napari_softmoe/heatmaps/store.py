@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from pydantic import Field
 
 from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.geometry import MAX_FINE_PIXELS, MAX_TILES, placement
-from napari_softmoe.core.storage import parse_record, read_document, recover_folder, replacing_folder
+from napari_softmoe.core.storage import Record, parse_record, read_document, recover_folder, replacing_folder
+from napari_softmoe.heatmaps.classes import MAX_CLASSES, TileClasses
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, PatchLogits, Status
 
 SUFFIX = ".ome.zarr"
@@ -19,17 +21,23 @@ _CHUNK_SIDE = 1024
 _SCORE_AGAIN = "Score the slide again."
 
 
-def _multiscales(name: str, pixel_px: float, mpp: float) -> list[dict[str, Any]]:
+class _ClassNames(Record):
+    names: tuple[str, ...] = Field(max_length=MAX_CLASSES)
+    tumour: tuple[str, ...]
+
+
+def _multiscales(name: str, pixel_px: float, mpp: float, *, channels: bool = False) -> list[dict[str, Any]]:
     place = placement(pixel_px, mpp)
+    leading = [{"name": "c", "type": "channel"}] if channels else []
     transforms = [
-        {"type": "scale", "scale": list(place["scale"])},
-        {"type": "translation", "translation": list(place["translate"])},
+        {"type": "scale", "scale": [1.0] * len(leading) + list(place["scale"])},
+        {"type": "translation", "translation": [0.0] * len(leading) + list(place["translate"])},
     ]
     return [
         {
             "version": "0.4",
             "name": name,
-            "axes": [{"name": axis, "type": "space", "unit": "micrometer"} for axis in "yx"],
+            "axes": leading + [{"name": axis, "type": "space", "unit": "micrometer"} for axis in "yx"],
             "datasets": [{"path": "0", "coordinateTransformations": transforms}],
         }
     ]
@@ -40,7 +48,7 @@ def _add_array(group: zarr.Group, name: str, values: NDArray[Any]) -> None:
     group.create_array(
         name,
         data=values,
-        chunks=tuple(min(extent, _CHUNK_SIDE) for extent in values.shape),
+        chunks=(1,) * (values.ndim - 2) + tuple(min(extent, _CHUNK_SIDE) for extent in values.shape[-2:]),
         fill_value=np.nan if values.dtype.kind == "f" else 0,
         chunk_key_encoding={"name": "v2", "separator": "/"},
         config={"write_empty_chunks": True},
@@ -69,6 +77,15 @@ def _add_labels(root: zarr.Group, heatmap: Heatmap) -> None:
         _add_array(labels.create_group(name, attributes=attributes), "0", values)
 
 
+def _add_classes(root: zarr.Group, classes: TileClasses, info: HeatmapInfo) -> None:
+    attributes: dict[str, Any] = {
+        "multiscales": _multiscales("classes", info.cell_px, info.mpp, channels=True),
+        "softmoe": _ClassNames(names=classes.names, tumour=classes.tumour).model_dump(mode="json"),
+    }
+    channels = np.moveaxis(classes.probability, -1, 0).astype(np.float32)
+    _add_array(root.create_group("classes", attributes=attributes), "0", channels)
+
+
 def save_heatmap(heatmap: Heatmap, path: str | os.PathLike[str]) -> None:
     """Write a heatmap whole, in place of any earlier one.
 
@@ -83,6 +100,8 @@ def save_heatmap(heatmap: Heatmap, path: str | os.PathLike[str]) -> None:
     expected = info.fine_shape if info.fine_px else None
     if (None if heatmap.fine is None else heatmap.fine.shape) != expected:
         raise HeatmapError(path, "would get a fine map that does not fit info.fine_px", "Give both, or neither.")
+    if heatmap.classes and heatmap.classes.probability.shape[:2] != info.grid.shape:
+        raise HeatmapError(path, "would get classes that do not fit its tiles", "Give them for each tile.")
     with replacing_folder(path) as scratch:
         multiscales = _multiscales("probability", info.cell_px, info.mpp)
         attributes = {"multiscales": multiscales, "softmoe": info.model_dump(mode="json")}
@@ -93,12 +112,14 @@ def save_heatmap(heatmap: Heatmap, path: str | os.PathLike[str]) -> None:
         if heatmap.fine is not None:
             multiscales = _multiscales("fine probability", heatmap.finest_px, info.mpp)
             _add_array(root.create_group("fine", attributes={"multiscales": multiscales}), "0", heatmap.fine)
+        if heatmap.classes:
+            _add_classes(root, heatmap.classes, info)
         if heatmap.patch_logits:
             _add_array(root, "wide_logit", heatmap.patch_logits.wide)
             _add_array(root, "close_logit", heatmap.patch_logits.close)
 
 
-def _read_array(path: Path, name: str, shape: tuple[int, int], dtype: type) -> NDArray[Any]:
+def _read_array(path: Path, name: str, shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
     try:
         array = zarr.open_array(path / name, mode="r", zarr_format=2)
         if array.shape != shape or np.prod(array.chunks) > MAX_TILES:
@@ -134,6 +155,17 @@ def _read_patch_logits(path: Path, info: HeatmapInfo) -> PatchLogits | None:
     )
 
 
+def _read_classes(path: Path, info: HeatmapInfo) -> TileClasses | None:
+    if not (path / "classes").is_dir():
+        return None
+    attributes = read_document(path / "classes" / ".zattrs")
+    named = parse_record(_ClassNames, attributes.get("softmoe") if isinstance(attributes, dict) else None, path)
+    shape = (len(named.names), *info.grid.shape)
+    if math.prod(shape) > MAX_FINE_PIXELS:
+        raise HeatmapError(path, f"claims classes over the limit of {MAX_FINE_PIXELS:,} values", _SCORE_AGAIN)
+    return TileClasses(named.names, named.tumour, np.moveaxis(_read_array(path, "classes/0", shape, np.float32), 0, -1))
+
+
 def open_heatmap(path: str | os.PathLike[str]) -> Heatmap:
     """Read a heatmap that ``score`` or the plugin wrote.
 
@@ -154,6 +186,7 @@ def open_heatmap(path: str | os.PathLike[str]) -> Heatmap:
         fine=_read_array(path, "fine/0", info.fine_shape, np.float32) if info.fine_px else None,
         look=_read_array(path, "labels/look/0", shape, np.uint8) if (path / "labels" / "look").is_dir() else None,
         patch_logits=_read_patch_logits(path, info),
+        classes=_read_classes(path, info),
     )
     if heatmap.status.max() > max(Status) or (np.isnan(heatmap.probability) == heatmap.scored).any():
         raise HeatmapError(path, "is damaged: its probabilities and its status disagree", _SCORE_AGAIN)
