@@ -19,7 +19,7 @@ import filelock
 import platformdirs
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from napari_softmoe.core.errors import StorageError
+from napari_softmoe.core.errors import SoftMoEError, StorageError
 
 FORMAT_VERSION = 1
 """The first version of every format, and what a file that states none has."""
@@ -32,6 +32,7 @@ _NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?")
 _UNSAFE_IN_NAME = re.compile(
     r'[<>:"/\\|?*%\x00-\x1f]|^\.|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.IGNORECASE
 )
+_URL = re.compile(r"(?:^|/)([a-z][a-z\d]+):/+(?:[^/]*@)?([^?]*)", re.IGNORECASE)
 _RENAME_PAUSES_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
@@ -84,12 +85,20 @@ def file_name(text: str) -> str:
     return _UNSAFE_IN_NAME.sub(lambda match: f"%{ord(match[0]):02X}", text)
 
 
+def refuse_url(path: Path, kind: type[SoftMoEError] = StorageError) -> None:
+    """Say why a path that was not found is none. The message leaves out any password or token."""
+    if found := _URL.search(path.as_posix()):
+        remedy = "Download the file or mount its storage, and give its path on this computer."
+        raise kind(f"{found[1]}://{found[2]}", "is a URL, which is not supported", remedy)
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Report a failure to read ``path`` as a `StorageError`."""
     try:
         yield
     except OSError as error:
+        refuse_url(path)
         raise StorageError(
             path, f"cannot be read ({error.strerror or error})", "Check the path and your permission to read it."
         ) from error

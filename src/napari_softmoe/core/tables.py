@@ -46,6 +46,8 @@ class TableOptions:
     header: bool = True
     encoding: str = "utf-8-sig"
     sheet: str | None = None
+    usual: Mapping[str, str] = field(default_factory=lambda: HEADERS)
+    """For each role, the headers that mean it."""
 
 
 @dataclass(frozen=True)
@@ -138,15 +140,16 @@ def _checked_lines(path: Path, reader: Any) -> Iterator[Line]:
         line = reader.line_num + 1
 
 
-def _match(path: Path, cells: list[str], roles: Sequence[str], named: Mapping[str, str]) -> dict[str, int]:
+def _match(path: Path, cells: list[str], roles: Sequence[str], options: TableOptions) -> dict[str, int]:
+    named, usual = options.columns, options.usual
     plain = [plain_header(cell) for cell in cells]
     columns: dict[str, int] = {}
     for role in sorted(roles, key=lambda role: role not in named):
-        names = [plain_header(named[role])] if role in named else HEADERS.get(role, plain_header(role)).split()
+        names = [plain_header(named[role])] if role in named else usual.get(role, plain_header(role)).split()
         free = [text if role in named or at not in columns.values() else "" for at, text in enumerate(plain)]
         name = next((name for name in names if name and name in free), None)
         if name:
-            known = {header for other in roles for header in HEADERS.get(other, other).split()}
+            known = {header for other in roles for header in usual.get(other, other).split()}
             is_header_row = len(set(plain) & known) > 1
             if free.count(name) > 1 and is_header_row:
                 cause = f"has more than one column called '{cells[free.index(name)]}'"
@@ -170,7 +173,7 @@ def _locate(
     closest: tuple[int, int, list[str]] = (0, 0, [])
     for at, (_, cells) in enumerate(start):
         titles = cells if options.header else [f"column {number}" for number in range(1, len(cells) + 1)]
-        columns = _match(path, titles, roles, named)
+        columns = _match(path, titles, roles, replace(options, columns=named))
         if all(role in columns and cells[columns[role]] for role in required) and set(named) <= set(columns):
             below = chain(start[at + 1 :] if options.header else start[at:], lines)
             # A header comes again where tables were joined, or where its cells are merged over two rows.
@@ -261,7 +264,7 @@ def read_table(
 def _no_header(
     path: Path, headers: list[str], required: Sequence[str], roles: Sequence[str], options: TableOptions
 ) -> NoHeaderError:
-    have = _match(path, headers, roles, options.columns)
+    have = _match(path, headers, roles, options)
     missing = [role for role in dict.fromkeys([*required, *options.columns]) if role not in have] or list(required)
     failure = NoHeaderError(
         path,

@@ -12,7 +12,14 @@ from pydantic import Field
 
 from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.geometry import MAX_FINE_PIXELS, MAX_TILES, placement
-from napari_softmoe.core.storage import Record, parse_record, read_document, recover_folder, replacing_folder
+from napari_softmoe.core.storage import (
+    Record,
+    parse_record,
+    read_document,
+    recover_folder,
+    refuse_url,
+    replacing_folder,
+)
 from napari_softmoe.heatmaps.classes import MAX_CLASSES, TileClasses
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, PatchLogits, Status
 
@@ -136,6 +143,7 @@ def read_info(path: Path) -> HeatmapInfo:
     recover_folder(path)
     attributes = read_document(path / ".zattrs") if (path / ".zattrs").is_file() else None
     if not isinstance(attributes, dict) or "softmoe" not in attributes:
+        refuse_url(path, HeatmapError)
         cause = "is not a napari-softmoe heatmap" if path.exists() else "does not exist"
         raise HeatmapError(path, cause, f"Give a {SUFFIX} folder that 'score' wrote.")
     info = parse_record(HeatmapInfo, attributes["softmoe"], path)
