@@ -22,6 +22,9 @@ contributions:
       filename_patterns:
         ["*.svs", "*.ndpi", "*.scn", "*.tif", "*.tiff", "*.sdpc", "*.mrxs", "*.bif", "*.dcm", "*.zarr", "*.png", "*.jpg",
          "*.jpeg", "*.qptiff", "*.czi", "*.btf", "*.tf2", "*.tf8", "*.vms", "*.vmu", "*.svslide", "*.avs", "*.dicom",
+         # Scanners' formats that do not open, so that the user is told why. Microscopes' are left to other plugins.
+         "*.vsi", "*.isyntax", "*.i2syntax", "*.kfb", "*.kfbf", "*.mds", "*.mdsx", "*.tmap", "*.tron", "*.zyp", "*.ibl",
+         "*.dyqx", "*.dmetrix", "*.csp", "*.vmic", "*.rts", "*.afi", "*.ndpis", "*.dzi", "*.szi", "*.zif",
          "*.geojson", "*.geojson.gz", "*.json", "*.json.gz", "*.xml", "*.annotations", "*.ndpa"]
   writers:
     - {command: napari-softmoe.write_heatmap, display_name: heatmap, layer_types: [image], filename_extensions: [.zarr, .geojson]}

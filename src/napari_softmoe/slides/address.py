@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from napari_softmoe.core.caches import content_digest
 from napari_softmoe.core.errors import SlideError
@@ -16,7 +16,32 @@ from napari_softmoe.slides.source import blaming
 
 _SAMPLE_BYTES = 2**16
 _SAMPLES = 32
-_LEFT_BY_DESKTOPS = (".DS_Store", "Thumbs.db", "desktop.ini")
+_LEFT_BY_DESKTOPS = (".ds_store", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r")
+
+
+class _FolderFingerprint(str):
+    """The fingerprint of a folder that stored files may know by other values. It is equal to each of those."""
+
+    earlier: tuple[str, ...] = ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str) and str(other) in spellings(self)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def spellings(fingerprint: str) -> tuple[str, ...]:
+    """Return every value under which a slide's work may be stored, today's first."""
+    return (str(fingerprint), *getattr(fingerprint, "earlier", ()))
+
+
+def stored_under(folder: Path, fingerprint: str, suffix: str) -> Path:
+    """Return the file in a folder that is named after a slide's fingerprint, or where it is to be."""
+    paths = [folder / f"{spelling}{suffix}" for spelling in spellings(fingerprint)]
+    return next(filter(Path.exists, paths), paths[0])
 
 
 @dataclass(frozen=True)
@@ -54,7 +79,12 @@ class SlideAddress:
     def fingerprint(self) -> str:
         """Hash samples of the content: who this slide is. Moving, renaming or touching it changes nothing."""
         with blaming(self.path, "cannot be read"):
-            return self._of_scene(_sampled_digest(self.path))
+            present, *earlier = (self._of_scene(_sampled_digest(files)) for files in _listings(self.path))
+        if not earlier:
+            return present
+        fingerprint = _FolderFingerprint(present)
+        fingerprint.earlier = tuple(earlier)
+        return fingerprint
 
     def content_key(self) -> str:
         """Hash every byte: whether the slide is still the same. Only the first call reads an unchanged file."""
@@ -74,10 +104,24 @@ def _pixels_path(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() == ".mrxs" else path
 
 
-def _sampled_digest(path: Path) -> str:
-    """Heatmaps, regions, rounds and models hold this value, so it must never change."""
+def _is_stray(file: Path) -> bool:
+    name = file.name.casefold()
+    return name in _LEFT_BY_DESKTOPS or name.startswith("._") or name.endswith(":zone.identifier")
+
+
+def _listings(path: Path) -> list[list[Path]]:
+    """Return a slide's files in order. Stored fingerprints may also count stray files, or sort as Windows does."""
     root = _pixels_path(path)
-    files = sorted(p for p in root.rglob("[!.]*") if p.is_file()) if root.is_dir() else [path]
+    if not root.is_dir():
+        return [[path]]
+    every = sorted((file for file in root.rglob("[!.]*") if file.is_file()), key=lambda file: file.parts)
+    own = [file for file in every if not _is_stray(file)]
+    listings = [own, every, *(sorted(files, key=PureWindowsPath) for files in (own, every))]
+    return [files for at, files in enumerate(listings) if files not in listings[:at]]
+
+
+def _sampled_digest(files: list[Path]) -> str:
+    """Heatmaps, regions, rounds and models hold this value, so it must never change."""
     sizes = [file.stat().st_size for file in files]
     summary = hashlib.sha256(repr(sizes).encode())
     stride = max(1, len(files) // _SAMPLES)
@@ -92,11 +136,8 @@ def _sampled_digest(path: Path) -> str:
 def _complete_digest(path: Path) -> str:
     root = _pixels_path(path)
     if root.is_dir() and (is_zarr(root) or is_mirax(root)):
-        files = sorted(
-            file
-            for file in root.rglob("*")
-            if file.is_file() and file.name not in _LEFT_BY_DESKTOPS and not file.name.startswith("._")
-        )
+        found = (file for file in root.rglob("*") if file.is_file() and not _is_stray(file))
+        files = sorted(found, key=lambda file: file.parts)
         return content_digest(files, [file.relative_to(root).as_posix() for file in files])
     return content_digest(series_files(path) if path.is_dir() or is_dicom(path) else [path])
 

@@ -1,14 +1,24 @@
 """Which DICOM files belong together. A slide is one series, with a file for each level, the label and the overview."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from napari_softmoe.core.errors import SlideError
+from napari_softmoe.slides.source import RESCAN, not_brightfield, unsupported
+
 _PREAMBLE_BYTES = 128
 _WHOLE_SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"
 _UNREADABLE = "unreadable"
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_NEEDED = (
+    *("ImageType", "SOPInstanceUID", "SeriesInstanceUID", "PhotometricInterpretation", "PlanarConfiguration"),
+    *("SamplesPerPixel", "BitsAllocated", "Rows", "Columns", "TotalPixelMatrixRows", "TotalPixelMatrixColumns"),
+)
 
 
 def is_dicom(path: Path) -> bool:
@@ -80,3 +90,35 @@ def series_files(path: Path) -> list[Path]:
 def is_whole_slide_image(path: Path) -> bool:
     """Tell whether a DICOM file may be part of a slide: it says so, or is too damaged to say."""
     return _series_of(path) is not None
+
+
+def _if_whole(path: Path) -> Any:
+    """Return a file's header, or None if its pixels do not reach their end."""
+    import pydicom
+
+    with suppress(Exception):  # a damaged file fails in many classes
+        found = pydicom.dcmread(path, defer_size=1024)
+        pixels: Any = found.get_item("PixelData", keep_deferred=True)
+        deflated = found.file_meta.TransferSyntaxUID.is_deflated
+        if pixels.length == _UNDEFINED_LENGTH or deflated or pixels.value_tell + pixels.length <= path.stat().st_size:
+            return found
+    return None
+
+
+def why_not_opened(path: Path, file: Path) -> SlideError | None:
+    """Say what is unusual about the series of a file that OpenSlide refused; nothing if it is simply damaged."""
+    with warnings.catch_warnings(action="ignore"):
+        headers = [_if_whole(one) for one in series_files(file)]
+        if any(header is None for header in headers):
+            return None
+        if headers[0].get("SamplesPerPixel") == 1:
+            return not_brightfield(path, "grey or made of separate channels, probably fluorescence")
+        if missing := [name for name in _NEEDED if any(header.get(name) in (None, "") for header in headers)]:
+            return unsupported(path, f"is DICOM with {' and '.join(missing)} missing")
+        parts = Counter(header.get("ConcatenationUID") for header in headers)
+        for header in (header for header in headers if "ConcatenationUID" in header):
+            if parts[header.ConcatenationUID] < header.get("InConcatenationTotalNumber", 2):
+                return SlideError(path, "lacks one of the files that its levels are split into", RESCAN)
+        if (headers[0].get("TotalPixelMatrixFocalPlanes") or 1) > 1:
+            return not_brightfield(path, "a z-stack")
+        return unsupported(path, "is a variant of the DICOM format")

@@ -1,10 +1,12 @@
 """Which files and folders are slides, and what each is called."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from napari_softmoe.core.errors import SlideError
+from napari_softmoe.core.storage import refuse_url
 from napari_softmoe.slides.dicom import group_series, is_dicom
 
 # Longer suffixes stand before those that they end in.
@@ -78,6 +80,7 @@ UNSUPPORTED = {
 """Slides that no reader opens. They are found like any other, so that opening them can say so."""
 _COMPANION_FOLDERS = {".mrxs": "{}", ".vsi": "_{}_", ".dzi": "{}_files"}
 """Where these formats keep their pixels, by the stem of the slide's file."""
+_UUID = re.compile(r"(?<=.)\.[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$", re.IGNORECASE)
 
 
 def suffix_of(name: str) -> str:
@@ -88,6 +91,11 @@ def suffix_of(name: str) -> str:
 def slide_id(name: str) -> str:
     """Return a file name less its slide extension. Dots and leading zeros stay."""
     return name[: len(name) - len(suffix_of(name))] or name
+
+
+def without_uuid(name: str) -> str:
+    """Return a slide's id without the UUID that the Genomic Data Commons puts after a barcode."""
+    return _UUID.sub("", name)
 
 
 def is_zarr(path: Path) -> bool:
@@ -161,6 +169,8 @@ def find_slides(paths: Iterable[Path]) -> list[Path]:
     """
     found: dict[str, Path] = {}
     for path in paths:
+        if not path.exists():
+            refuse_url(path, SlideError)
         try:
             slides = list(_walk(path, set())) if path.is_dir() else [path]
         except OSError as error:

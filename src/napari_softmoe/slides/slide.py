@@ -14,6 +14,7 @@ from PIL import Image
 
 from napari_softmoe.core.errors import SlideError, UsageError
 from napari_softmoe.core.geometry import PLAUSIBLE_MPP, Box, plausible_mpp
+from napari_softmoe.core.storage import refuse_url
 from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.coarse import CoarseLevel, complete_pyramid
 from napari_softmoe.slides.icc import to_screen
@@ -23,7 +24,7 @@ from napari_softmoe.slides.source import MAX_SIDE_PX, RESCAN, UNREADABLE_RGB, Pi
 if TYPE_CHECKING:
     import dask.array
 
-READING_REVISION = 1
+READING_REVISION = 2
 """Part of the key of whatever is made from pixels: raise it when a reader gives other pixels for the same file."""
 _MPP_AT_1X = 10.0
 _OVERVIEW_PIECE_PX = 2048
@@ -140,7 +141,9 @@ class Slide:
         """Doubts about the slide that do not stop the work."""
         if not self.header.square:
             return [f"{self.path}: {self._not_square}, so shapes are stretched and areas are inexact."]
-        power = self.header.magnification
+        if self.mpp is None and self.header.rival_mpp:
+            return [f"{self.path}: {self._two_resolutions}, so its resolution counts as unknown."]
+        power = None if self.header.rival_mpp else self.header.magnification
         if self.mpp and power and not 0.6 < self.mpp * power / _MPP_AT_1X < 1.6:
             return [
                 f"{self.path}: {power:g}x usually means about {_MPP_AT_1X / power:.2f} µm per pixel, but "
@@ -153,11 +156,19 @@ class Slide:
         across, down = self.header.pixel_um or (0, 0)
         return f"has pixels of {across:.4g} x {down:.4g} µm, which are not square"
 
+    @property
+    def _two_resolutions(self) -> str:
+        stated, _ = self.header.pixel_um or (0, 0)
+        return f"gives two resolutions that disagree, {stated:.4g} and {self.header.rival_mpp:.4g} µm per pixel (mpp)"
+
     def require_mpp(self) -> float:
         """Return the resolution, or say why it is not known and what to do."""
         if self.mpp is not None:
             return self.mpp
         give = "--mpp on the command line, the Resolution box in napari, or the mpp column of cohort.csv"
+        if self.header.rival_mpp:
+            remedy = f"If the image was shrunk after scanning, the larger is likely right. Give the right one: {give}."
+            raise SlideError(self.address, self._two_resolutions, remedy)
         if self.header.square:
             remedy = f"Give the micrometres per pixel: {give}. A 40x scan has about 0.25, and a 20x scan about 0.5."
             cause = "does not state a plausible resolution in µm per pixel (mpp), and scores depend on it"
@@ -287,6 +298,7 @@ def open_slide(
     check_mpp(address.mpp)
     with blaming(path, "cannot be reached"):
         if not path.exists():
+            refuse_url(path, SlideError)
             raise SlideError(path, "does not exist", "Check the path, and that its drive is connected.")
         if path.is_file() and not path.stat().st_size:
             raise SlideError(path, "is empty", RESCAN)

@@ -22,6 +22,9 @@ UNREADABLE_RGB = (255, 0, 255)
 """Pure magenta: no stain has it, and the tissue finder keeps it, so that scoring meets the damage and marks it."""
 RESCAN = "Copy the file again from the scanner, or scan the slide again."
 CONVERT = "Export it as SVS or pyramidal OME-TIFF, with the scanner's software or with QuPath."
+_SAME_MPP = 0.05
+_PADDING_SAMPLE = 20_000
+_PADDING_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,14 @@ class Header:
     centre_xy: tuple[float, float] | None = None
     """The centre of the glass slide in level-0 pixels, where the file says. NDPA counts its coordinates from here."""
     icc_profile: bytes | None = field(default=None, repr=False)
+    other_mpps: tuple[float, ...] = ()
+    """What other parts of the file say or imply about the resolution. A converter may leave an old value behind."""
+
+    @property
+    def rival_mpp(self) -> float | None:
+        """A second resolution that the file gives, if that disagrees with the first."""
+        first = self.pixel_um[0] if self.pixel_um else None
+        return next((mpp for mpp in self.other_mpps if first and abs(mpp / first - 1) > _SAME_MPP), None)
 
     @property
     def square(self) -> bool:
@@ -58,8 +69,8 @@ class Header:
 
     @property
     def mpp(self) -> float | None:
-        """The resolution, if the file states a plausible one that is the same in both directions."""
-        return self.pixel_um[0] if self.pixel_um and self.square else None
+        """The resolution, if the file states a plausible one that is the same in both directions, and only one."""
+        return self.pixel_um[0] if self.pixel_um and self.square and not self.rival_mpp else None
 
 
 class Source(Protocol):
@@ -159,8 +170,21 @@ def not_brightfield(path: Path, what: str) -> SlideError:
     return SlideError(path, f"is {what}, not a brightfield RGB slide", "Export one focal plane of an H&E scan as RGB.")
 
 
+def coloured_padding(pixels: Pixels) -> NDArray[np.bool_] | None:
+    """Return where a writer has filled the unscanned area with a colour. Zeros in YCbCr, for one, come out green."""
+    every = pixels.reshape(-1, 3)
+    sample = every[:: len(every) // _PADDING_SAMPLE | 1]
+    colours, counts = np.unique(sample[(sample.min(-1) < 20) & ~is_unreadable(sample)], axis=0, return_counts=True)
+    if counts.max(initial=0) < _PADDING_SHARE * len(sample) or (colour := colours[counts.argmax()]).max() <= 24:
+        return None
+    low, high = (np.clip(colour.astype(int) + step, 0, 255).astype(np.uint8) for step in (-8, 8))
+    return np.asarray(((pixels >= low) & (pixels <= high)).all(-1))
+
+
 def check_brightfield(path: Path, pixels: Pixels) -> None:
     """Refuse what glows on black. Under a lamp, even dense tissue lets some of every colour through."""
+    if pixels.size and (padding := coloured_padding(pixels)) is not None:
+        pixels = pixels[~padding]
     lit = pixels[(pixels.max(-1) > 24) & (pixels != UNREADABLE_RGB).any(-1)]
     if lit.size > 0.01 * pixels.size and (lit.min(-1) > 50).mean() < 0.1 and (lit.min(-1) < 20).mean() > 0.5:
         raise not_brightfield(path, "dark with bright colours, probably fluorescence")

@@ -3,7 +3,7 @@
 Tissue is told by its colour against the glass around it, not by how dark it is. Haematoxylin and eosin both absorb
 green most, and an immunostain's brown absorbs blue a little more. Coverslip edges, dust, black marker and unscanned
 areas absorb all colours alike, and green and blue marker absorb red most. So do dense nuclei, a little, but they have
-texture. No threshold adapts to the tissue, so a pale fragment is kept beside a dark one. What is faint and of no clear
+texture. So has an immunostain, and the tan band of mountant along a coverslip has none. No threshold adapts to the tissue, so a pale fragment is kept beside a dark one. What is faint and of no clear
 colour counts only close to stained tissue.
 """
 
@@ -19,7 +19,7 @@ from napari_softmoe.core.storage import digest
 from napari_softmoe.slides.gaps import Gaps
 from napari_softmoe.slides.glass import Glass, Mask, find_glass
 from napari_softmoe.slides.slide import READING_REVISION, Slide
-from napari_softmoe.slides.source import Pixels, check_brightfield
+from napari_softmoe.slides.source import Pixels, check_brightfield, coloured_padding
 from napari_softmoe.slides.stains import absorbance, stain_warning
 
 MASK_MPP = 8.0
@@ -29,7 +29,10 @@ _MIN_STAIN = 0.012
 _MAX_HOLE_UM2 = 250.0**2
 _MIN_FRAGMENT_UM2 = 30.0**2
 _REACH_UM = 100.0
-_REVISION = 2
+_EDGE_UM = 2000.0
+_EDGE_SHAPE = 8
+_EDGE_STAIN = 0.03
+_REVISION = 3
 SETTINGS = (_REVISION, MASK_MPP, MAX_MASK_PX, MIN_TILE_FRACTION)
 """Part of the key of whatever depends on the mask: raise the revision when the finder changes."""
 _BAND_ROWS = 256
@@ -68,21 +71,21 @@ class Tissue:
         return TissueTiles(self.tiles(grid) | lost, lost, self.warning or "")
 
 
-def _stained_and_faint(pixels: Pixels, glass: NDArray[np.float32], textured: Mask) -> tuple[Mask, Mask]:
+def _colours(pixels: Pixels, glass: NDArray[np.float32], textured: Mask) -> tuple[Mask, Mask, Mask]:
     red, green, blue = absorbance(pixels, glass)
     dip = green - (red + blue) / 2
     pink_or_purple = (dip > _MIN_STAIN + 0.06 * green) & (green > 0.02) & (green > 0.92 * red) & (green > blue)
     brown = (green > 0.12) & (red < 0.85 * green) & (blue >= green) & (blue < 2 * green)
     nuclear_blue = (red < 1.3 * green) & (blue > 0.35 * green) & (blue < 0.85 * green - 0.01)
     faint = (green > 0.06) & (green < 0.6) & (green > 0.75 * red)
-    return pink_or_purple | brown | (nuclear_blue & textured), faint
+    return pink_or_purple | (nuclear_blue & textured), brown & textured, faint | brown
 
 
-def _classify(pixels: Pixels, glass: Glass) -> tuple[Mask, Mask]:
-    """Return what is stained and what is faint. Only blocks that are not bare are looked at."""
+def _classify(pixels: Pixels, glass: Glass) -> Mask:
+    """Return what has the colours of H&E, what is brown, and what is faint. Only blocks that are not bare are looked at."""
     side = glass.block_px
     rows, columns = glass.bare.shape
-    found = np.zeros((2, rows, side, columns, side), bool)
+    found = np.zeros((3, rows, side, columns, side), bool)
     band_rows = _BAND_ROWS // side + 1
     for first in range(0, rows, band_rows):
         row, column = np.nonzero(~glass.bare[first : first + band_rows])
@@ -91,11 +94,21 @@ def _classify(pixels: Pixels, glass: Glass) -> tuple[Mask, Mask]:
         blocks = np.pad(band, padding, "edge").reshape(-1, side, columns, side, 3)[row, :, column]
         row += first
         local = glass.local[row, column, None, None]
-        stained, faint = _stained_and_faint(blocks, local, glass.textured[row, column, None, None])
-        found[0][row, :, column] = stained
-        found[1][row, :, column] = faint
-    stained, faint = found.reshape(2, rows * side, columns * side)[:, : pixels.shape[0], : pixels.shape[1]]
-    return stained, faint
+        for plane, chosen in zip(found, _colours(blocks, local, glass.textured[row, column, None, None]), strict=True):
+            plane[row, :, column] = chosen
+    return found.reshape(3, rows * side, columns * side)[:, : pixels.shape[0], : pixels.shape[1]]
+
+
+def _coverslip_edges(faint: Mask, h_and_e: Mask, pixel_um: float) -> Mask:
+    """Return the long, narrow bands along or across the slide that have no H&E in them. Grime gives them texture."""
+    edges = np.zeros_like(faint)
+    parts, _ = ndimage.label(faint)
+    for number, box in enumerate(ndimage.find_objects(parts), 1):
+        short, long = sorted(side.stop - side.start for side in box)
+        if long * pixel_um > _EDGE_UM and long > _EDGE_SHAPE * short:
+            part = parts[box] == number
+            edges[box] |= part & (h_and_e[box][part].mean() < _EDGE_STAIN)
+    return edges
 
 
 def _without_small(mask: NDArray[np.bool_], pixels: float) -> NDArray[np.bool_]:
@@ -109,12 +122,15 @@ def _without_small(mask: NDArray[np.bool_], pixels: float) -> NDArray[np.bool_]:
 def tissue_in(pixels: Pixels, pixel_um: float) -> tuple[Mask, str | None]:
     """Return the tissue in an overview whose pixels are that wide, and any doubt about its stain."""
     glass = find_glass(pixels, pixel_um)
-    stained, faint = _classify(pixels, glass)
+    h_and_e, brown, faint = _classify(pixels, glass)
+    stained = h_and_e | brown
+    if brown.any():
+        stained &= ~_coverslip_edges(faint | stained, h_and_e, pixel_um)
     on_glass = bool(glass.bare.any())
     if not on_glass and stained.mean() < 0.9:
         # A camera's field may be all tissue, under a lamp of any colour.
         lit = replace(glass, bare=~glass.textured, local=np.broadcast_to(glass.lamp, glass.local.shape))
-        stained |= _classify(pixels, lit)[0]
+        stained |= _classify(pixels, lit)[:2].any(axis=0)
     reach = max(1, round(_REACH_UM / pixel_um))
     mask = ndimage.binary_dilation(_without_small(stained, 3), np.ones((3, 3)), reach, mask=faint)
     mask = _without_small(mask, max(3, _MIN_FRAGMENT_UM2 / pixel_um**2))
@@ -132,6 +148,8 @@ def find_tissue(slide: Slide, mpp: float) -> Tissue:
     if gaps:
         gaps.fill(pixels)
     check_brightfield(slide.path, pixels[::4, ::4])
+    if (padding := coloured_padding(pixels)) is not None:
+        pixels[padding] = 0
     mask, warning = tissue_in(pixels, pixel_px * mpp)
     if gaps is None:
         return Tissue(mask, pixel_px, warning)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,11 +38,19 @@ class Samples:
     order: tuple[int, ...] = (0, 1, 2)
     white: int = 255
     alpha: Alpha = None
+    gamma: float = 1.0
+    """The power to which the share of full light is raised."""
+
+    @cached_property
+    def _curve(self) -> Pixels:
+        return np.asarray((np.linspace(0, 1, self.white + 1) ** self.gamma * 255).round(), np.uint8)
 
     def to_rgb(self, stored: NDArray[Any]) -> Pixels:
         """Convert (rows, columns, samples). What is transparent becomes glass."""
         rgb = stored[..., :3] if self.order == (0, 1, 2) else stored[..., list(self.order)]
-        if stored.dtype != np.uint8:
+        if self.gamma != 1:
+            rgb = self._curve.take(rgb, mode="clip")
+        elif stored.dtype != np.uint8:
             rgb = _to_bytes(rgb, self.white)
         if self.alpha is None:
             return rgb
@@ -82,6 +91,7 @@ def interpret(
     declared_rgb: bool,
     channels: Sequence[Channel] = (),
     alpha: Alpha = None,
+    gamma: float = 1.0,
 ) -> Samples:
     """Decide how ``count`` samples make RGB, or refuse what is not a brightfield image.
 
@@ -96,9 +106,9 @@ def interpret(
         raise not_brightfield(path, "a fluorescence image")
     order = named_order or (None if declared_rgb else _order_by_colour(channels)) or (0, 1, 2)
     if declared_rgb and dtype.itemsize == 1:
-        return Samples(order, alpha=alpha)
+        return Samples(order, alpha=alpha, gamma=gamma)
     probed = probe()
-    samples = Samples(order, 255 if dtype.itemsize == 1 else _white_of(probed[:, list(order)]), alpha)
+    samples = Samples(order, 255 if dtype.itemsize == 1 else _white_of(probed[:, list(order)]), alpha, gamma)
     # Three channels may be red, green and blue, or three dyes: only the pixels tell.
     pixels = samples.to_rgb(probed)
     check_brightfield(path, pixels)

@@ -48,6 +48,12 @@ def _downsamples(document: Any) -> list[int]:
     return sorted(found)
 
 
+def _gamma(about: Any) -> float:
+    """Zeiss's cameras store linear light, and ZEN shows it through a gamma, usually of 0.45."""
+    stated = float(about.findtext(".//DisplaySetting/Channels/Channel/Gamma") or 1)
+    return stated if 0 < stated < np.inf else 1.0
+
+
 class CziSource:
     """One scene of a CZI file."""
 
@@ -72,7 +78,7 @@ class CziSource:
             levels = tuple(Level(width // step, height // step, float(step)) for step in steps)
             self.header = Header("czi", levels, pixel_size(*sizes))
             probe = partial(probe_level, levels[-1], partial(self._read_stored, -1, background=_BLACK))
-            self._samples = interpret(path, 3, _DTYPES[kinds[0]], probe, declared_rgb=True)
+            self._samples = interpret(path, 3, _DTYPES[kinds[0]], probe, declared_rgb=True, gamma=_gamma(about))
             self.close = stack.pop_all().close
 
     def _read_stored(self, level: int, box: Box, background: tuple[float, float, float] = _WHITE) -> NDArray[Any]:

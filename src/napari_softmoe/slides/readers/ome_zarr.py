@@ -47,6 +47,7 @@ class _Image:
         scale = self._step(self._datasets[0], "scale", 1) * self._step(pyramid, "scale", 1)
         stated = pixel_size(*map(micrometres, scale, [axes[index].get("unit") for index in self._xy]))
         self.pixel_um = stated or (described.pixel_um if described else None)
+        self.other_mpps = (described.pixel_um or ())[:1] if described else ()
         self.name = str(pyramid.get("name") or (described.name if described else ""))
         shown = _metadata(group).get("omero", {}).get("channels", ())
         self.channels = [Channel(str(one.get("label", "")), str(one.get("color", "")).lstrip("#")) for one in shown]
@@ -134,7 +135,7 @@ class OmeZarrSource:
         self._arrays = [image.arrays[index] for index in levels]
         for array in self._arrays:
             check_tile(path, array.chunks[image.axes.index("X")], array.chunks[image.axes.index("Y")])
-        self.header = Header("ome-zarr", tuple(levels.values()), image.pixel_um)
+        self.header = Header("ome-zarr", tuple(levels.values()), image.pixel_um, other_mpps=image.other_mpps)
         probe = partial(probe_level, self.header.levels[-1], partial(self._read_stored, -1))
         count = lengths.get("C", 1)
         self._samples = interpret(

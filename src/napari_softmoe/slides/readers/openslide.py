@@ -7,7 +7,7 @@ import numpy as np
 import openslide
 
 from napari_softmoe.core.geometry import Box
-from napari_softmoe.slides.dicom import is_dicom, is_uncompressed, is_whole_slide_image, series_files
+from napari_softmoe.slides.dicom import is_dicom, is_uncompressed, is_whole_slide_image, series_files, why_not_opened
 from napari_softmoe.slides.files import is_mirax
 from napari_softmoe.slides.source import Header, Pixels, levels_of, on_white, pixel_size, unsupported, zero_rows
 
@@ -28,11 +28,13 @@ def _open(path: Path, file: Path) -> openslide.OpenSlide:
     """Tell a variant that OpenSlide does not know from a damaged file."""
     try:
         return openslide.OpenSlide(file)
-    except openslide.OpenSlideUnsupportedFormatError as error:
+    except openslide.OpenSlideError as error:
         if is_dicom(file) and not is_whole_slide_image(file):
             raise unsupported(path, "is DICOM of another kind than a whole-slide image") from error
-        raise
-    except openslide.OpenSlideError as error:
+        if is_dicom(file) and (reason := why_not_opened(path, file)):
+            raise reason from error
+        if is_dicom(file) or isinstance(error, openslide.OpenSlideUnsupportedFormatError):
+            raise
         if _BEYOND_OPENSLIDE.search(str(error)):
             maker = openslide.OpenSlide.detect_format(file)
             raise unsupported(path, f"is a variant of the {maker} format") from error

@@ -18,8 +18,12 @@ from napari_softmoe.slides.source import Header, Level, PixelSize, levels_of, pi
 
 _TIFF_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
 
+_NDPI_LENS = 65421
 _NDPI_X_NM = 65422
 _NDPI_Y_NM = 65423
+_NDPI_FOCUS_NM = 65424
+_MACRO_NM = 1500
+_MACRO_FACTOR = 3
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,21 @@ def _picture(name: str, scene: TiffScene) -> Picture:
     return Picture(name, *_size(page), scene.header.pixel_um[0] if scene.header.pixel_um else None, page.is_tiled)
 
 
+def _with_comment(header: Header, page: TiffPage) -> Header:
+    """Add what Aperio's comment says. Converters copy it, also when they shrink the image."""
+    text = _description(page)
+    stated = pixel_size(_stated(text, "MPP"), None)
+    tagged = _tag_pixel_size(page)
+    others = [tagged[0]] if tagged else []
+    sizes = [(int(width), int(height)) for width, height in re.findall(r"(?<![(\d])(\d{2,7})x(\d{2,7})", text)]
+    if stated and _size(page) not in sizes:
+        factors = ((width / page.imagewidth, height / page.imagelength) for width, height in sizes)
+        resized = [across for across, down in factors if math.isclose(across, down, rel_tol=0.005)]
+        others += [stated[0] * min(resized, key=lambda factor: abs(factor - 1))] if resized else []
+    power = float(_stated(text, "AppMag") or 0) or None
+    return replace(header, pixel_um=stated or tagged, magnification=power, other_mpps=tuple(others))
+
+
 def _aperio(tiff: TiffFile) -> list[TiffScene]:
     """Aperio's layout, which Motic and others copy: levels are tiled, and thumbnail, label and macro are not."""
     first = tiff.pages.first
@@ -84,15 +103,9 @@ def _aperio(tiff: TiffFile) -> list[TiffScene]:
         same_shape = abs(first.imagelength / factor - page.imagelength) <= 2 + 0.01 * page.imagelength
         if same_shape and page.imagewidth < levels[-1].imagewidth:
             levels.append(page)
-    text = _description(first)
-    header = Header(
-        format="motic" if text.startswith("Motic") else "aperio",
-        levels=levels_of(list(map(_size, levels))),
-        pixel_um=pixel_size(_stated(text, "MPP"), None) or _tag_pixel_size(first),
-        magnification=float(_stated(text, "AppMag") or 0) or None,
-        icc_profile=first.iccprofile,
-    )
-    return [TiffScene(header, [[page] for page in levels], stack)]
+    maker = "motic" if _description(first).startswith("Motic") else "aperio"
+    header = Header(maker, levels_of(list(map(_size, levels))), icc_profile=first.iccprofile)
+    return [TiffScene(_with_comment(header, first), [[page] for page in levels], stack)]
 
 
 def _philips(tiff: TiffFile) -> list[TiffScene]:
@@ -119,27 +132,33 @@ def _philips(tiff: TiffFile) -> list[TiffScene]:
     return [TiffScene(header, [[page] for page in pages])]
 
 
-def _from_tiffslide(tiff: TiffFile, name: str) -> TiffScene:
-    """For the scanners whose files it describes rightly. tests/slides/test_tiffslide.py shows why not for all."""
+def _akoya(tiff: TiffFile) -> list[TiffScene]:
+    """tiffslide describes these rightly. tests/slides/test_tiffslide.py shows why it does not describe all."""
     from napari_softmoe.slides.readers.tiffslide import describe, opened
 
-    scene = _from_series(tiff.series[0], name)
+    scene = _from_series(tiff.series[0], "qptiff")
     if scene.stack:
-        return scene
+        return [scene]
     with opened(Path(tiff.filehandle.path)) as slide:
-        return replace(scene, header=replace(describe(slide), format=name, icc_profile=scene.header.icc_profile))
+        return [replace(scene, header=replace(describe(slide), format="qptiff", icc_profile=scene.header.icc_profile))]
 
 
 def _hamamatsu(tiff: TiffFile) -> list[TiffScene]:
-    scene = _from_tiffslide(tiff, "hamamatsu")
-    header = scene.header
-    tags = tiff.pages.first.tags
+    """Of several focal planes, the scanner focused on the one at 0. The macro image and the map have no lens."""
+    scans = [page for page in (one.aspage() for one in tiff.pages) if page.tags.valueof(_NDPI_LENS, 1) > 0]
+    focus_nm = min((page.tags.valueof(_NDPI_FOCUS_NM, 0) for page in scans), key=abs)
+    pages = [page for page in scans if page.tags.valueof(_NDPI_FOCUS_NM, 0) == focus_nm]
+    pages.sort(key=lambda page: -page.imagewidth)
+    tags = pages[0].tags
+    sizes = list(map(_size, pages))
+    power = tags.valueof(_NDPI_LENS)
+    header = Header("hamamatsu", levels_of(sizes), _tag_pixel_size(pages[0]), power, icc_profile=pages[0].iccprofile)
     if header.pixel_um and _NDPI_X_NM in tags and _NDPI_Y_NM in tags:
         # The tags lead from the centre of the glass slide to the centre of the image.
         x = header.levels[0].width / 2 - tags.valueof(_NDPI_X_NM) / 1000 / header.pixel_um[0]
         y = header.levels[0].height / 2 - tags.valueof(_NDPI_Y_NM) / 1000 / header.pixel_um[1]
         header = replace(header, centre_xy=(x, y))
-    return [replace(scene, header=header)]
+    return [TiffScene(header, [[page] for page in pages], stack=len(set(sizes)) < len(sizes))]
 
 
 @dataclass(frozen=True)
@@ -153,6 +172,15 @@ class _LeicaImage:
     def pixel_nm(self) -> float:
         return self.size_nm[0] / self.series.keyframe.imagewidth
 
+    def is_macro_of(self, other: "_LeicaImage") -> bool:
+        spans = zip(self.offset_nm, self.size_nm, other.offset_nm, other.size_nm, strict=True)
+        around = all(start < its_start + its_size / 2 < start + size for start, size, its_start, its_size in spans)
+        return around and self.pixel_nm > max(_MACRO_NM, _MACRO_FACTOR * other.pixel_nm)
+
+    def scene(self, pixel_nm: float) -> TiffScene:
+        scene = _from_series(self.series, "leica", pixel_size(pixel_nm / 1000, None))
+        return replace(scene, header=replace(scene.header, magnification=self.magnification))
+
 
 def _leica(tiff: TiffFile) -> list[TiffScene]:
     """Each scene lies alone on the whole glass slide, so that all have the coordinates of OpenSlide and QuPath."""
@@ -165,18 +193,22 @@ def _leica(tiff: TiffFile) -> list[TiffScene]:
         power = float(element.findtext(".//{*}objective") or 0) or None
         images.append(_LeicaImage(series, offset_nm, (int(view["sizeX"]), int(view["sizeY"])), power))
     images = [image for image in images if (image.offset_nm, image.size_nm) != ((0, 0), glass_nm)] or images
+    scans = [image for image in images if not any(map(image.is_macro_of, images))]
+    if len(scans) < len(images):
+        # The Versa's macro image covers only part of the glass. OpenSlide cannot open its files, so QuPath reads
+        # them with Bio-Formats, where each scene starts at its own corner.
+        return [image.scene(image.pixel_nm) for image in scans]
     finest_nm = min(image.pixel_nm for image in images)
     first_x_nm, first_y_nm = (min(image.offset_nm[axis] for image in images) for axis in (0, 1))
     scenes = []
     for image in images:
         pixel_nm = finest_nm if image.pixel_nm < 1.02 * finest_nm else image.pixel_nm
-        scene = _from_series(image.series, "leica", pixel_size(pixel_nm / 1000, None))
+        scene = image.scene(pixel_nm)
         steps = [level.downsample for level in scene.header.levels]
         width, height = (math.ceil(side / pixel_nm) for side in glass_nm)
         header = replace(
             scene.header,
             levels=tuple(Level(math.ceil(width / step), math.ceil(height / step), step) for step in steps),
-            magnification=image.magnification,
             bounds_xy=(int(first_x_nm / pixel_nm), int(first_y_nm / pixel_nm)),
         )
         origin_xy = int(image.offset_nm[0] / pixel_nm), int(image.offset_nm[1] / pixel_nm)
@@ -195,7 +227,9 @@ def _ome(tiff: TiffFile) -> list[TiffScene]:
             unmatched.remove(image)
         # In a set of files, each describes the images of all.
         if any(page is not None and page.parent is tiff for page in series.pages):
-            scenes.append(replace(_from_series(series, "ome-tiff", image.pixel_um), channels=image.channels))
+            scene = _from_series(series, "ome-tiff", image.pixel_um)
+            header = replace(scene.header, other_mpps=(_tag_pixel_size(series.keyframe) or ())[:1])
+            scenes.append(replace(scene, header=header, channels=image.channels))
             pictures.append(_picture(image.name, scenes[-1]))
     return [scenes[index] for index in choose_scenes(pictures, largest_first=True)]
 
@@ -221,6 +255,8 @@ def tiff_scenes(tiff: TiffFile) -> list[TiffScene]:
     description = _description(tiff.pages.first)
     if tiff.is_ome:
         return _ome(tiff)
+    if description.startswith("<?xml") and _stated(description, "MPP"):  # vips lists what it found in its input
+        return [replace(scene, header=_with_comment(scene.header, scene.pages[0][0])) for scene in _generic(tiff)[:1]]
     if description.startswith(("Aperio", "Motic")) or _stated(description, "MPP"):
         return _aperio(tiff)
     if tiff.is_philips:
@@ -230,5 +266,5 @@ def tiff_scenes(tiff: TiffFile) -> list[TiffScene]:
     if tiff.is_scn:
         return _leica(tiff)
     if tiff.is_qpi:
-        return [_from_tiffslide(tiff, "qptiff")]
+        return _akoya(tiff)
     return _imagej(tiff) if tiff.is_imagej else _generic(tiff)

@@ -25,6 +25,7 @@ _SECOND_COMPONENT_STEP = 46
 _BT601 = (299, 1000, 587, 1000, 114, 1000)
 _PROBED_PIECES = 9
 _PROBED_PX = 4096
+_NDPI_SLACK_PX = 16
 
 
 def _fractions(values: Sequence[float]) -> NDArray[np.float32]:
@@ -119,6 +120,12 @@ class TiffLevel:
             return np.atleast_3d(imagecodecs.jpeg_decode(data, tables=page.jpegtables))
         if page.compression in _JPEG2000 and page.photometric == PHOTOMETRIC.YCBCR:
             return np.atleast_3d(imagecodecs.jpeg2k_decode(data))
+        if page.is_ndpi and page.compression in _JPEG and not page.is_tiled and self._pieces == 1:
+            # A small level's JPEG may be a few pixels off the size that its tags give.
+            whole = np.atleast_3d(imagecodecs.jpeg_decode(data))
+            missing = np.subtract((page.imagelength, page.imagewidth), whole.shape[:2])
+            if abs(missing).max() <= _NDPI_SLACK_PX:
+                return np.pad(whole, [(0, max(0, count)) for count in (*missing, 0)], "edge")
         decoded: Any = self._decode(data, index, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0]
         return np.asarray(decoded[0])
 
