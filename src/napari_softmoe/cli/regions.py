@@ -82,7 +82,7 @@ def regions(
         Path,
         typer.Argument(
             metavar="FILE",
-            help="From QuPath, ASAP, ImageScope, HALO or NDP.view, or a PNG or TIFF mask. With --study, their folder.",
+            help="From QuPath, HistomicsUI, ASAP, ImageScope, HALO or NDP.view, or a mask. With --study, a folder.",
         ),
     ],
     as_json: JsonOption = False,

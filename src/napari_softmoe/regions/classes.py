@@ -1,7 +1,9 @@
 """From the objects of an annotation file to regions of a known kind."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal
 
 import shapely
@@ -25,9 +27,13 @@ class Shape:
     name
         Its class, group or layer.
     negative
-        Whether it is cut out of its own class.
+        Whether it is cut out of its own layer.
     notes
         What was written on this one object. A note with a meaning counts before the class.
+    layer
+        The position of its layer in the file.
+    look
+        Its colour or its layer's number, in words. Annotators who name nothing tell their classes apart by these.
     """
 
     geometry: shapely.MultiPolygon
@@ -35,6 +41,14 @@ class Shape:
     negative: bool = False
     notes: tuple[str, ...] = ()
     role: Role = "drawn"
+    layer: int = 0
+    look: str = ""
+
+
+def given_name(name: object) -> tuple[str, ...]:
+    """Return an object's name as a note, unless a program merely numbered or dated it."""
+    text = "" if name is None else str(name).strip()
+    return (text,) if text and not re.fullmatch(r"annotation[ _]?[-\d :]*", text, re.IGNORECASE) else ()
 
 
 @dataclass(frozen=True)
@@ -96,13 +110,24 @@ def _cuts_into(cut: _Reading, reading: _Reading) -> bool:
         return False  # an island in the exclusion
     if cut.meaning == "cut_out":
         return reading.meaning == "tumor"
-    return cut.shape.name == reading.shape.name
+    return cut.shape.layer == reading.shape.layer
+
+
+def _told_apart(shapes: Sequence[Shape]) -> list[Shape]:
+    """Where outlines without a class differ in colour or layer, that takes the place of their class."""
+    bare = [not (shape.name or shape.notes or shape.negative) and shape.role == "drawn" for shape in shapes]
+    differ = len({shape.look for shape in compress(shapes, bare)}) > 1
+    return [
+        replace(shape, notes=(shape.look or UNCLASSIFIED,)) if differ and is_bare else shape
+        for shape, is_bare in zip(shapes, bare, strict=True)
+    ]
 
 
 def classify(shapes: Sequence[Shape], classes: Mapping[str, str]) -> tuple[Region, ...]:
     """Give each shape with an area its kind, and cut the exclusions out. ``classes`` overrides the usual meanings."""
     meanings = Meanings(classes)
-    readings = [_read(shape, meanings) for shape in shapes if not shape.geometry.is_empty]
+    areas = _told_apart([shape for shape in shapes if not shape.geometry.is_empty])
+    readings = [_read(shape, meanings) for shape in areas]
     if _nameless_are_tumor(shapes, readings):
         readings = [one if one.name or one.meaning else replace(one, meaning="tumor") for one in readings]
     cuts = [one for one in readings if one.shape.negative or one.meaning == "cut_out"]

@@ -13,13 +13,14 @@ from napari_softmoe.core.errors import RegionsError
 from napari_softmoe.core.storage import parse_record, reading, replacing_file
 from napari_softmoe.regions import geojson, masks, ndpa, xml
 from napari_softmoe.regions.classes import Shape, classify
+from napari_softmoe.regions.properties import UnitError
 from napari_softmoe.regions.regions import Regions, RegionsInfo
 
 MAX_REGION_BYTES = 64 * 2**20
 _XML_SUFFIXES = (".xml", ".annotations", ".ndpa")
 SUFFIXES = (".geojson", ".geojson.gz", ".json", ".json.gz", *_XML_SUFFIXES)
 """Of files that hold outlines. Those of mask images are in `masks`."""
-_EXPORT_AGAIN = "Export the annotations again, from QuPath, ASAP, ImageScope, HALO or NDP.view."
+_EXPORT_AGAIN = "Export the annotations again, from QuPath, HistomicsUI, ASAP, ImageScope, HALO or NDP.view."
 _PARSING_ERRORS = (ValueError, TypeError, LookupError, AttributeError, SyntaxError, EOFError, OverflowError, zlib.error)
 
 
@@ -63,7 +64,7 @@ def read_regions(
     classes: Mapping[str, str] | None = None,
     slide: str | os.PathLike[str] | None = None,
 ) -> Regions:
-    """Read QuPath GeoJSON (gzipped or not), the XML of ASAP, ImageScope or HALO, NDPA, or a PNG or TIFF mask.
+    """Read GeoJSON (gzipped or not), HistomicsUI's JSON, the XML of ASAP, ImageScope or HALO, NDPA, or a mask.
 
     Outlines that cross themselves are repaired, and exclusions are cut out. A mask's regions are in its own pixels
     until they meet a slide or a heatmap.
@@ -92,6 +93,9 @@ def read_regions(
         return _read_geojson(path, classes or {})
     except RecursionError:
         raise RegionsError(path, f"is nested over {geojson.MAX_DEPTH} deep, the limit", _EXPORT_AGAIN) from None
+    except UnitError as error:
+        remedy = "Export it in pixels of the slide's full resolution. If it is in those already, delete that entry."
+        raise RegionsError(path, f"{error}, so its outlines cannot be placed", remedy) from error
     except _PARSING_ERRORS as error:
         raise RegionsError(path, f"is not a readable annotation file ({error!s:.200})", _EXPORT_AGAIN) from error
 

@@ -7,11 +7,14 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import shapely
 
 from napari_softmoe.core.errors import RegionsError
+from napari_softmoe.regions import histomics
 from napari_softmoe.regions.classes import Role, Shape
 from napari_softmoe.regions.meanings import UNCLASSIFIED
+from napari_softmoe.regions.properties import class_of, refuse_other_units, shape_with
 from napari_softmoe.regions.regions import COLOURS, Region, Regions, areas_of, repaired, shifted
 
 KEY = "softmoe"
@@ -20,8 +23,6 @@ MODEL_OUTPUT = "napari-softmoe"
 MAX_DEPTH = 32
 _ROLES: dict[str, Role] = {"cell": "cell", "detection": "detection", "tile": "tile", "tmacore": "TMA core"}
 _TEXTS: dict[int, dict[tuple[int, int], str]] = {}
-_CLASS_KEYS = ("classification", "class", "class_name", "classname", "label")
-"""Where QuPath keeps an object's class, and then where other programs do."""
 
 
 def _area(geometry: Any, depth: int = 0) -> shapely.MultiPolygon:
@@ -39,24 +40,6 @@ def _area(geometry: Any, depth: int = 0) -> shapely.MultiPolygon:
     raise ValueError("an object is neither a GeoJSON feature nor a geometry")
 
 
-def _class_name(properties: Mapping[str, Any]) -> str:
-    for key in _CLASS_KEYS:
-        match properties.get(key):
-            case {"name": str(name)} | str(name) if name.strip():
-                return name
-            case {"names": [*names]} | [*names] if names:
-                return ": ".join(names)
-            case int(number):
-                return str(number)
-    return ""
-
-
-def given_name(name: object) -> tuple[str, ...]:
-    """Return an object's name as a note, unless a program merely numbered it."""
-    text = "" if name is None else str(name).strip()
-    return (text,) if text and not re.fullmatch(r"annotation[ _]?\d*", text, re.IGNORECASE) else ()
-
-
 def _role(feature: Mapping[str, Any], properties: Mapping[str, Any]) -> Role:
     # Before 0.3, QuPath gave the type as the id: PathCellObject.
     stated = properties.get("objecttype") or properties.get("object_type") or feature.get("id") or ""
@@ -68,27 +51,51 @@ def _role(feature: Mapping[str, Any], properties: Mapping[str, Any]) -> Role:
     return "point" if (feature["geometry"] or {}).get("type") in ("Point", "MultiPoint") else "drawn"
 
 
-def _shape(feature: Mapping[str, Any]) -> Shape:
+def _area_as_drawn(geometry: Any, properties: Mapping[str, Any]) -> shapely.MultiPolygon:
+    """HistomicsUI exports a circle or an ellipse as the box around it, and keeps the truth in the properties."""
+    has_size = "radius" in properties or {"width", "height", "rotation"} <= set(properties)
+    if has_size and properties.get("type") in ("circle", "ellipse", "rectangle"):
+        match geometry:
+            case {"type": "Polygon", "coordinates": [[first, second, third, fourth, _]]}:
+                centre = np.mean([first, second, third, fourth], axis=0)
+                return histomics.area_of({**properties, "center": centre.tolist()})
+    return _area(geometry)
+
+
+def _shape(feature: Mapping[str, Any], layer: str) -> Shape:
     properties = {key.lower(): value for key, value in (feature.get("properties") or {}).items()}
-    name = _class_name(properties)
+    name = class_of(properties)
     # QuPath copies our mark with a duplicate. One that someone has given a class is theirs.
     if MODEL_OUTPUT in (properties.get("metadata") or {}) and (not name or name.startswith("Model: ")):
         return Shape(shapely.MultiPolygon(), role="our model")
-    notes = () if name else given_name(properties.get("name"))
-    return Shape(_area(feature["geometry"]), name, notes=notes, role=_role(feature, properties))
+    return shape_with(_area_as_drawn(feature["geometry"], properties), properties, _role(feature, properties), layer)
 
 
-def shapes_in(document: Any, depth: int = 0) -> Iterator[Shape]:
-    """Yield the objects of a feature collection, a bare list, one feature or one geometry."""
+def _layer_named_by(feature: Any) -> str | None:
+    """HistomicsUI gives an annotation's name with its first element alone."""
+    match feature:
+        case {"properties": {"annotation": {"name": str(name)}}}:
+            return name
+    return None
+
+
+def shapes_in(document: Any, depth: int = 0, layer: str = "") -> Iterator[Shape]:
+    """Yield the objects of a feature collection, a bare list, one feature, one geometry, or HistomicsUI's JSON."""
     if depth > MAX_DEPTH:
         raise RecursionError
     match document:
         case [*features] | {"features": [*features]}:
+            if isinstance(document, dict):
+                for stated in (document, document.get("properties"), document.get("metadata")):
+                    refuse_other_units(stated if isinstance(stated, dict) else {})
             for one in features:
-                yield from shapes_in(one, depth + 1)
+                layer = _layer_named_by(one) or layer
+                yield from shapes_in(one, depth + 1, layer)
         case {"geometry": _}:
-            yield _shape(document)
+            yield _shape(document, _layer_named_by(document) or layer)
             yield from shapes_in((document.get("properties") or {}).get("childObjects", []), depth + 1)
+        case {"elements": [*elements]} | {"annotation": {"elements": [*elements]}}:
+            yield from histomics.shapes_in(elements, document.get("annotation", document).get("name", ""))
         case {}:
             yield Shape(_area(document))
         case _:

@@ -9,6 +9,9 @@ from napari_softmoe.core.errors import UsageError
 
 Meaning = Literal["tumor", "ignore", "reviewed", "cut_out", "other", "skip"]
 UNCLASSIFIED = "unclassified"
+TISSUE = "tissue outline"
+IS = " is "
+"""Joins a property that is not known to its value. The user may answer for the pair, or for the whole property."""
 OTHER = "Other"
 """QuPath's class for what is not tumour. Nor is any class that is derived from it, such as ``Other: Fat``."""
 
@@ -24,7 +27,10 @@ _WORDS: dict[Meaning, str] = {
 _CAMELYON16_GROUPS: dict[str, Meaning] = {"_0": "tumor", "_1": "tumor", "_2": "cut_out"}
 _USUAL = {word: meaning for meaning, words in _WORDS.items() for word in words.split()} | _CAMELYON16_GROUPS
 _NEGATED = re.compile(r"(?:non|not|no)(?:tumor|cancer|malignant|neoplastic)|(?:tumor|cancer)free")
-_DOUBT = re.compile(r"\b(?:no|non|not|free|neg|negative|normal|benign|healthy|stroma|necrosis|nontumou?r)\b|[非?]")
+_DOUBT = re.compile(
+    r"\b(?:no|non|not|free|neg|(?:is)?(?:negative|hole|exclu\w+)|normal|benign|healthy|stroma|necrosis|nontumou?r"
+    r"|is (?:false|0))\b|[非?]"
+)
 _INTENSITIES = ("positive", "negative", "1+", "2+", "3+")
 _COUNTER = re.compile(r"(?<=[^\W\d_])[\s_#-]*\(?\d+\)?$")
 
@@ -65,6 +71,8 @@ class Meanings:
         meaning = self.stated(name) or _usual(name)
         if meaning:
             return meaning
+        if IS in name and not name.startswith(f"{OTHER}:"):
+            return self.stated(name.partition(IS)[0])
         base, *derived = name.split(":")
         if derived:
             # In QuPath, "Tumor: Negative" is tumour that does not stain for a marker.
@@ -83,7 +91,7 @@ def not_tumor_class(name: str) -> str:
 
 def likely_meaning(name: str) -> Meaning:
     """Return the meaning to show in the example of a question. It never turns a negated name into tumour."""
-    if _key(name) in ("region", "roi"):
+    if _key(name) in ("region", "roi", _key(TISSUE)):
         return "reviewed"
     if re.search(r"\b(?:tile|cell|detection|core)$", name):
         return "skip"

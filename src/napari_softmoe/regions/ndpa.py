@@ -10,15 +10,14 @@ import shapely
 
 from napari_softmoe.core.errors import RegionsError
 from napari_softmoe.regions.classes import Shape
-from napari_softmoe.regions.regions import Regions, ellipse, repaired
+from napari_softmoe.regions.meanings import speaks_against_tumor
+from napari_softmoe.regions.regions import Regions, ellipse, inside_line, repaired
 
 ROOT_TAG = "annotations"
 _NM_PER_UM = 1000
 _NM_PER_CM = 1e7
 _OFFSET_TAGS = (65422, 65423)
 """Where the centre of the image lies, in nanometres from the centre of the glass."""
-_CLOSED_GAP = 0.1
-"""An open line is an outline if the gap between its ends is at most this share of its length."""
 
 
 def _point_um(element: Any) -> list[float]:
@@ -31,13 +30,9 @@ def _area(annotation: Any) -> shapely.MultiPolygon:
         radius = float(annotation.findtext("radius")) / _NM_PER_UM
         return ellipse(_point_um(annotation), (radius, 0), (0, radius))
     points = [_point_um(point) for point in annotation.iter("point")]
-    if kind != "freehand" or len(points) < 3:
+    if kind != "freehand":
         return shapely.MultiPolygon()
-    if annotation.findtext("closed", "1").strip() == "0":
-        gap = np.hypot(*np.subtract(points[0], points[-1]))
-        if gap > _CLOSED_GAP * shapely.LineString(points).length:
-            return shapely.MultiPolygon()
-    return repaired(points)
+    return inside_line(points) if annotation.findtext("closed", "1").strip() == "0" else repaired(points)
 
 
 def shapes_in(root: Any) -> Iterator[Shape]:
@@ -54,7 +49,8 @@ def shapes_in(root: Any) -> Iterator[Shape]:
         title = view.findtext("title", "").strip()
         details = view.findtext("details", "").strip()
         role: Any = "point" if annotation.get("type") == "pin" else "drawn"
-        yield Shape(_area(annotation), title, notes=(details,) if details and not title else (), role=role)
+        notes = (details,) if details and (not title or speaks_against_tumor(details)) else ()
+        yield Shape(_area(annotation), title, notes=notes, role=role, look=f"colour {annotation.get('color')}")
 
 
 def placed_by(regions: Regions, ndpi: Path) -> Regions:

@@ -26,6 +26,8 @@ DrawingStatus = Literal["draft", "done", "no_tumor"]
 MAX_TANGLE = 200
 """An outline that crosses itself may be this many times as long as it is wide. Repair is quadratic in that."""
 _SHAPE_TOLERANCE = 0.005
+_CLOSED_GAP = 0.1
+"""An open line is an outline if the gap between its ends is at most this share of its length."""
 
 
 class TangleError(ValueError):
@@ -226,6 +228,14 @@ def repaired(outline: ArrayLike, holes: Iterable[ArrayLike] = ()) -> shapely.Mul
     area = areas_of(shapely.make_valid(polygon))
     cuts = [repaired(hole) for hole in holes]
     return areas_of(area - shapely.union_all(cuts)) if cuts else area
+
+
+def inside_line(points: ArrayLike) -> shapely.MultiPolygon:
+    """Return the area inside a line that ends near its start. Any other line has none."""
+    xy = np.asarray(points, dtype=np.float64)
+    if len(xy) < 3 or np.hypot(*(xy[0] - xy[-1])[:2]) > _CLOSED_GAP * shapely.LineString(xy).length:
+        return shapely.MultiPolygon()
+    return repaired(xy)
 
 
 def ellipse(centre: ArrayLike, first_axis: ArrayLike, second_axis: ArrayLike) -> shapely.MultiPolygon:

@@ -10,9 +10,9 @@ import shapely
 from defusedxml import ElementTree
 from numpy.typing import NDArray
 
-from napari_softmoe.regions.classes import Shape
-from napari_softmoe.regions.geojson import MAX_DEPTH, given_name
-from napari_softmoe.regions.regions import ellipse, repaired
+from napari_softmoe.regions.classes import Role, Shape, given_name
+from napari_softmoe.regions.geojson import MAX_DEPTH
+from napari_softmoe.regions.regions import ellipse, inside_line, repaired
 
 _ASAP_AREAS = ("polygon", "spline", "rectangle")
 _ASAP_POINTS = ("dot", "pointset")
@@ -46,7 +46,8 @@ def _asap(root: Any) -> Iterator[Shape]:
             name = "cut_out"  # in CAMELYON17, healthy tissue inside a metastasis
         area = repaired(_points(points) if kind in _ASAP_AREAS else [])
         notes = () if name else given_name(annotation.get("Name"))
-        yield Shape(area, name, notes=notes, role="point" if kind in _ASAP_POINTS else "drawn")
+        role: Role = "point" if kind in _ASAP_POINTS else "drawn"
+        yield Shape(area, name, notes=notes, role=role, look=f"colour {annotation.get('Color')}")
 
 
 def _area(kind: str, xy: NDArray[np.float64]) -> shapely.MultiPolygon:
@@ -74,9 +75,13 @@ def _notes(region: Any) -> tuple[str, ...]:
     return tuple(text.strip() for text in texts if text.strip() and not _MEASUREMENT.fullmatch(text.strip()))
 
 
+def _is_set(region: Any, flag: str) -> bool:
+    return region.get(flag, "0").lower() in ("1", "true")
+
+
 def _layers(root: Any) -> Iterator[Shape]:
     """Read ImageScope's layers, or HALO's, which names its types and calls a vertex ``V``."""
-    for layer in root.iter("Annotation"):
+    for number, layer in enumerate(root.iter("Annotation"), 1):
         name = _layer_name(layer)
         for region in layer.iter("Region"):
             kind = region.get("Type", "polygon").lower()
@@ -84,9 +89,10 @@ def _layers(root: Any) -> Iterator[Shape]:
             vertices = [*region.iter("Vertex"), *region.iter("V")]
             if not vertices and len(region.findall("Vertices/*")):
                 raise ValueError("its vertices are neither ImageScope's nor HALO's")
-            negative = region.get("NegativeROA", "0").lower() in ("1", "true")
-            area = _area(kind, _points(vertices))
-            yield Shape(area, name, negative, _notes(region), "point" if kind == "pin" else "drawn")
+            is_line = kind == "polygon" and _is_set(region, "HasEndcaps")
+            area = inside_line(_points(vertices)) if is_line else _area(kind, _points(vertices))
+            role: Role = "point" if kind == "pin" else "drawn"
+            yield Shape(area, name, _is_set(region, "NegativeROA"), _notes(region), role, number, f"Layer {number}")
 
 
 def shapes_in(root: Any) -> Iterator[Shape]:
