@@ -21,7 +21,7 @@ from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.storage import RESEARCH_USE
 
 if TYPE_CHECKING:
-    from napari_softmoe.interop.imports.tiles import ImportOptions
+    from napari_softmoe.interop.imports.options import ImportOptions
     from napari_softmoe.slides.address import SlideAddress
 
 _FORMS = "Use 'import FILE --slide SLIDE --out DIR', or 'import FOLDER --study STUDY --name NAME'."
@@ -30,7 +30,7 @@ _FORMS = "Use 'import FILE --slide SLIDE --out DIR', or 'import FOLDER --study S
 def import_(
     source: Annotated[
         Path,
-        typer.Argument(metavar="FILE_OR_FOLDER", help="A table, GeoJSON, HDF5 or grey image; or a folder of them."),
+        typer.Argument(metavar="FILE_OR_FOLDER", help="A table, GeoJSON, HDF5 or image; or a folder of them."),
     ],
     slide: Annotated[Path | None, typer.Option(help="The slide that FILE was made from.")] = None,
     out: Annotated[Path | None, typer.Option(help="The folder for that slide's heatmap.")] = None,
@@ -40,9 +40,13 @@ def import_(
         float | None, typer.Option(help="Outline from this value: 0.5 for probabilities. Ranks need one.")
     ] = None,
     values: Annotated[
-        Literal["probability", "logit", "rank"] | None, typer.Option(help="How to read the scores.")
+        Literal["probability", "percent", "logit", "rank"] | None, typer.Option(help="How to read the scores.")
     ] = None,
     score_column: Annotated[str | None, typer.Option(help="The column, measurement or dataset with the score.")] = None,
+    tumour_classes: Annotated[
+        str, typer.Option(help="Which classes or planes count as tumour, as A,B. Planes count from 0.")
+    ] = "",
+    only: Annotated[str | None, typer.Option(help="Read only some rows of a table, as COLUMN=TEXT.")] = None,
     x_column: ColumnOption = None,
     y_column: ColumnOption = None,
     tile_px: Annotated[
@@ -63,13 +67,15 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Turn another tool's output into heatmaps that can be viewed, graded and measured."""
-    from napari_softmoe.interop.imports.tiles import ImportOptions
+    from napari_softmoe.interop.imports.options import ImportOptions
     from napari_softmoe.slides.address import SlideAddress
 
     options = ImportOptions(
         cutoff=cutoff,
         values=values,
         score=score_column,
+        tumour_classes=tumour_classes.split(","),
+        only=only,
         x_column=x_column,
         y_column=y_column,
         tile_px=tile_px,

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.core.errors import StorageError
-from napari_softmoe.core.storage import RESEARCH_USE, digest, parse_record, replacing_file
+from napari_softmoe.core.storage import RESEARCH_USE, digest, parse_record, refuse_url, replacing_file
 from napari_softmoe.heatmaps.heatmap import HeatmapInfo
 from napari_softmoe.interop.hdf5 import MPP_AT_1X, WRITE_AGAIN, TileLayout, layout_of, opened
 from napari_softmoe.models.predictor import Predictor
@@ -73,6 +73,7 @@ def write_features(
 @contextmanager
 def _with_features(path: Path) -> Iterator[tuple[Any, Any]]:
     if not path.is_file():
+        refuse_url(path)
         raise StorageError(path, "does not exist", "Export this slide's features too, with 'napari-softmoe features'.")
     with opened(path) as file:
         features = file.get("features", file.get("feats"))

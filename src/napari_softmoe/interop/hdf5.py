@@ -11,22 +11,46 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.core.errors import StorageError
+from napari_softmoe.core.storage import read_document
+from napari_softmoe.slides.readers.units import micrometres
 
 MAX_LISTED = 5_000_000
 """The most tiles that another tool's file may list."""
 MPP_AT_1X = 10.0
+MIN_STEP_PX = 8
+"""Tiles that lie closer than this are counted in some other unit."""
 WRITE_AGAIN = "Copy the file, or write it again."
+_STAMP_1_SIDE = 224
+_STAMP_1_TILE_UM = 256.0
 
 
 @dataclass(frozen=True)
 class TileLayout:
-    """Where a file's tiles lie. Lengths are in its own unit: level-0 pixels, or STAMP's micrometres."""
+    """Where a file's tiles lie. Lengths are in its own unit."""
 
-    in_micrometres: bool
+    unit_um: float | None
+    """That unit, unless it is a level-0 pixel."""
     side: float | None
-    slide_size: tuple[int, ...]
+    slide_size: tuple[int, ...] = ()
     """Its width and height, as far as they are stated."""
-    mpp: float | None
+    mpp: float | None = None
+    """By Trident's nominal magnification, which calls all from 0.2 to 0.3 "40x"."""
+    may_be_transposed: bool = False
+    """STAMP 1 writes (y, x) when it takes a slide from its cache, and does not record that."""
+
+    @property
+    def in_micrometres(self) -> bool:
+        return self.unit_um == 1
+
+    def unit_px(self, mpp: float) -> float:
+        return self.unit_um / mpp if self.unit_um else 1.0
+
+    def check_slide(self, path: Path, width: int, height: int) -> None:
+        """Refuse a slide of another size than the file states."""
+        if self.slide_size != (width, height)[: len(self.slide_size)]:
+            size = " x ".join(map(str, self.slide_size))
+            cause = f"was made from a slide of {size} px, but this one has {width} x {height}"
+            raise StorageError(path, cause, "Give the slide that it was made from.")
 
 
 @contextmanager
@@ -59,15 +83,35 @@ def _side_px(about: Mapping[str, Any], downsamples: Sequence[float]) -> float | 
     return side * downsamples[level] if level < len(downsamples) else None
 
 
+def _stamp_1(path: Path) -> TileLayout:
+    """Its unit is a pixel of the resized tile. The tile's size is in info.json, beside the files."""
+    beside = path.with_name("info.json")
+    about = read_document(beside) if beside.is_file() else {}
+    tile_um = float(about.get("microns", _STAMP_1_TILE_UM))
+    side = float(about.get("patch_size", _STAMP_1_SIDE))
+    if not (tile_um > 0 and side > 0):
+        raise StorageError(beside, "states no size for STAMP 1's tiles", WRITE_AGAIN)
+    return TileLayout(tile_um / side, side, may_be_transposed=True)
+
+
 def layout_of(file: Any, downsamples: Sequence[float] = (1,)) -> TileLayout:
     """Read the attributes. ``downsamples`` are those of the slide's levels, by which CLAM states a tile's size."""
-    about = {**file.attrs, **file["coords"].attrs}
-    in_micrometres = "tile_size_um" in about or about.get("unit") in ("um", b"um")
-    side_um = about.get("tile_size_um", about.get("tile_size"))
+    stored = {**file.attrs, **file["coords"].attrs}
+    about = {name: value.decode() if isinstance(value, bytes) else value for name, value in stored.items()}
+    unit = about.get("unit", about.get("units", "um" if "tile_size_um" in about else None))
+    if unit is None and ("augmented" in file or str(about.get("extractor")).startswith("STAMP-extract")):
+        return _stamp_1(Path(file.filename))
+    unit_um = micrometres(1, unit)
+    if unit_um:
+        side = float(about["tile_size_um"]) / unit_um if "tile_size_um" in about else about.get("tile_size")
+        return TileLayout(unit_um, side and float(side))
+    if unit not in (None, "px", "pixel", "pixels"):
+        remedy = "Write its coords in pixels of level 0, or in micrometres with the unit 'um'."
+        raise StorageError(file.filename, f"counts in '{unit}', which is no unit that is known", remedy)
     magnification = float(about.get("level0_magnification", 0))
     return TileLayout(
-        in_micrometres,
-        side=(side_um and float(side_um)) if in_micrometres else _side_px(about, downsamples),
+        unit_um=None,
+        side=_side_px(about, downsamples),
         slide_size=tuple(int(about[name]) for name in ("level0_width", "level0_height") if name in about),
         mpp=MPP_AT_1X / magnification if magnification > 0 else None,
     )

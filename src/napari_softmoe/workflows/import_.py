@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from napari_softmoe.core.progress import PYTHON, Listener
 from napari_softmoe.interop.imports.folders import import_study, match_files
-from napari_softmoe.interop.imports.tiles import ImportOptions
+from napari_softmoe.interop.imports.options import ImportOptions
 from napari_softmoe.study.study import Study
 from napari_softmoe.workflows.calling import PathLike, current_study, data_frame
 

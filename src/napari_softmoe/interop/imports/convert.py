@@ -1,27 +1,32 @@
 """One file of another tool, and its slide, to a heatmap."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_softmoe.core.errors import HeatmapError, UsageError
+from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.geometry import MAX_TILES, Grid
+from napari_softmoe.core.storage import refuse_url
 from napari_softmoe.core.words import counted
+from napari_softmoe.heatmaps.classes import TileClasses
 from napari_softmoe.heatmaps.heatmap import UNFITTED, Heatmap, HeatmapInfo, Status, ranks_of
 from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.interop.imports import geojson, hdf5, images, tables
 from napari_softmoe.interop.imports.laying import Laid, lay_image, lay_tiles
-from napari_softmoe.interop.imports.tiles import ImportOptions, Numbers, Tiles, Values, boxes_of, plain
+from napari_softmoe.interop.imports.options import ImportOptions
+from napari_softmoe.interop.imports.scores import Scores, choose_scores
+from napari_softmoe.interop.imports.tiles import Numbers, Tiles, boxes_of, refuse_repeats
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import find_tissue
 
 KINDS = (tables.SUFFIXES, geojson.SUFFIXES, hdf5.SUFFIXES, images.SUFFIXES)
 """The suffixes of each kind of file. Where a tool writes several kinds, the first is taken."""
-_ROUNDING = 1e-6
 _OFF_THE_SLIDE = 0.02
 _ON_TISSUE = 0.5
 _TISSUE_COVERED = 0.3
@@ -35,37 +40,32 @@ class Imported:
     remarks: tuple[str, ...]
 
 
-def _kind_of_values(path: Path, scores: NDArray[Any], name: str, options: ImportOptions) -> Values:
-    if np.isnan(scores).all():
-        raise HeatmapError(path, "holds no scores", "Choose the right file.")
-    if np.isinf(scores).any():
-        raise HeatmapError(path, "holds scores that are infinite", "Export it again.")
-    low, high = np.nanmin(scores), np.nanmax(scores)
-    in_range = low >= -_ROUNDING and high <= 1 + _ROUNDING
-    if options.values == "probability" and not in_range:
-        cause = f"has scores from {low:g} to {high:g}, which are no probabilities"
-        raise HeatmapError(path, cause, "Use --values logit or --values rank.")
-    is_attention = "attention" in plain(name) or "attn" in plain(name)
-    usual: Values = "probability" if in_range and not is_attention else "rank"
-    kind = options.values or ("logit" if "logit" in plain(name) else usual)
-    if kind == "rank" and options.cutoff is None:
-        raise UsageError(
-            path,
-            f"has attention or other scores ({low:g} to {high:g}) with no natural cutoff, so they are shown as ranks",
-            "Say which rank outlines tumour: --cutoff 0.9 takes the highest tenth of each slide. "
-            "If they are probabilities or logits after all, say so with --values.",
-        )
-    return kind
+@dataclass(frozen=True)
+class _Placed:
+    """A file's scores, and what lays any one value for each of its tiles or pixels on our grid."""
 
+    scores: Scores
+    lay: Callable[[NDArray[Any]], Laid]
+    blank_middles: Numbers
+    """The middle of each tile that the file lists without a score."""
 
-def _as_laid(scores: NDArray[Any], kind: Values) -> NDArray[Any]:
-    return ranks_of(scores).astype(scores.dtype) if kind == "rank" else scores
+    def laid(self) -> Laid:
+        values = self.scores.values
+        return self.lay(ranks_of(values).astype(values.dtype) if self.scores.kind == "rank" else values)
+
+    def classes(self) -> TileClasses | None:
+        if not self.scores.classes:
+            return None
+        titles = {name: f"Class {name}" if name.isdecimal() else name for name in self.scores.classes}
+        shares = [self.lay(share).cell_probabilities(values_are_logits=False) for share in self.scores.shares()]
+        tumour = tuple(titles[name] for name in self.scores.tumour)
+        return TileClasses(tuple(titles[name] for name in self.scores.classes), tumour, np.stack(shares, axis=-1))
 
 
 def _read_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> Tiles:
     name = path.name.lower()
     if name.endswith(tables.SUFFIXES):
-        return tables.read_tile_table(path, slide.id, options, remarks)
+        return tables.read_tile_table(path, slide, options, remarks)
     if name.endswith(geojson.SUFFIXES):
         return geojson.read_tile_geojson(path, options)
     if name.endswith(hdf5.SUFFIXES):
@@ -74,11 +74,11 @@ def _read_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[
     raise HeatmapError(path, "is of no kind that can be imported", f"Use one of {known}.")
 
 
-def _lay_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> tuple[Laid, Values, Numbers]:
-    """Also return the middle of each tile that the file lists without a score."""
+def _place_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> _Placed:
     tiles = _read_tiles(path, slide, options, remarks)
-    kind = _kind_of_values(path, tiles.scores, tiles.score_name, options)
+    scores = choose_scores(path, tiles.columns, options, remarks)
     boxes = boxes_of(path, tiles, options, remarks)
+    refuse_repeats(path, tiles, boxes, scores.values)
     if options.from_bounds:
         boxes += slide.header.bounds_xy * 2
     elif any(slide.header.bounds_xy):
@@ -89,22 +89,24 @@ def _lay_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[s
         raise HeatmapError(path, cause, "Give the slide that it was made from, or the unit of x and y with --scale.")
     if off.any():
         remarks.append(f"{off.sum()} of its {len(boxes)} tiles lie off the slide, and are left out.")
-    blank = np.isnan(tiles.scores) & ~off
+    blank = np.isnan(scores.values) & ~off
     kept = ~(off | blank)
     grid = Grid(slide.width, slide.height, float(np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1))))
     if math.prod(grid.shape) > MAX_TILES:
         cause = f"has tiles of {grid.cell_px:g} px, of which the slide would hold over {MAX_TILES:,}, the limit"
         raise HeatmapError(path, cause, "Check --scale and --tile-px.")
-    laid = lay_tiles(boxes[kept], _as_laid(tiles.scores, kind)[kept], grid)
-    return laid, kind, (boxes[blank, :2] + boxes[blank, 2:]) / 2
+
+    def lay(values: Numbers) -> Laid:
+        return lay_tiles(boxes[kept], np.nan_to_num(values[kept]), grid)
+
+    return _Placed(scores, lay, (boxes[blank, :2] + boxes[blank, 2:]) / 2)
 
 
-def _lay_image(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> tuple[Laid, Values, Numbers]:
-    scores = images.read_score_image(path, remarks)
-    kind = _kind_of_values(path, scores, "", options)
-    pixel_px = images.pixel_px_of(path, scores.shape, slide, options.tile_px)
-    laid = lay_image(_as_laid(scores, kind), pixel_px, slide.width, slide.height, slide.require_mpp())
-    return laid, kind, np.empty((0, 2))
+def _place_image(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> _Placed:
+    scores = choose_scores(path, images.read_planes(path, options, remarks), options, remarks)
+    pixel_px = images.pixel_px_of(path, scores.values.shape, slide, options.tile_px)
+    lay = partial(lay_image, pixel_px=pixel_px, width=slide.width, height=slide.height, mpp=slide.require_mpp())
+    return _Placed(scores, lay, np.empty((0, 2)))
 
 
 def _operating_point(options: ImportOptions) -> OperatingPoint:
@@ -140,12 +142,16 @@ def _doubts_on_place(scored: NDArray[np.bool_], tissue: NDArray[np.bool_], *, wh
 def import_heatmap(path: Path, slide: Slide, name: str, options: ImportOptions) -> Imported:
     """Read another tool's scores for a slide. ``name`` stands where a model's name would."""
     if not path.is_file():
+        refuse_url(path, HeatmapError)
         raise HeatmapError(path, "is not a file", "Check the path. For a folder, give --study and --name.")
     mpp = slide.require_mpp()
     remarks: list[str] = []
     is_image = path.name.lower().endswith(images.SUFFIXES)
-    laid, kind, blank_middles = (_lay_image if is_image else _lay_tiles)(path, slide, options, remarks)
-    in_logits = kind == "logit"
+    if options.only and not path.name.lower().endswith(tables.SUFFIXES):
+        raise HeatmapError(path, "is no table, so its rows cannot be chosen", "Leave out --only.")
+    placed = (_place_image if is_image else _place_tiles)(path, slide, options, remarks)
+    laid = placed.laid()
+    in_logits = placed.scores.kind == "logit"
     probability = laid.cell_probabilities(in_logits)
     scored = ~np.isnan(probability)
     tissue = find_tissue(slide, mpp).on(laid.grid)
@@ -158,7 +164,7 @@ def import_heatmap(path: Path, slide: Slide, name: str, options: ImportOptions) 
         model=name,
         operating_point=_operating_point(options),
         origin="imported",
-        ranked=kind == "rank",
+        ranked=placed.scores.kind == "rank",
         covers_tissue=bool(2 * (scored & tissue.tiles).sum() >= tissue.tiles.sum()),
         stain_warning=tissue.stain_warning,
     )
@@ -169,6 +175,7 @@ def import_heatmap(path: Path, slide: Slide, name: str, options: ImportOptions) 
         status=np.where(scored, Status.SCORED, Status.GLASS).astype(np.uint8),
         quality=np.zeros(scored.shape, np.uint8),
         fine=laid.probabilities(in_logits) if has_fine else None,
+        classes=placed.classes(),
     )
-    unreadable = tissue.lost | _blank_tissue(blank_middles, laid.grid, tissue.tiles, remarks)
+    unreadable = tissue.lost | _blank_tissue(placed.blank_middles, laid.grid, tissue.tiles, remarks)
     return Imported(heatmap.with_unreadable(unreadable), tuple(remarks))

@@ -1,20 +1,22 @@
 """Storing imported heatmaps: one in any folder, or a folder of another tool's files in a study."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from napari_softmoe.core.errors import HeatmapError, SoftMoEError, StudyError, UsageError
+from napari_softmoe.core.storage import refuse_url
 from napari_softmoe.heatmaps.publishing import HeatmapFiles
 from napari_softmoe.heatmaps.scores import failure_row, merge_scores, score_row
 from napari_softmoe.interop.imports.convert import KINDS, Imported, import_heatmap
 from napari_softmoe.interop.imports.hdf5 import CLAM_OVERLAP
 from napari_softmoe.interop.imports.images import SUFFIXES as IMAGE_SUFFIXES
-from napari_softmoe.interop.imports.tiles import ImportOptions
+from napari_softmoe.interop.imports.options import ImportOptions
 from napari_softmoe.models.folder import STARTER
 from napari_softmoe.slides.address import SlideAddress, scene_id
-from napari_softmoe.slides.files import slide_id
+from napari_softmoe.slides.files import slide_id, without_uuid
 from napari_softmoe.slides.slide import open_slide
 from napari_softmoe.study.owners import read_owner
 from napari_softmoe.study.study import Study
@@ -66,15 +68,19 @@ def _readings(file: Path) -> Iterator[tuple[tuple[int, int], str]]:
 def match_files(folder: Path, study: Study) -> Matches:
     """Pair the files below a folder with a study's slides, by name."""
     if not folder.is_dir():
+        refuse_url(folder, StudyError)
         raise StudyError(folder, "is not a folder", "Give the folder that the other tool wrote to.")
     files = [file for file in sorted(folder.rglob("[!.]*")) if file.is_file() and any(_readings(file))]
     # Beside scores in any other form, images are previews.
     files = [file for file in files if not file.name.lower().endswith(IMAGE_SUFFIXES)] or files
     ids = {entry.slide.casefold() for entry in study.cohort}
+    barcodes = Counter(map(without_uuid, ids))
+    by_barcode = {without_uuid(one): one for one in ids if barcodes[without_uuid(one)] == 1}
     ranked: dict[str, dict[tuple[int, int], list[Path]]] = {}
     strangers = []
     for file in files:
-        fits = [(rank, one) for rank, one in _readings(file) if {one, re.sub(r"_scene\d+$", "", one)} & ids]
+        readings = ((rank, by_barcode.get(one, one)) for rank, one in _readings(file))
+        fits = [(rank, one) for rank, one in readings if {one, re.sub(r"_scene\d+$", "", one)} & ids]
         if fits:
             rank, one = max(fits, key=lambda fit: len(fit[1]))
             ranked.setdefault(one, {}).setdefault(rank, []).append(file)

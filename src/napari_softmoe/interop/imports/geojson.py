@@ -3,6 +3,7 @@
 import gzip
 import json
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,11 @@ import numpy as np
 
 from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.storage import reading
-from napari_softmoe.interop.imports.tiles import ImportOptions, Tiles, choose_score
+from napari_softmoe.core.tables import MAX_COLUMNS
+from napari_softmoe.interop.imports.options import ImportOptions
+from napari_softmoe.interop.imports.scores import Column
+from napari_softmoe.interop.imports.tiles import Tiles
+from napari_softmoe.regions.properties import class_of
 
 SUFFIXES = (".geojson", ".geojson.gz", ".json")
 MAX_BYTES = 256 * 2**20
@@ -31,8 +36,17 @@ def _measurements(feature: Any) -> dict[str, Any]:
     properties = feature.get("properties") or {}
     found = properties.get("measurements", properties)
     if isinstance(found, list):  # before QuPath 0.4
-        return {one["name"]: one["value"] for one in found}
-    return dict(found)
+        found = {one["name"]: one["value"] for one in found}
+    if found is properties and "classification" not in properties:
+        return dict(found)
+    return dict(found) | {"classification": class_of(properties) or None}
+
+
+def _column(path: Path, name: str, values: list[Any]) -> Column:
+    with suppress(ValueError, TypeError):
+        return Column(name, np.array(values, float).reshape(len(values)))
+    fault = HeatmapError(path, f"has a '{name}' that is not a number", "Name the score with --score-column.")
+    return Column(name, np.array(["" if value is None else str(value) for value in values], object), fault)
 
 
 def _box(path: Path, geometry: Any) -> tuple[float, float, float, float]:
@@ -55,9 +69,10 @@ def read_tile_geojson(path: Path, options: ImportOptions) -> Tiles:
         features = list(filter(_is_tile, features)) or features
         measured = list(map(_measurements, features))
         names = list(dict.fromkeys(name for values in measured for name in values))
-        name = names[choose_score(path, names, options.score)]
-        scores = np.array([values.get(name) for values in measured], float)
-        boxes = np.array([_box(path, feature["geometry"]) for feature in features])
+        if len(names) > MAX_COLUMNS:
+            raise HeatmapError(path, f"has over {MAX_COLUMNS:,} measurements, the limit", "Export only the scores.")
+        columns = [_column(path, name, [values.get(name) for values in measured]) for name in names]
+        boxes = np.array([_box(path, feature["geometry"]) for feature in features]).reshape(-1, 4) * options.scale
     except _FAULTS as error:
         raise HeatmapError(path, f"is not GeoJSON of scored tiles ({error})", "Export it again.") from error
-    return Tiles(boxes[:, :2], boxes[:, 2:] - boxes[:, :2], scores, name)
+    return Tiles(boxes[:, :2], boxes[:, 2:] - boxes[:, :2], columns)
