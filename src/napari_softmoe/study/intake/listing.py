@@ -1,5 +1,6 @@
 """The slides that a label table lists, each matched with its file."""
 
+import bisect
 import os
 import re
 import unicodedata
@@ -9,8 +10,9 @@ from pathlib import Path
 
 from napari_softmoe.core.errors import StudyError
 from napari_softmoe.core.ids import is_rounded, patient_key, plain_id, without_zeros
+from napari_softmoe.core.storage import refuse_url
 from napari_softmoe.core.tables import Table
-from napari_softmoe.slides.files import find_slides, slide_id
+from napari_softmoe.slides.files import find_slides, slide_id, without_uuid
 from napari_softmoe.study.cohort import COLUMNS, IN_THE_TABLE, Entry, exclusion, read_mpp, read_patient
 from napari_softmoe.study.labels import EXCLUDE, label_key
 
@@ -22,11 +24,17 @@ _SPLITS = {
     **dict.fromkeys(("grayzone", "greyzone", ""), None),
 }
 _MADE_BY_A_STUDY = ("heatmaps", "models", "rounds", "reports")
+_NEAR_SHOWN = 3
 
 
 def _folded(name: str) -> str:
     """A Mac may store an accent apart from its letter, and most disks ignore letter case."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def _words(name: str) -> tuple[str, ...]:
+    """Split a name into words and numbers, so that ``S-01 he`` and ``s1_HE`` come out the same."""
+    return tuple(map(without_zeros, re.findall(r"\d+|[^\W\d_]+", _folded(name))))
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,8 @@ class TableSlide:
     files: Sequence[Path]
     namesakes: Sequence[Path] = ()
     """Files of that name in other folders than the table says."""
+    near: Sequence[Path] = ()
+    """Files with nearly that name, if none has it."""
 
     @property
     def file(self) -> Path | None:
@@ -77,7 +87,7 @@ class TableSlide:
     @property
     def is_respelt(self) -> bool:
         """Whether the table has the file's number in another form, such as 13 for 013."""
-        return _folded(self.plain_id) != self.rows[0].key
+        return without_uuid(_folded(self.plain_id)) != without_uuid(self.rows[0].key)
 
     @property
     def disagreement(self) -> str:
@@ -96,6 +106,9 @@ class TableSlide:
             return f"missing: no such file as {wanted}; the one in {self.namesakes[0].parent.name} is another"
         if is_rounded(self.entry.slide):
             return "missing: a spreadsheet has rounded this id; format the column as text and fill it in again"
+        if self.near:
+            names = " or ".join(path.name for path in self.near)
+            return f"missing: no such file, but there is {names}; if that is the slide, write its name in the table"
         return "missing: no such file"
 
 
@@ -139,21 +152,36 @@ def _ends_with(parts: Sequence[str], ending: Sequence[str]) -> bool:
     return list(map(_folded, tail)) == list(map(_folded, ending))
 
 
+def _near(name: str, files: Sequence[tuple[tuple[str, ...], Path]]) -> list[Path]:
+    """Return the files whose words begin with a name's or, failing that, with which its words begin."""
+    words = _words(name)
+    for count in range(len(words), 0, -1):
+        first = bisect.bisect_left(files, words[:count], key=lambda file: file[0])
+        following = files[first : first + _NEAR_SHOWN]
+        if found := [path for own, path in following if (own[:count] if count == len(words) else own) == words[:count]]:
+            return found
+    return []
+
+
 class SlideFolder:
     """The slides below a folder, to be matched with the rows of a table."""
 
     def __init__(self, folder: Path, study: Path) -> None:
         if not folder.is_dir():
+            refuse_url(folder, StudyError)
             raise StudyError(folder, "is not a folder", "Give the folder that holds the slides.")
         self._depth = len(Path(os.path.abspath(folder)).parts)
         outputs = [study / name for name in _MADE_BY_A_STUDY]
         self.files = [path for path in find_slides([folder]) if not any(map(path.resolve().is_relative_to, outputs))]
         self._by_id: dict[str, list[Path]] = {}
         self._by_number: dict[str, list[Path]] = {}
+        self._by_barcode: dict[str, list[Path]] = {}
+        self._by_words = sorted((_words(slide_id(path.name)), path) for path in self.files)
         for path in self.files:
             key = _folded(slide_id(path.name))
             self._by_id.setdefault(key, []).append(path)
             self._by_number.setdefault(without_zeros(key), []).append(path)
+            self._by_barcode.setdefault(without_uuid(key), []).append(path)
 
     def match(self, rows: Sequence[Row]) -> list[TableSlide]:
         """Group the rows by the slide that they mean."""
@@ -169,13 +197,18 @@ class SlideFolder:
             at_the_top = [path for path in named[row.line] if len(path.parts) == self._depth + 1]
             files[row.line] = placed[row.line] or ([] if folders_count else at_the_top)
             groups.setdefault(tuple(files[row.line]) or (row.key, row.folders), []).append(row)
-        return [TableSlide(group, files[group[0].line], named[group[0].line]) for group in groups.values()]
+        taken = {path for paths in named.values() for path in paths}
+        free = [one for one in self._by_words if one[1] not in taken]
+        return [
+            TableSlide(group, files[group[0].line], named[group[0].line], _near(group[0].key, free))
+            for group in groups.values()
+        ]
 
     def _named(self, row: Row, listed: set[str]) -> list[Path]:
-        """Return the files of a row's name; failing that, the unlisted one that a spreadsheet would call so."""
+        """Return the files of a row's name; failing that, the unlisted one that it is the number or barcode of."""
         files = self._by_id.get(row.key) or self._by_id.get(plain_id(row.key), [])
         if not files:
-            alike = self._by_number.get(plain_id(row.key), [])
+            alike = self._by_number.get(plain_id(row.key)) or self._by_barcode.get(row.key, [])
             files = [path for path in alike if _folded(slide_id(path.name)) not in listed]
         return [path for path in files if _folded(path.name) == _folded(row.entry.slide)] or files
 
