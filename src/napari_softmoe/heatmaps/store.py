@@ -51,6 +51,8 @@ def _multiscales(name: str, pixel_px: float, mpp: float, *, channels: bool = Fal
 
 
 def _add_array(group: zarr.Group, name: str, values: NDArray[Any]) -> None:
+    if values.dtype == np.float16:  # QuPath's reader has no such type, and looks at every array
+        values = values.astype(np.float32)
     # Every chunk is written, so that a missing one means damage and never "nothing here".
     group.create_array(
         name,
