@@ -140,6 +140,16 @@ def test_low_scores_out_of_255_are_read_when_the_user_says_so(bring, tmp_path):
     assert bring(tmp_path / "m.png", "--values=probability").describe(9, 9) == "0.200"
 
 
+def test_a_black_and_white_picture_is_0_and_1(bring, tmp_path):
+    Image.fromarray(IS_HOT * np.uint8(255)).save(tmp_path / "m.png")
+    assert outlines(bring(tmp_path / "m.png"), SQUARE)
+
+
+def test_three_planes_of_0_and_1_are_not_a_grey_picture(bring, tmp_path):
+    np.save(tmp_path / "m.npy", np.eye(3, dtype=np.uint8)[IS_HOT * 2])
+    assert outlines(bring(tmp_path / "m.npy", "--tumour-classes=2"), SQUARE)
+
+
 def test_a_pictures_transparency_is_no_class(bring, tmp_path):
     grey = (MAP * 255).round().astype(np.uint8)
     Image.fromarray(np.dstack([grey, IS_HOT * np.uint8(255)])).save(tmp_path / "m.png")
@@ -160,6 +170,11 @@ def test_an_unknown_class_beside_tumour_may_be_tumour_too(bring, table):
     assert bring(path, "--tumour-classes", "tumour,dcis").describe(300, 300) == "0.900"
     assert bring(path, "--score-column", "prob_Tumor").describe(300, 300) == "0.450"
     assert "no one 'LCIS'" in bring(path, "--tumour-classes", "LCIS", asks=True)
+
+
+def test_also_where_the_classes_do_not_add_up_or_a_cell_is_spoilt(bring, table):
+    assert "'prob_DCIS' beside" in bring(table({"prob_Tumor": TUMOUR, "prob_DCIS": 0.7}), asks=True)
+    assert "line 2" in bring(table({"logit_normal": ["#DIV/0!", *[5] * 11], "logit_tumor": 3}), asks=True)
 
 
 def test_two_logits_are_weighed_against_each_other(bring, table):
@@ -187,12 +202,18 @@ def test_percentages_are_told_by_their_header(bring, table):
     assert "--values percent" in bring(table({"Tumor %": TUMOUR}), asks=True)
 
 
-@pytest.mark.parametrize("header", ["Image", "filename", "specimen"])
+@pytest.mark.parametrize("header", ["Image", "filename"])
 @pytest.mark.parametrize("name", ["case", "C:\\scans\\CASE.svs", "case.ome.tif - Image0"])
-def test_other_slides_rows_are_left_out_under_any_header(header, name, bring, table):
+def test_other_slides_rows_are_left_out(header, name, bring, table):
     corners = [*CORNERS, *((x + 8, y) for x, y in CORNERS)]
     path = table({header: [name] * 12 + ["case2"] * 12, "score": [*TUMOUR, *[1] * 12]}, corners=corners)
     assert outlines(bring(path), SQUARE)
+
+
+def test_an_unknown_column_that_seems_to_name_slides_gets_a_question(bring, table):
+    corners = [*CORNERS, *((x + 8, y) for x, y in CORNERS)]
+    path = table({"specimen": ["case"] * 12 + ["control"] * 12, "score": [*TUMOUR, *[1] * 12]}, corners=corners)
+    assert '--only "specimen=case"' in bring(path, asks=True)
 
 
 def test_another_slides_table_gets_a_question(bring, table):

@@ -52,6 +52,7 @@ def test_nor_does_1_on_any_other_scale(header, values, given, meanings):
 
 def test_the_papers_three_numbers_need_no_answer(meanings):
     assert meanings("label", "012") == {"0": "benign", "1": "borderline", "2": "malignant"}
+    assert meanings("label", ["0.0e+00", "1.0e+00", "2.0e+00"])["2"] == "malignant"
 
 
 def test_the_words_for_cancer_in_a_drawing_are_labels_too(meanings):

@@ -51,7 +51,7 @@ class FeatureScene:
             corners = corners[:, ::-1] if transposed > as_written + _CLEARLY_BETTER else corners
         off = ((corners >= (self.info.width, self.info.height)) | (corners <= -self.info.cell_px)).any(axis=1)
         if off.mean() > _OFF_THE_SLIDE:
-            cause = f"has {off.sum()} of {len(off)} tiles outside its slide's {self.info.width} x {self.info.height} px"
+            cause = f"has {off.sum()} of {len(corners)} tiles outside its slide's {self.info.width} x {self.info.height} px"
             remedy = "Check that it belongs to this slide, and the slide's mpp. Keep STAMP 1's info.json beside it."
             raise StorageError(self.path, cause, remedy)
         return corners
@@ -92,7 +92,7 @@ def _foreign_info(header: FeatureHeader, address: SlideAddress | None, given_mpp
         with suppress(SlideError), open_slide(address) as slide:
             about = {"fingerprint": slide.fingerprint, "bounds_xy": slide.header.bounds_xy}
             size = (slide.width, slide.height)
-            header.layout.check_slide(header.path, *size)
+            header.layout.check_slide(header.path, *size, within=_OFF_THE_SLIDE)  # readers pad differently
             mpp = slide.mpp or mpp
     if mpp is None:
         remedy = "Give the slide's µm per pixel in cohort.csv or with --mpp, or put the slide in reach."

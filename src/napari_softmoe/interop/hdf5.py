@@ -45,9 +45,9 @@ class TileLayout:
     def unit_px(self, mpp: float) -> float:
         return self.unit_um / mpp if self.unit_um else 1.0
 
-    def check_slide(self, path: Path, width: int, height: int) -> None:
-        """Refuse a slide of another size than the file states."""
-        if self.slide_size != (width, height)[: len(self.slide_size)]:
+    def check_slide(self, path: Path, width: int, height: int, *, within: float = 0) -> None:
+        """Refuse a slide of another size than the file states, by more than that share."""
+        if not np.allclose(self.slide_size, (width, height)[: len(self.slide_size)], rtol=within):
             size = " x ".join(map(str, self.slide_size))
             cause = f"was made from a slide of {size} px, but this one has {width} x {height}"
             raise StorageError(path, cause, "Give the slide that it was made from.")
@@ -104,7 +104,7 @@ def layout_of(file: Any, downsamples: Sequence[float] = (1,)) -> TileLayout:
     unit_um = micrometres(1, unit)
     if unit_um:
         side = float(about["tile_size_um"]) / unit_um if "tile_size_um" in about else about.get("tile_size")
-        return TileLayout(unit_um, side and float(side))
+        return TileLayout(unit_um, float(side) if side else None)
     if unit not in (None, "px", "pixel", "pixels"):
         remedy = "Write its coords in pixels of level 0, or in micrometres with the unit 'um'."
         raise StorageError(file.filename, f"counts in '{unit}', which is no unit that is known", remedy)

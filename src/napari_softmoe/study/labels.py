@@ -31,7 +31,7 @@ BINARY_NUMBERS = {"0": "benign", "1": "malignant"}
 
 def label_key(text: str) -> str:
     """Return a label without its letter case, full-width forms, or the decimals that a spreadsheet gave it."""
-    return plain_id(text).casefold()
+    return re.sub(r"^(\d)(\.0+)?e\+00$", r"\1", plain_id(text).casefold())
 
 
 def _meaning_of_word(value: str) -> str | None:

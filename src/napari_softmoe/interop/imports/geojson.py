@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from napari_softmoe.core.errors import HeatmapError
+from napari_softmoe.core.ids import NO_VALUE
 from napari_softmoe.core.storage import reading
 from napari_softmoe.core.tables import MAX_COLUMNS
 from napari_softmoe.interop.imports.options import ImportOptions
@@ -44,7 +45,8 @@ def _measurements(feature: Any) -> dict[str, Any]:
 
 def _column(path: Path, name: str, values: list[Any]) -> Column:
     with suppress(ValueError, TypeError):
-        return Column(name, np.array(values, float).reshape(len(values)))
+        numbers = [None if isinstance(value, str) and value.casefold() in NO_VALUE else value for value in values]
+        return Column(name, np.array(numbers, float).reshape(len(values)))
     fault = HeatmapError(path, f"has a '{name}' that is not a number", "Name the score with --score-column.")
     return Column(name, np.array(["" if value is None else str(value) for value in values], object), fault)
 

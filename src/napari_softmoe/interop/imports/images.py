@@ -84,7 +84,7 @@ def _full_scale(path: Path, planes: NDArray[Any], options: ImportOptions, remark
 
 
 def read_planes(path: Path, options: ImportOptions, remarks: list[str]) -> list[Column]:
-    """Return the planes, NaN where the image is transparent. One alone has no name, and several count from 0."""
+    """Return the planes, NaN where the image is transparent. Several are named by their numbers, from 0."""
     try:
         stored, has_alpha = _decode(path, options)
     except HeatmapError:
@@ -93,7 +93,8 @@ def read_planes(path: Path, options: ImportOptions, remarks: list[str]) -> list[
         raise HeatmapError(path, f"is not a readable image ({error})", "Copy or export it again.") from error
     planes = _planes_first(path, stored.squeeze())
     whole = planes.dtype.kind == "u"
-    is_grey = len(planes) in (3, 4) and np.ptp(planes[:3].astype(np.float32), axis=0).max() <= _SAME_GREY * whole
+    tolerance = _SAME_GREY if whole and planes.max() > 1 else 0
+    is_grey = len(planes) in (3, 4) and np.ptp(planes[:3].astype(np.float32), axis=0).max() <= tolerance
     # tifffile calls the fourth of any four planes alpha.
     by_class = len(planes) > 2 and not is_grey and add_up_to(np.iinfo(planes.dtype).max if whole else 1, list(planes))
     unseen = planes[-1] == 0 if (has_alpha and whole and not by_class) or (is_grey and len(planes) == 4) else False
@@ -102,9 +103,12 @@ def read_planes(path: Path, options: ImportOptions, remarks: list[str]) -> list[
     elif whole and len(planes) in (3, 4) and not by_class and planes.max() > 1:
         cause = "is in colour, and a colour map cannot be turned back into scores"
         raise HeatmapError(path, cause, "Export the probabilities themselves, as a grey image or a table.")
-    values = planes.astype(np.float32) / _full_scale(path, planes, options, remarks)
+    full = _full_scale(path, planes, options, remarks)
+    values = planes.astype(np.float32) / full
     np.copyto(values, np.nan, where=unseen)
-    return [Column(str(number) if len(values) > 1 else "", plane) for number, plane in enumerate(values)]
+    if len(values) == 1:
+        return [Column("probability" if full > 1 else "", values[0])]
+    return [Column(str(number), plane) for number, plane in enumerate(values)]
 
 
 def pixel_px_of(path: Path, shape: tuple[int, ...], slide: Slide, given: float | None) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from napari_softmoe.core.errors import HeatmapError
-from napari_softmoe.core.ids import NO_VALUE, without_zeros
+from napari_softmoe.core.ids import NO_VALUE, plain_name, without_zeros
 from napari_softmoe.core.tables import HEADERS, Table, plain_header
 from napari_softmoe.interop.imports.scores import Column
 from napari_softmoe.interop.imports.tiles import Numbers
@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 def _slide_key(text: str) -> str:
     """Return what all ways to name a slide share. QuPath calls one ``case.czi - Scene #1``."""
-    name = re.split(r"[/\\]", text)[-1]
+    name = re.split(r"[/\\]", plain_name(text))[-1]
     file, _, _ = name.partition(" - ")
     return without_zeros(without_uuid(slide_id(file if suffix_of(file) else name))).casefold()
 
@@ -54,29 +54,31 @@ class Rows:
         return column
 
     def keep_slide(self, slide: Slide, column: int) -> None:
-        """Keep a slide's rows, if this column names slides: by its header, or by naming this one."""
+        """Keep a slide's rows if this column names slides. Ask if only its cells suggest that."""
+        header = self.table.headers[column]
+        by_header = self.names[column] in _SLIDE_HEADERS
         named = [text for text in dict.fromkeys(self.texts(column)) if text]
-        if self.names[column] not in _SLIDE_HEADERS and all(map(_NUMBER.fullmatch, named)):
+        if not named or not (by_header or len(named) > 1):
+            return
+        if not by_header and (_NUMBER.fullmatch(named[0]) or Column(header, np.empty(0)).holds_classes):
             return
         keys = {text: _slide_key(text) for text in named}
-        ours = [text for text in named if keys[text] == _slide_key(slide.id)]
-        ours = ours or [text for text in named if keys[text] == _slide_key(slide.path.name)]
-        if not ours and (self.names[column] not in _SLIDE_HEADERS or self._names_one_slides_tiles(named, slide)):
+        own_keys = _slide_key(slide.id), _slide_key(slide.path.name)
+        ours = next(filter(None, ([text for text in named if keys[text] == own] for own in own_keys)), [])
+        if not ours and (not by_header or self._names_one_slides_tiles(named, slide)):
             return
-        header = self.table.headers[column]
-        if len({re.sub(r"\.\w+$", "", text).casefold() for text in ours}) != 1:
+        if not by_header or len({re.sub(r"\.\w*$", "", text).casefold() for text in ours}) != 1:
             cause = f"does not say which rows are those of {slide.id} (its {header} has: {', '.join(named[:5])})"
-            raise HeatmapError(self.table.path, cause, f'Choose the right file, or give --only "{header}=TEXT".')
+            example = f"{header}={(ours or ['TEXT'])[0]}"
+            raise HeatmapError(self.table.path, cause, f'Choose the right file, or give --only "{example}".')
         if "" in self.texts(column) and len(named) > len(ours):
             raise HeatmapError(self.table.path, f"has rows without their {header}", "Fill in that column.")
         self.keep(column, lambda text: text in ours or not text)
 
     def _names_one_slides_tiles(self, named: list[str], slide: Slide) -> bool:
         """Tell a column with a file for each tile, unless only some of them are named after this slide."""
-        if named and not 1 < len(named) == len(self._lines):
-            return False
         start = re.compile(rf"(^|[/\\]){re.escape(slide.id)}[\W_]", re.IGNORECASE)
-        return len({bool(start.search(text)) for text in named}) < 2
+        return 1 < len(named) == len(self._lines) and len({bool(start.search(text)) for text in named}) == 1
 
     def _fault(self, line: int, column: int, text: str, cause: str, remedy: str) -> HeatmapError:
         subject = f"{self.table.path}, line {line}"

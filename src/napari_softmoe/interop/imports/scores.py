@@ -19,6 +19,7 @@ from napari_softmoe.regions.meanings import Meanings
 MAX_CLASSES = 64
 _ROUNDING = 1e-6
 _SUM_ROUNDING = 0.03
+_NEARLY_ALL = 0.9
 _MEASURE = "(?:p|prob|probs|probability|probabilities|scores?|pred|prediction|logits?)"
 _AFFIX = re.compile(rf"^{_MEASURE}[\W_]+(?:of[\W_]+)?|[\W_]+{_MEASURE}$", re.IGNORECASE)
 _TUMOUR = re.compile(rf"{_MEASURE}?(of)?(tumou?r|malignant|cancer|carcinoma|metastasis){_MEASURE}?(percent|pct)?")
@@ -44,6 +45,16 @@ class Column:
         """The name less the word for what is measured: ``Tumor`` for ``prob_Tumor`` and for ``P(Tumor)``."""
         bare = _AFFIX.sub("", self.name)
         return bare if "(" in bare else bare.removesuffix(")")
+
+    @property
+    def affix(self) -> str:
+        """That word, which the columns of all classes share."""
+        return "".join(_AFFIX.findall(self.name)).casefold()
+
+    @property
+    def holds_classes(self) -> bool:
+        """Whether it is named like a column with each tile's class."""
+        return bool(_CLASS_COLUMN.fullmatch(self.plain))
 
     @property
     def filled(self) -> NDArray[np.bool_]:
@@ -120,7 +131,7 @@ def _as_one_score(path: Path, column: Column, options: ImportOptions) -> Scores:
 def _holds_labels(column: Column, options: ImportOptions) -> bool:
     """Tell a column that names or numbers each tile's class from one that measures something."""
     if column.fault:
-        return bool(_CLASS_COLUMN.fullmatch(column.plain) or options.tumour_classes)
+        return column.holds_classes or bool(options.tumour_classes)
     if options.values or _IS_A_MEASURE.search(column.plain) or _TUMOUR.fullmatch(column.plain):
         return False
     known = column.values[column.filled]
@@ -158,16 +169,16 @@ def _are_logits(group: Sequence[Column], options: ImportOptions) -> bool:
 
 def add_up_to(total: float, parts: Sequence[NDArray[Any]]) -> bool:
     """Tell the probabilities of classes that exclude each other. Where a tool scored nothing, all may be 0."""
-    sums = np.sum(parts, axis=0, dtype=np.float32) / total
-    return bool((sums > 0).any() and (abs(sums[sums > 0] - 1) <= _SUM_ROUNDING).all())
+    sums = np.asarray(np.sum(parts, axis=0, dtype=np.float32) / total)
+    return bool((sums > 0).any() and (abs(sums[sums > 0] - 1) <= _SUM_ROUNDING).mean() > _NEARLY_ALL)
 
 
 def _class_groups(columns: Sequence[Column], options: ImportOptions) -> Iterator[list[Column]]:
     """Yield each set of columns that has one for every class: probabilities that add up to 1, or logits."""
-    numeric = [one for one in columns if not one.fault and not _CLASS_COLUMN.fullmatch(one.plain) and one.filled.any()]
+    numeric = [one for one in columns if not one.fault and not one.holds_classes and one.filled.any()]
     total = 100 if options.values == "percent" else 1
     shares = [one for one in numeric if np.nanmin(one.values) >= 0 and np.nanmax(one.values) <= total + _ROUNDING]
-    measured = [one for one in shares if one.class_name != one.name]
+    measured = [one for one in shares if one.affix]
     for group in (measured, [one for one in shares if one not in measured], shares):
         if len(group) > 1 and options.values != "logit" and add_up_to(total, [one.values for one in group]):
             yield group
@@ -229,6 +240,18 @@ def _refuse_confidence(path: Path, score: Column, columns: Sequence[Column]) -> 
             )
 
 
+def _refuse_rivals(path: Path, score: Column, columns: Sequence[Column]) -> None:
+    """``prob_DCIS`` may be tumour as well as ``prob_Tumor`` is, even where the classes do not add up to 1."""
+    for column in columns:
+        if column is score or column.affix != score.affix or column.holds_classes:
+            continue
+        if column.fault:
+            raise column.fault
+        if Meanings().of(column.class_name) != "other":
+            cause = f"has '{column.name}' beside '{score.name}', and does not say whether that is tumour too"
+            raise HeatmapError(path, cause, f'To read only the one, give --score-column "{score.name}".')
+
+
 def _usual_column(path: Path, columns: Sequence[Column], options: ImportOptions) -> Column:
     """Return the one column whose name says that it is the score or, failing that, the class."""
     if len(columns) == 1 and not columns[0].name:
@@ -242,6 +265,8 @@ def _usual_column(path: Path, columns: Sequence[Column], options: ImportOptions)
         raise HeatmapError(path, cause, "Name it with --score-column.")
     if _ANY_SCORE.fullmatch(found[0].plain):
         _refuse_confidence(path, found[0], columns)
+    elif found[0].affix:
+        _refuse_rivals(path, found[0], columns)
     return found[0]
 
 

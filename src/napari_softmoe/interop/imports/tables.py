@@ -29,6 +29,7 @@ _SIZES += [(name, name) for name in ("size", "tilesize", "patchsize")]
 _FAR_CORNERS = {"minx": ("maxx", "maxy"), "xmin": ("xmax", "ymax"), "left": ("right", "bottom")}
 _FAR_CORNERS |= {"x0": ("x1", "y1"), "x1": ("x2", "y2"), "xstart": ("xend", "yend"), "startx": ("endx", "endy")}
 _SCALES = re.compile(r"(tile|patch)?(level|downsample|scale|mpp|magnification|resolution|units?)")
+_NO_TILES = {"annotation", "cell", "detection", "tma core", "image"}
 _GIVE_PLACE = "Give --tile-px, in level-0 pixels, and --scale if x and y are in any other unit."
 _ENOUGH_FOR_A_GRID = 16
 
@@ -72,10 +73,10 @@ def _keep_tiles(rows: Rows, options: ImportOptions) -> None:
         return
     column = rows.names.index("objecttype")
     kinds = {text.casefold() for text in rows.texts(column)}
-    if "tile" in kinds:
-        rows.keep(column, lambda text: text.casefold() == "tile")
+    if kinds - _NO_TILES:
+        rows.keep(column, lambda text: text.casefold() not in _NO_TILES)
     elif len(kinds) > 1 or not options.tile_px:
-        cause = f"lists no tiles, only: {', '.join(sorted(kinds)[:8])}"
+        cause = f"lists no tiles, only: {', '.join(sorted(kinds))}"
         raise HeatmapError(rows.table.path, cause, "Export the tiles. If these are squares, give --tile-px.")
 
 
@@ -120,7 +121,7 @@ def read_tile_table(path: Path, slide: Slide, options: ImportOptions, remarks: l
         if column not in (*used, chosen):
             rows.keep_slide(slide, column)
     _keep_tiles(rows, options)
-    if not options.tile_px and options.scale == 1 and x.unit_px is None:
+    if not options.tile_px and options.scale == 1 and x.unit_px in (None, 1):
         _refuse_other_scales(rows, slide)
 
     def in_pixels(column: int, unit_px: float) -> Numbers:

@@ -35,7 +35,7 @@ def refuse_repeats(path: Path, tiles: Tiles, boxes: Numbers, scores: Numbers) ->
     if not len(clash):
         return
     one, other = first[clash[0]], second[clash[0]]
-    differing = [column.name for column in tiles.columns if column.values[one] != column.values[other]]
+    differing = [column.name for column in tiles.columns if str(column.values[one]) != str(column.values[other])]
     raise HeatmapError(
         path,
         f"has several scores for the tile at x {boxes[one, 0]:g}, y {boxes[one, 1]:g}, as if it held several slides, "
