@@ -62,7 +62,13 @@ def test_a_negative_region_cuts_only_its_own_layer(describe):
     assert answered["tumor_area_px"] == 400**2 - 200**2
 
 
-def test_nor_does_it_cut_another_layer_of_the_same_name(data, read):
+def test_nameless_layers_are_asked_about_once_the_named_ones_are_answered(data):
+    path = data / "regions/TCGA-EJ-5518-01Z-00-DX1.xml"
+    assert read_regions(path).unmapped == ["CaP"]
+    assert read_regions(path, {"CaP": "other"}).unmapped == ["Layer 3", "Layer 4"]
+
+
+def test_a_negative_region_does_not_cut_another_layer_of_the_same_name(data, read):
     text = (data / "awkward/others/two_nameless_layers.xml").read_text().replace('Name=""', 'Name="Tumor"')
     assert read(text, name="a.xml").union("tumor").area == 360_000
 

@@ -113,8 +113,14 @@ def _cuts_into(cut: _Reading, reading: _Reading) -> bool:
     return cut.shape.layer == reading.shape.layer
 
 
-def _told_apart(shapes: Sequence[Shape]) -> list[Shape]:
-    """Where outlines without a class differ in colour or layer, that takes the place of their class."""
+def _told_apart(shapes: Sequence[Shape], meanings: Meanings) -> list[Shape]:
+    """Where outlines without a class differ in colour or layer, that takes the place of their class.
+
+    The user is asked about named classes first, since the answer may change what the nameless ones can be.
+    """
+    names_open = any(meanings.of(name) is None for name in {shape.name for shape in shapes} if name)
+    if names_open and not any(meanings.stated(look) for look in {shape.look for shape in shapes} if look):
+        return list(shapes)
     bare = [not (shape.name or shape.notes or shape.negative) and shape.role == "drawn" for shape in shapes]
     differ = len({shape.look for shape in compress(shapes, bare)}) > 1
     return [
@@ -126,7 +132,7 @@ def _told_apart(shapes: Sequence[Shape]) -> list[Shape]:
 def classify(shapes: Sequence[Shape], classes: Mapping[str, str]) -> tuple[Region, ...]:
     """Give each shape with an area its kind, and cut the exclusions out. ``classes`` overrides the usual meanings."""
     meanings = Meanings(classes)
-    areas = _told_apart([shape for shape in shapes if not shape.geometry.is_empty])
+    areas = _told_apart([shape for shape in shapes if not shape.geometry.is_empty], meanings)
     readings = [_read(shape, meanings) for shape in areas]
     if _nameless_are_tumor(shapes, readings):
         readings = [one if one.name or one.meaning else replace(one, meaning="tumor") for one in readings]
