@@ -73,7 +73,7 @@ def test_dpi_is_no_mpp_and_the_users_mpp_is_checked(tmp_path):
 
 
 def test_magnification_that_contradicts_mpp_warns(tmp_path, run):
-    write_tiff(tmp_path / "a.svs", PIXELS, description="Aperio Image Library v1\n300x200|AppMag = 40|MPP = 0,5")
+    write_tiff(tmp_path / "a.svs", PIXELS, 0.5, description="Aperio Image Library v1\n300x200|AppMag = 40|MPP = 0,5")
     assert "40x usually means about 0.25" in run("info", tmp_path / "a.svs").err
     assert not run("info", tmp_path / "a.svs", "--mpp", 0.25).err
 

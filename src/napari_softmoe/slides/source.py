@@ -177,6 +177,8 @@ def coloured_padding(pixels: Pixels) -> NDArray[np.bool_] | None:
     colours, counts = np.unique(sample[(sample.min(-1) < 20) & ~is_unreadable(sample)], axis=0, return_counts=True)
     if counts.max(initial=0) < _PADDING_SHARE * len(sample) or (colour := colours[counts.argmax()]).max() <= 24:
         return None
+    if (sample.min(-1) > 50).sum() <= (len(sample) - counts.max()) / 2:
+        return None  # the rest is not lit by a lamp, so this colour may be a dye's
     low, high = (np.clip(colour.astype(int) + step, 0, 255).astype(np.uint8) for step in (-8, 8))
     return np.asarray(((pixels >= low) & (pixels <= high)).all(-1))
 

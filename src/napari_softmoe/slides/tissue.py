@@ -3,8 +3,8 @@
 Tissue is told by its colour against the glass around it, not by how dark it is. Haematoxylin and eosin both absorb
 green most, and an immunostain's brown absorbs blue a little more. Coverslip edges, dust, black marker and unscanned
 areas absorb all colours alike, and green and blue marker absorb red most. So do dense nuclei, a little, but they have
-texture. So has an immunostain, and the tan band of mountant along a coverslip has none. No threshold adapts to the tissue, so a pale fragment is kept beside a dark one. What is faint and of no clear
-colour counts only close to stained tissue.
+texture. So has an immunostain, and the tan mountant along a coverslip has none. No threshold adapts to the tissue, so a
+pale fragment is kept beside a dark one. What is faint and of no clear colour counts only close to stained tissue.
 """
 
 from dataclasses import dataclass, replace
@@ -82,7 +82,7 @@ def _colours(pixels: Pixels, glass: NDArray[np.float32], textured: Mask) -> tupl
 
 
 def _classify(pixels: Pixels, glass: Glass) -> Mask:
-    """Return what has the colours of H&E, what is brown, and what is faint. Only blocks that are not bare are looked at."""
+    """Return what has the colours of H&E, what is brown, and what is faint. Bare blocks are passed over."""
     side = glass.block_px
     rows, columns = glass.bare.shape
     found = np.zeros((3, rows, side, columns, side), bool)
