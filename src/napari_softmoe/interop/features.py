@@ -51,7 +51,8 @@ class FeatureScene:
             corners = corners[:, ::-1] if transposed > as_written + _CLEARLY_BETTER else corners
         off = ((corners >= (self.info.width, self.info.height)) | (corners <= -self.info.cell_px)).any(axis=1)
         if off.mean() > _OFF_THE_SLIDE:
-            cause = f"has {off.sum()} of {len(corners)} tiles outside its slide's {self.info.width} x {self.info.height} px"
+            size = f"{self.info.width} x {self.info.height} px"
+            cause = f"has {off.sum()} of {len(corners)} tiles outside its slide's {size}"
             remedy = "Check that it belongs to this slide, and the slide's mpp. Keep STAMP 1's info.json beside it."
             raise StorageError(self.path, cause, remedy)
         return corners

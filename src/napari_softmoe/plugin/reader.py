@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from napari_softmoe.core.errors import SlideError
+from napari_softmoe.core.errors import SlideError, SoftMoEError
 from napari_softmoe.slides.dicom import is_dicom
 from napari_softmoe.slides.files import is_heatmap, is_slide_folder, suffix_of
 
@@ -87,17 +87,27 @@ def _show_only(fingerprint: str, viewer: Any, coming: "list[LayerData]") -> bool
 def read(path: str | list[str]) -> "list[LayerData]":
     """Describe files as layers. A slide's pixels are not decoded until they are on screen."""
     import napari
+    from napari.utils.notifications import show_error
 
+    viewer = napari.current_viewer()
+    try:
+        return _layers(_paths(path), viewer)
+    except SoftMoEError as error:
+        if viewer:
+            show_error(str(error))  # napari's own notice says only that the plugin "gave an error"
+        raise
+
+
+def _layers(paths: list[Path], viewer: Any) -> "list[LayerData]":
     from napari_softmoe.heatmaps.store import open_heatmap
     from napari_softmoe.plugin.view.canvas import watch
     from napari_softmoe.plugin.view.layers import find_value, heatmap_layers
     from napari_softmoe.plugin.view.region_layers import regions_layer
     from napari_softmoe.regions.files import read_regions
 
-    viewer = napari.current_viewer()
     slide = find_value(watch(viewer), "slide") if viewer else None
     layers: list[LayerData] = []
-    for one in _paths(path):
+    for one in paths:
         if is_heatmap(one):
             heatmap = open_heatmap(one)
             if slide and not _show_only(heatmap.info.fingerprint, viewer, layers):

@@ -58,7 +58,7 @@ class Rows:
         header = self.table.headers[column]
         by_header = self.names[column] in _SLIDE_HEADERS
         named = [text for text in dict.fromkeys(self.texts(column)) if text]
-        if not named or not (by_header or len(named) > 1):
+        if not named or not (by_header or 1 < len(named) < len(self._lines)):
             return
         if not by_header and (_NUMBER.fullmatch(named[0]) or Column(header, np.empty(0)).holds_classes):
             return
