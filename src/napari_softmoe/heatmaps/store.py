@@ -12,7 +12,14 @@ from pydantic import Field
 
 from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.geometry import MAX_FINE_PIXELS, MAX_TILES, placement
-from napari_softmoe.core.storage import Record, parse_record, read_document, recover_folder, replacing_folder
+from napari_softmoe.core.storage import (
+    Record,
+    parse_record,
+    read_document,
+    recover_folder,
+    refuse_url,
+    replacing_folder,
+)
 from napari_softmoe.heatmaps.classes import MAX_CLASSES, TileClasses
 from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, PatchLogits, Status
 from napari_softmoe.slides.tissue import Tissue
@@ -45,6 +52,8 @@ def _multiscales(name: str, pixel_px: float, mpp: float, *, channels: bool = Fal
 
 
 def _add_array(group: zarr.Group, name: str, values: NDArray[Any]) -> None:
+    if values.dtype == np.float16:  # QuPath's reader has no such type, and looks at every array
+        values = values.astype(np.float32)
     # Every chunk is written, so that a missing one means damage and never "nothing here".
     group.create_array(
         name,
@@ -140,6 +149,7 @@ def read_info(path: Path) -> HeatmapInfo:
     recover_folder(path)
     attributes = read_document(path / ".zattrs") if (path / ".zattrs").is_file() else None
     if not isinstance(attributes, dict) or "softmoe" not in attributes:
+        refuse_url(path, HeatmapError)
         cause = "is not a napari-softmoe heatmap" if path.exists() else "does not exist"
         raise HeatmapError(path, cause, f"Give a {SUFFIX} folder that 'score' wrote.")
     info = parse_record(HeatmapInfo, attributes["softmoe"], path)
