@@ -58,3 +58,26 @@ def stain(pixels, rng):
 
 
 ARTEFACTS = {"blur": blur, "fold": fold, "bubble": bubble, "marker": marker, "stain": stain}
+
+
+def _deepened(pixels, stain, colour):
+    """Pile one stain onto the places that have most of it. Their shapes stay those of the real tissue."""
+    density = -np.log((pixels + 1.0) / 256)
+    amount = ndimage.gaussian_filter((density @ hed_from_rgb)[..., stain], 5)
+    low, high = np.quantile(amount, [0.55, 0.85])
+    weight = ((amount - low) / (high - low + 1e-6)).clip(0, 1)[..., None] * (density[..., 1:2] > 0.2)
+    return (pixels * np.divide(colour, (200, 140, 190)) ** weight).astype(np.uint8)
+
+
+def nuclear_clumps(pixels):
+    """No artefact: crowded nuclei as dark as those of a frozen section."""
+    return _deepened(pixels, 0, (29, 35, 89))
+
+
+def thick_collagen(pixels):
+    """No artefact: the deep pink that collagen has in a frozen section."""
+    return _deepened(pixels, 1, (165, 30, 110))
+
+
+LOOKALIKES = {"nuclear clumps": nuclear_clumps, "thick collagen": thick_collagen}
+"""Tissue that is as dark as a fold."""

@@ -9,7 +9,7 @@ import sys
 import time
 
 import numpy as np
-from artefacts import ARTEFACTS
+from artefacts import ARTEFACTS, LOOKALIKES
 from ocelot import OCELOT
 from PIL import Image
 
@@ -34,6 +34,14 @@ def wide_look(fields: list[np.ndarray], rng: np.random.Generator) -> None:
         print(f"{name}: {(found & Flag[name.upper()] > 0).mean():.0%} found")
 
 
+def lookalikes(tiles: list[np.ndarray]) -> None:
+    """Real tissue, made as dark as that of a frozen section."""
+    print()
+    for name, darken in LOOKALIKES.items():
+        found = np.array([quality_flags(as_scored(darken(tile)), 256 * MPP, MPP) for tile in tiles])
+        print(f"{name}: {(found & Flag.FOLD > 0).mean():.1%} of {len(tiles)} are taken for folds")
+
+
 def main(first: int = 1) -> None:
     rng = np.random.default_rng(0)
     fields = [np.asarray(Image.open(path)) for path in sorted((OCELOT / "images").glob("*.jpg"))[first::2]]
@@ -54,6 +62,7 @@ def main(first: int = 1) -> None:
         )
     print(f"\nClean instances with any flag: {(clean > 0).mean():.1%}. CPU time: {each_ms:.2f} ms per instance.")
     wide_look(fields, rng)
+    lookalikes(solid)
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ from made.hub import serving
 from made.labs import SLIDES, draw, read_csv, without_pictures, write_csv, write_model
 from made.manual import PAGES, ROOT, blocks, commands
 from made.published import write_torchscript
-from made.slides import PINK, PURPLE
 from made.rounds import described, entry, grades_file
+from made.slides import PINK, PURPLE
 from made.studies import write_recipe
 from made.trunks import fine_recipe
 from PIL import Image

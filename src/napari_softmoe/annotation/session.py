@@ -18,7 +18,7 @@ from napari_softmoe.grading.tally import consensus_folder
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.regions.files import read_regions, write_regions
 from napari_softmoe.regions.regions import DrawingStatus, Regions
-from napari_softmoe.slides.address import list_scenes, scene_id
+from napari_softmoe.slides.address import list_scenes, scene_id, stored_under
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.folder import folder_name, names_in
@@ -43,7 +43,7 @@ def regions_path(study: Study, rater: str, slide: str) -> Path:
 
 def loose_path(slide: Slide) -> Path:
     """Return the file for what this user draws on a slide outside any study."""
-    return data_folder("regions") / f"{slide.fingerprint}.geojson"
+    return stored_under(data_folder("regions"), slide.fingerprint, ".geojson")
 
 
 def _shares_a_drawing(one: Path, other: Path) -> bool:

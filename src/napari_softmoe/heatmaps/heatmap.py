@@ -15,7 +15,6 @@ from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.geometry import Grid, area_mm2, enlarged, highest_in_squares
 from napari_softmoe.core.storage import RESEARCH_USE, Record
-from napari_softmoe.core.words import significant
 from napari_softmoe.heatmaps.classes import TileClasses
 from napari_softmoe.heatmaps.fine_map import tile_peaks
 from napari_softmoe.heatmaps.measures import Measures

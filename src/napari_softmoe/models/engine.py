@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.core.errors import UsageError
+from napari_softmoe.models.gpu_kernels import has_kernels
 from napari_softmoe.models.runnable import Runnable
 from napari_softmoe.models.spec import Pass
 
@@ -79,7 +80,10 @@ def accelerators() -> list[str]:
         return ["mps"]
     # The count comes from the driver's management library, which also answers where CUDA itself cannot start.
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return [f"cuda:{index}" for index in range(count)]
+    usable = (
+        at for at in range(count) if has_kernels(torch.cuda.get_device_capability(at), torch.cuda.get_arch_list())
+    )
+    return [f"cuda:{index}" for index in usable]
 
 
 def resolve_device(device: str) -> str:

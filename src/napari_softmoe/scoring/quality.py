@@ -11,9 +11,10 @@ from PIL import Image
 from scipy import ndimage
 
 from napari_softmoe.heatmaps.heatmap import Flag
+from napari_softmoe.scoring.tissue_folds import is_folded
 from napari_softmoe.slides.source import Pixels
 
-REVISION = 2
+REVISION = 3
 """Part of the scoring key: raise it when a flag changes."""
 _FINE_UM = 0.89
 _COARSE = 4
@@ -35,20 +36,6 @@ def _blurred(fine: Image.Image, coarse: Pixels) -> bool:
     """Blur takes the fine texture and leaves the coarse."""
     texture = _roughness(coarse[..., 1])
     return texture > 8 and _roughness(np.asarray(fine.getchannel("G"))) < 0.2 * texture
-
-
-def _folded(green: Plane, tissue: NDArray[np.bool_]) -> bool:
-    """A fold is a broad, dark band with far lighter tissue on both sides. Where two tissues meet, it is on one."""
-    inner = ndimage.minimum_filter(tissue, 3)
-    if inner.mean() < 0.25:
-        return False
-    smooth = ndimage.uniform_filter(green, 5)
-    darkest = np.quantile(smooth, 0.88)
-    if darkest <= 1.0 or darkest <= 2.6 * np.quantile(smooth[inner], 0.15):
-        return False
-    sides, _ = ndimage.label(smooth < 0.6 * darkest)
-    tissue_by_side = np.bincount(sides[inner])[1:]
-    return bool((tissue_by_side > 0.03 * green.size).sum() >= 2)
 
 
 def _inked(red: Plane, green: Plane, blue: Plane) -> bool:
@@ -97,7 +84,7 @@ def _colour_flags(coarse: Pixels) -> Flag:
     if _span((mean > 1) & (chroma < 0.22 * mean)) > 0.3:
         return Flag.BUBBLE
     tissue = green > _TISSUE_DENSITY
-    flags = Flag.FOLD if _folded(green, tissue) else Flag(0)
+    flags = Flag.FOLD if is_folded(red, green, tissue) else Flag(0)
     # Tinted glass would pass for faded tissue, so only what is coloured counts.
     stained = tissue & (chroma > 0.04)
     if stained.mean() > 0.4 and _oddly_stained(red[stained], green[stained], blue[stained]):

@@ -11,6 +11,7 @@ from napari_softmoe.core.errors import RegionsError
 from napari_softmoe.core.storage import data_folder
 from napari_softmoe.regions.files import read_regions
 from napari_softmoe.regions.regions import Kind, Region, Regions, areas_of
+from napari_softmoe.slides.address import stored_under
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.study.study import Study
 
@@ -21,7 +22,7 @@ _KINDS: tuple[Kind, ...] = ("tumor", "other")
 def strokes_path(fingerprint: str, study: Study | None = None) -> Path:
     """Return the file for a slide's strokes. It goes by content, so they come back whatever the slide is called."""
     folder = study.folder / "strokes" if study else data_folder("strokes")
-    return folder / f"{fingerprint}.geojson"
+    return stored_under(folder, fingerprint, ".geojson")
 
 
 def has_strokes(fingerprint: str, study: Study | None) -> bool:

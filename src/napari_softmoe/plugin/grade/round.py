@@ -13,9 +13,9 @@ from napari_softmoe.core.storage import RESEARCH_USE
 from napari_softmoe.core.words import counted
 from napari_softmoe.grading.rounds import Round
 from napari_softmoe.grading.session import ConsensusSession, RoundSession, round_raters
+from napari_softmoe.grading.store import SHORT_REASONS
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.grade.form import GradeForm
-from napari_softmoe.plugin.grade.rubric import SHORT_REASONS
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.case_list import CaseList, Move
 from napari_softmoe.plugin.parts.controls import column, small_print

@@ -9,20 +9,11 @@ from qtpy.QtGui import QColor, QPainter, QPixmap
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QSizePolicy, QWidget
 
 from napari_softmoe.grading.session import Grade
-from napari_softmoe.grading.store import REASONS, RUBRIC, GradeName, Reason, grade_words
+from napari_softmoe.grading.store import GRADE_KEYS, REASONS, RUBRIC, SHORT_REASONS, GradeName, Reason, grade_words
 from napari_softmoe.heatmaps.picture import colours
 from napari_softmoe.plugin.parts.controls import CHOSEN, Text, column, row, stack
 from napari_softmoe.plugin.parts.keys import keyed_button
 
-GRADE_KEYS: dict[str, tuple[GradeName, Reason]] = {
-    "1": ("high", ""),
-    "2": ("moderate", ""),
-    "3": ("limited", ""),
-    **{str(key): ("limited", reason) for key, reason in enumerate(REASONS, 4)},
-    "7": ("rightly_empty", ""),
-    "0": ("cannot_assess", ""),
-}
-SHORT_REASONS = {"compression": "Compression", "artefact": "Artefact", "no_visible_lesion": "No lesion"}
 _EXAMPLE_PX = (68, 44)
 _SHARPNESS = 3
 _TUMOUR = QRectF(12, 11, 26, 22)
