@@ -20,18 +20,18 @@ plugins:
           options: {docstring_style: numpy, show_root_heading: true, show_root_full_path: false, show_source: false}
 nav:
   - Start: index.md
-  - Score a slide: scoring.md
-  - Measures: measures.md
-  - Teach the model: teach.md
+  - Look at a slide: scoring.md
   - Make the model your lab's: train.md
+  - Grade heatmaps: pathologist.md
+  - Draw lesions: annotator.md
+  - Measures: measures.md
+  - Grade in a browser: browser.md
+  - Teach the model: teach.md
   - Studies: researcher.md
   - Published models: models.md
   - The report: report.md
-  - Grade heatmaps: pathologist.md
-  - Grade in a browser: browser.md
-  - Draw lesions: annotator.md
   - QuPath: qupath.md
-  - Troubleshooting and upgrading: help.md
+  - Troubleshooting: help.md
   - Slides and quality: slides.md
   - Region files and masks: regions.md
   - Import heatmaps: import.md
