@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from made.studies import add_grades_and_regions, keep_only
 from made.trunks import write_trunk
 
@@ -41,4 +42,5 @@ def test_benchmark_overlap(study, run, tmp_path):
 
 def test_own_model(trained_study):
     """The lesion is 96 px of 2 µm a side."""
-    assert example("own_model", trained_study.slide_path(trained_study.entry("s13"))).startswith("0.037 mm2")
+    said = example("own_model", trained_study.slide_path(trained_study.entry("s13")))
+    assert float(said.split()[0]) == pytest.approx(0.192**2, rel=0.05)

@@ -21,6 +21,7 @@ JSON_CALLS = {
     "info": "info slides/s13.tif",
     "regions": f"regions {DRAWING}",
     "overlap": f"overlap study/heatmaps/toy/s13.ome.zarr {DRAWING}",
+    "measure": "measure study/heatmaps/toy/s13.ome.zarr --slide slides/s13.tif",
     "evaluate": "evaluate study/reports/slides.csv --threshold 0.5",
 }
 
