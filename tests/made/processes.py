@@ -15,7 +15,7 @@ from napari_softmoe.scoring import pipeline
 signal.signal(signal.SIGINT, signal.default_int_handler)  # children of a background job ignore it
 batch.CHECKPOINT_S = 0.1
 def slowed(*arguments, infer=pipeline._infer):
-    print("<batch>", flush=True)
+    print("<tile>" * len(arguments[3]), flush=True)
     time.sleep(0.1)
     return infer(*arguments)
 pipeline._infer = slowed

@@ -101,7 +101,7 @@ def test_what_a_reviewer_asks_for_has_a_control(dock, study, tmp_path):
     scoring.quick.value = True
     widget.open(study.folder)
     asked = understood(scoring.score_button)
-    assert (asked["model"], list(asked["split"]), asked["quick"]) == (str(tmp_path / "--their model"), ["all"], True)
+    assert (*asked["model"], *asked["split"], asked["quick"]) == (str(tmp_path / "--their model"), "all", True)
     scoring.aim.value = "sensitivity"
     asked = understood(scoring.calibrate_button)
     assert (asked["sensitivity"], asked["specificity"]) == (0.95, None)

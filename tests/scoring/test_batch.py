@@ -181,7 +181,7 @@ def test_two_runs_on_one_folder_share_the_work(toy, tmp_path):
     with start(*arguments, program=SLOWED) as one, start(*arguments, program=SLOWED) as other:
         said = [process.communicate()[0] for process in (one, other)]
     assert one.returncode == other.returncode == 0
-    assert "".join(said).count("<batch>") == 4 * 64 // 4
+    assert "".join(said).count("<tile>") == 4 * 64
     assert [row["instances"] for row in rows(tmp_path / "out").values()] == ["64"] * 4
 
 

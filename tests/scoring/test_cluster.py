@@ -22,7 +22,7 @@ def test_a_worker_killed_mid_slide_changes_nothing(toy, tmp_path):
             with Client(cluster, set_as_default=False) as client:
                 client.wait_for_workers(2, timeout=120)
             with start("score", slide, "--out", tmp_path, "--model", toy.folder, "--scheduler", address) as process:
-                wait_for(lambda: "<batch>" in logs[0].read_text() or process.poll() is not None)
+                wait_for(lambda: "<tile>" in logs[0].read_text() or process.poll() is not None)
                 workers[0].kill()
                 said = process.communicate()[0]
         finally:
@@ -30,7 +30,7 @@ def test_a_worker_killed_mid_slide_changes_nothing(toy, tmp_path):
                 one.kill()
                 one.wait()
     assert process.returncode == 0, said
-    assert all("<batch>" in log.read_text() for log in logs)
+    assert all("<tile>" in log.read_text() for log in logs)
     np.testing.assert_array_equal(open_heatmap(tmp_path / "s.ome.zarr").logit, score_slide(slide, toy).logit)
 
 

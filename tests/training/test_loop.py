@@ -10,7 +10,7 @@ import torch
 from accelerate import Accelerator
 from made.slides import section, write_tiff
 from made.studies import CELL_PX
-from made.trunks import tile_recipe, write_trunk
+from made.trunks import fine_recipe, tile_recipe, write_trunk
 from safetensors.torch import load_file
 from torch import nn
 
@@ -22,6 +22,7 @@ from napari_softmoe.scoring.tiles import TileReader
 from napari_softmoe.study.intake.run import take_in
 from napari_softmoe.training.data.samplers import Term
 from napari_softmoe.training.data.tiles import read_tile
+from napari_softmoe.training.data.tokens import TokenCache
 from napari_softmoe.training.hardware import sharded_classes
 from napari_softmoe.training.loop import Trainer
 from napari_softmoe.training.losses import warming_fraction
@@ -151,3 +152,10 @@ def test_a_trace_of_the_sparse_experts_names_no_device():
     with pytest.warns(Warning):
         traced = torch.jit.trace(SparseMoE(8, 8, 4).eval(), torch.zeros(1, 5, 8))
     assert 'Device = prim::Constant[value="cpu"]' not in str(traced.inlined_graph)
+
+
+def test_a_new_resnets_tokens_do_not_depend_on_their_batch(tmp_path):
+    recipe = fine_recipe(write_trunk(tmp_path / "trunk", resnet=True))
+    cache = TokenCache(resolve(recipe).network(), recipe, "resnet")
+    tiles = list(np.random.default_rng(0).integers(256, size=(2, 1, 32, 32, 3), dtype=np.uint8))
+    np.testing.assert_allclose(cache._encoded(tiles, "close")[:1], cache._encoded(tiles[:1], "close"), atol=0.01)

@@ -207,7 +207,7 @@ def how_fitted(point: OperatingPoint) -> str:
         return ""
     targets = {"sensitivity": point.sensitivity, "specificity": point.specificity}
     aim = next((f"for a {name} of {share:g}" for name, share in targets.items() if share), "at Youden's index")
-    whose = "out-of-fold scores" if point.out_of_fold else "validation slides"
+    whose = "out-of-fold scores" if point.out_of_fold else "held-out slides"
     return (
         f"The threshold was fitted {aim} on the {whose} of {counted(point.malignant_patients, 'patient')} with a "
         f"malignant slide and {point.benign_patients} with a benign one, where the AUC was {point.validation_auc:.2f}."

@@ -44,7 +44,7 @@ def _meaning_of_word(value: str) -> str | None:
 def _usual_numbers(table: Table, values: Collection[str], told: Mapping[str, str]) -> Mapping[str, str]:
     """Numbers are the paper's labels only if nothing speaks for another scale, such as grades or a boolean."""
     numbers = {value for value in values if re.match(r"[-+]?\d", value)}
-    header = plain_header(table.headers[table.columns["label"]])
+    header = plain_header(table.headers[table.columns["label"]]) if "label" in table.columns else ""
     agreed = all(told.get(number, EXCLUDE) in (PAPER_NUMBERS[number], EXCLUDE) for number in "02")
     if {"0", "2"} <= numbers <= set(PAPER_NUMBERS) and agreed and not _SCALE.search(header):
         return PAPER_NUMBERS

@@ -119,7 +119,10 @@ def calibration_card(spec: ModelSpec, original: Model) -> str:
 def adapted_card(spec: ModelSpec, start: Model, training: str, findings: Sequence[str]) -> str:
     """Describe a model that was trained on from another. Without ``training``, it has that one's weights."""
     listed = "".join(f"- {_text(finding)}\n" for finding in findings)
-    weights = f"These are the weights of {_text(start.name)}, with a new operating point."
+    weights = (
+        f"Training gained nothing, so these are the weights of {_text(start.name)}. Their operating point was fitted "
+        "on the training and validation slides."
+    )
     if training:
         weights = (
             f"It began as {_text(start.name)}, whose licence applies to it too. {training}. The left-out patients also "

@@ -181,7 +181,8 @@ class _Adapting:
                 save_folds(self.study, folder.name, scratch, fold_rows(name, folds, fitted, aim))
             copy_credits(self.start, scratch)
             write_model(scratch, spec, recipe, adapted_card(spec, self.start, training, findings))
-            save_curve([asdict(point) for point in mean_curve(self.runs)], step, scratch)
+            if is_new:
+                save_curve([asdict(point) for point in mean_curve(self.runs)], step, scratch)
         return Adapted(load_model(folder), comparison.figures if comparison else [], findings, is_new, picture)
 
 

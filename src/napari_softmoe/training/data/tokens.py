@@ -59,7 +59,8 @@ class TokenCache:
     """
 
     def __init__(self, network: Network, recipe: Recipe, encoder_key: str) -> None:
-        self.network = network
+        # A new network is in training mode, in which a ResNet's tokens would depend on their batch.
+        self.network = network.eval()
         self._device = next(network.parameters()).device
         precision = recipe.hardware.precision
         native = self._device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
