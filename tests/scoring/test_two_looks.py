@@ -20,7 +20,7 @@ from napari_softmoe.models.spec import Architecture, ModelSpec
 from napari_softmoe.scoring.pipeline import Scores
 from napari_softmoe.scoring.run import Scorer, ScoringRun
 from napari_softmoe.study.cohort import Entry
-from napari_softmoe.training.calibration import ValidationSlide, fit_points
+from napari_softmoe.training.calibration import ScoredScene, ValidationSlide, fit_points
 from napari_softmoe.training.cutoffs import LEVELS, LookCounts, count_validation, fit_cutoff, fit_gate
 
 LESION = (320, 160, 448, 288)
@@ -133,25 +133,25 @@ def reaching(*probabilities):
 
 
 def test_the_cutoff_parts_tumour_from_the_rest_but_lights_little_of_benign_slides():
-    drawn = LookCounts(reaching(*[0.6] * 90), reaching(*[0.2] * 10), reaching(), None)
+    drawn = LookCounts(None, reaching(*[0.6] * 90), reaching(*[0.2] * 10), reaching(), None)
     assert 0.2 < fit_cutoff([drawn], 0.9) < 0.6
     lit = reaching(*[0.7] * 6, *[0.01] * 94)
-    one_hard_slide = LookCounts(reaching(), lit, lit, None)
+    one_hard_slide = LookCounts(None, reaching(), lit, lit, None)
     assert 0.2 < fit_cutoff([drawn, one_hard_slide], 0.9) < 0.6
     assert 0.7 < fit_cutoff([one_hard_slide], 0.1) < 0.75
     bright = reaching(*[0.5] * 100)
-    assert 0.5 < fit_cutoff([drawn, LookCounts(reaching(), bright, bright, None)], 0.1) < 0.6
+    assert 0.5 < fit_cutoff([drawn, LookCounts(None, reaching(), bright, bright, None)], 0.1) < 0.6
     dark = reaching(*[0.01] * 100)
-    assert fit_cutoff([LookCounts(reaching(), dark, dark, None)], 0.3) == 0.3
+    assert fit_cutoff([LookCounts(None, reaching(), dark, dark, None)], 0.3) == 0.3
 
 
 def test_the_cutoff_moves_for_what_slides_agree_on_and_not_for_one_large_slide():
     def benign(probability, pixels):
         lit = reaching(*[probability] * pixels)
-        return LookCounts(reaching(), lit, lit, None)
+        return LookCounts(None, reaching(), lit, lit, None)
 
     def drawn(*tumour):
-        return LookCounts(reaching(*tumour), reaching(*[0.1] * 10), reaching(), None)
+        return LookCounts(None, reaching(*tumour), reaching(*[0.1] * 10), reaching(), None)
 
     cohort = [drawn(0.5, *[0.9] * 9)] * 6
     assert fit_cutoff([*cohort, benign(0.6, 10_000)]) == pytest.approx(0.4, abs=0.02)
@@ -160,8 +160,8 @@ def test_the_cutoff_moves_for_what_slides_agree_on_and_not_for_one_large_slide()
 
 
 def test_calibrating_keeps_a_cutoff_that_the_slides_do_not_speak_against():
-    drawn = LookCounts(reaching(*[0.9] * 10), reaching(*[0.1] * 10), reaching(), None)
-    undrawn = LookCounts(reaching(), reaching(), reaching(), None)
+    drawn = LookCounts(None, reaching(*[0.9] * 10), reaching(*[0.1] * 10), reaching(), None)
+    undrawn = LookCounts(None, reaching(), reaching(), reaching(), None)
     assert fit_cutoff([drawn, drawn, undrawn], 0.73) == pytest.approx(0.73, abs=0.02)
 
 
@@ -230,7 +230,7 @@ def test_thresholds_are_fitted_on_the_scores_that_the_verdicts_use(rule, scorer,
         list(run.steps(one, scorer))
         ungated.append(run.snapshot())
     entries = [Entry(slide=label, label=label) for label in ("benign", "malignant")]
-    scored = [ValidationSlide.of(entry, "", [(one, None)]) for entry, one in zip(entries, ungated, strict=True)]
+    scored = [ValidationSlide.of(entry, "", [ScoredScene(one)]) for entry, one in zip(entries, ungated, strict=True)]
     fitted = fit_points(
         ModelSpec(name="m", mpp=2, instance_px=32, architecture=Architecture()), scored, Aim(rule)
     ).points
