@@ -73,7 +73,7 @@ def report(name: str, study: Study, model: Model, layouts: dict[str, np.ndarray]
         lit = heatmap.lit[: len(truth), : len(truth)]
         labels.append(entry.malignant)
         scores.append(heatmap.verdict.measure)
-        right.append(heatmap.verdict.label == entry.label)
+        right += [heatmap.verdict.label == entry.label] * (heatmap.verdict.label != "none")
         if entry.malignant:
             found += (lit & (truth == CANCER)).sum()
             tumour += (truth == CANCER).sum()

@@ -51,6 +51,7 @@ class CatalogueDialog(QDialog):  # type: ignore[misc]
         layout = QVBoxLayout(self)
         for part in (Text(_ABOUT), self.table, self.use_button, self.command, self.notice):
             layout.addWidget(part)
+        layout.setStretchFactor(self.table, 3)
         self.table.currentCellChanged.connect(self._name_the_button)
         self.table.selectRow(0)
         self.finished.connect(self.command.stop)

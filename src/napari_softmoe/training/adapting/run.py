@@ -169,7 +169,7 @@ class _Adapting:
         picture = kept.picture if after else None
         if picture:
             save_before_after(picture, after, cutoffs, f"From {self.start.name} to {name}. {findings[-1]}")
-            kept.save_words([f"{name}:", *findings])
+            kept.save_words([f"{name}: {findings[-1]}", *findings[:-1]])
         training = f"{learnt_from(self.study, recipe, examples)}, for {step} steps" if is_new else ""
         with replacing_folder(folder) as scratch:
             shutil.copyfile(self.start.folder / WEIGHTS_FILE, scratch / WEIGHTS_FILE)
