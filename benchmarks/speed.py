@@ -89,7 +89,7 @@ def write_resnet(folder: Path) -> Path:
     mean, std = [0.7238, 0.5716, 0.6779], [0.112, 0.1459, 0.1089]
     torch.manual_seed(0)
     network = timm.create_model(
-        "resnet34", num_classes=2, zero_init_last=False, norm_layer=partial(torch.nn.BatchNorm2d, momentum=1)
+        "resnet34", num_classes=2, zero_init_last=False, norm_layer=partial(torch.nn.BatchNorm2d, momentum=1.0)
     )
     crops = [
         Image.open(path).crop((0, 0, 112, 112)).resize((224, 224)) for path in sorted(OCELOT.glob("images/*"))[:32]
@@ -112,7 +112,7 @@ def write_resnet(folder: Path) -> Path:
 
 def published(work: Path, program: str | None, small: Path) -> None:
     model = write_resnet(work / "resnet34")
-    slide = write_mosaic(work / "slides" / "published.tif", tissue(3, 3), stated_mpp=0.25)
+    slide = write_mosaic(work / "slides" / "published.tif", tissue(2, 2), stated_mpp=0.25)
     score(small, "--model", str(model))
     run = score(slide, "--model", str(model))
     print(f"A ResNet-34 in WSInfer's layout: {run}")

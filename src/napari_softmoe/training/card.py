@@ -24,7 +24,7 @@ _CURVE_WORDS = {
 _SOURCE_WORDS = {
     "malignant_slides": "malignant slide labels by CAMEL2",
     "benign_slides": "benign slides as negatives",
-    "regions": "drawn regions or strokes",
+    "regions": "drawn regions",
     "masks": "mask images",
 }
 
@@ -79,6 +79,8 @@ def _method(recipe: Recipe, sources: Sequence[str]) -> str:
         for source, words in _SOURCE_WORDS.items()
         if source in sources and getattr(recipe.sources, source)
     ]
+    if recipe.start:
+        parts.append("held near that model's map, with any strokes among the drawn regions")
     return f"From {', '.join(parts)},"
 
 
