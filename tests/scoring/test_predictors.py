@@ -1,5 +1,7 @@
 """What scoring needs of a model is the protocol, and no more."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import shapely
@@ -60,3 +62,15 @@ def test_a_batch_is_halved_until_it_fits_in_memory_and_stays_so(fits, sizes, toy
         with pytest.raises(SoftMoEError, match="does not fit on cpu"):
             runtime.outputs(tiles, "close")
     assert tried == sizes
+
+
+def test_loading_a_model_is_no_part_of_a_slides_time(tmp_path, monkeypatch):
+    clock = [0.0]
+
+    class SlowToLoad(Purple):
+        def capacity(self):
+            clock[0] = 60.0
+            return super().capacity()
+
+    monkeypatch.setattr("napari_softmoe.scoring.run.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    assert score_slide(write_tiff(tmp_path / "s.tif", section(64, 64)), SlowToLoad()).info.seconds == 0

@@ -115,7 +115,9 @@ class Scorer:
 
     def score_tiles(self, slide: Slide, take: Callable[[int], list[TileIndex]], look: LookName) -> Generator[Scores]:
         """Score batches of one look's tiles, asking ``take`` for up to so many at a time until it has none."""
-        return score_batches(slide, self.for_look(look), take, look)
+        predictor = self.for_look(look)
+        predictor.capacity()  # loading a model is no part of a slide's time
+        return score_batches(slide, predictor, take, look)
 
     def whole(self, slide: Slide, *, quick: bool = False) -> Heatmap:
         """Score all the tissue of a slide, in memory."""
