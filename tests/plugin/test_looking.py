@@ -7,6 +7,7 @@ from qtpy.QtCore import QPoint
 from qtpy.QtWidgets import QWidget
 
 from napari_softmoe import SoftMoEError
+from napari_softmoe.core.errors import Need
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.parts.controls import Notice
 from napari_softmoe.plugin.view import canvas
@@ -65,11 +66,19 @@ def test_magnification_opacity_overview_ruler_and_side_by_side(study, focused, u
     assert colour(looking.twin, middle)[2] > colour(window, mouse.at(360, 256))[2] + 60
 
 
-def test_a_remedy_that_needs_a_command_line_is_not_shown(qtbot):
+@pytest.mark.parametrize("need", Need)
+def test_a_window_has_its_own_words_for_every_need(qtbot, need):
     qtbot.addWidget(holder := QWidget())
     (notice := Notice()).setParent(holder)
-    notice.tell(SoftMoEError("s1", "is not scored", "Run: napari-softmoe score study"))
-    assert notice.text() == "s1 is not scored. Tell whoever runs the study."
+    notice.tell(SoftMoEError("s1", "is not ready", "Add --something.", need))
+    assert notice.text().startswith("s1 is not ready. ") and "--" not in notice.text()
+
+
+def test_a_remedy_that_no_window_offers_is_shown_as_it_is(qtbot):
+    qtbot.addWidget(holder := QWidget())
+    (notice := Notice()).setParent(holder)
+    notice.tell(SoftMoEError("The model", "overflows in float16", "Score with --exact."))
+    assert notice.text() == "The model overflows in float16. Score with --exact."
     notice.tell(SoftMoEError("Case 3", "its slide is missing", "Skip it."))
     assert notice.text() == "Case 3: its slide is missing. Skip it."
 

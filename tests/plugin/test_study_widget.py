@@ -41,6 +41,16 @@ def test_a_study_that_cannot_be_created_says_why_in_the_notice(dock, user, tmp_p
     assert widget.tabs.currentIndex() == 0
 
 
+def test_a_question_from_a_command_points_to_the_widgets_own_fields(dock, user, tmp_path):
+    write_cohort(tmp_path)
+    (tmp_path / "t.csv").write_text("slide,label,block\ns00,benign,a\ns01,malignant,a\ns02,benign,b\ns03,malignant,b\n")
+    form = (widget := dock("Study")).form
+    form.table.value, form.slides.value, form.folder.value = tmp_path / "t.csv", tmp_path / "slides", tmp_path / "new"
+    widget.create_button.click()
+    user.wait(lambda: not widget.command.busy, 600)
+    assert "choose the Patient column" in widget.notice.text() and "--" not in widget.notice.text()
+
+
 def test_errors_come_first_and_each_step_runs_or_is_copied(viewer, dock, study, user, monkeypatch):
     cohort, opened = study.folder / "cohort.csv", []
     cohort.write_text(cohort.read_text().replace("patient 14,breast,benign", "patient 14,breast,malignant"))
@@ -110,7 +120,12 @@ def test_what_a_reviewer_asks_for_has_a_control(dock, study, tmp_path):
     assert "Fill in both" in widget.notice.text()
     scoring.source.value = tmp_path
     scoring.tool_name.value = "their tool"
+    scoring.answers.value = '--tumour-classes "Invasive tumour'
+    scoring.import_button.click()
+    assert "quotation mark" in scoring.notice.text()
+    scoring.answers.value += ',DCIS"'
     asked = understood(scoring.import_button)
+    assert asked["tumour_classes"] == "Invasive tumour,DCIS"
     assert (str(asked["study"]), asked["name"], asked["cutoff"]) == (str(study.folder), "their tool", None)
 
     reporting.columns.item(0).setCheckState(Qt.CheckState.Checked)

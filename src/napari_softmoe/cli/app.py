@@ -29,7 +29,7 @@ from napari_softmoe.cli import (
     train,
     view,
 )
-from napari_softmoe.cli.console import warn
+from napari_softmoe.cli.console import print_error
 from napari_softmoe.cli.import_ import import_
 from napari_softmoe.cli.round import round_
 from napari_softmoe.core.errors import SoftMoEError, UsageError
@@ -62,5 +62,5 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="napari-softmoe")
     except SoftMoEError as error:
-        warn(f"Error: {error}")
+        print_error(error)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from napari_softmoe.core.errors import UsageError
-from napari_softmoe.core.progress import PROGRESS_LINES, PROGRESS_MARK, Listener, Progress, silent
+from napari_softmoe.core.errors import SoftMoEError, UsageError
+from napari_softmoe.core.progress import ERROR_MARK, PROGRESS_LINES, PROGRESS_MARK, Listener, Progress, silent
 
 if TYPE_CHECKING:
     from napari_softmoe.study.study import Study
@@ -57,6 +57,13 @@ _LINE_EVERY_S = 10.0
 def warn(message: object) -> None:
     """Print to standard error."""
     print(message, file=sys.stderr, flush=True)
+
+
+def print_error(problem: object) -> None:
+    """Tell the user, and any window that started this command."""
+    warn(f"Error: {problem}")
+    if os.environ.get(PROGRESS_LINES):
+        warn(ERROR_MARK + json.dumps(problem.args if isinstance(problem, SoftMoEError) else str(problem)))
 
 
 def checked_study(folder: Path) -> "Study":
@@ -177,7 +184,7 @@ class Terminal(Listener):
 
     def fail(self, *messages: object) -> None:
         for message in messages:
-            warn(f"Error: {message}")
+            print_error(message)
             self.failed = True
 
 

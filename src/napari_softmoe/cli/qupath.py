@@ -17,7 +17,7 @@ from napari_softmoe.cli.console import (
     progress_bars,
     warn,
 )
-from napari_softmoe.core.errors import RegionsError, SlideError, UsageError
+from napari_softmoe.core.errors import Need, RegionsError, SlideError, UsageError
 
 app = typer.Typer(help="Copy the QuPath scripts; the other commands here are what they call.", no_args_is_help=True)
 NameOption = Annotated[str, typer.Option(help="Whose work this is.")]
@@ -34,10 +34,10 @@ def _for_a_script(slide: Path, shown: str | None) -> Iterator[None]:
             raise
         remedy = "Class each annotation as Tumor, Other, Ignore* or Reviewed, or delete it, and run the script again."
         raise RegionsError(
-            f"The drawing on {slide.name}", error.cause, remedy if "--classes" in error.remedy else error.remedy
+            f"The drawing on {slide.name}", error.cause, remedy if error.need is Need.REGION_CLASSES else error.remedy
         ) from error
     except SlideError as error:
-        if shown is None or "--mpp" not in error.remedy:
+        if shown is None or error.need is not Need.RESOLUTION:
             raise
         remedy = "In QuPath's Image tab, double-click 'Pixel width' and enter it. A 40x scan has about 0.25 µm."
         raise SlideError(error.subject, error.cause, remedy) from error

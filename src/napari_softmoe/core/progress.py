@@ -38,3 +38,5 @@ PYTHON = Listener()
 PROGRESS_LINES = "NAPARI_SOFTMOE_PROGRESS_LINES"
 """With this variable set, a command prints ``@progress DONE/TOTAL STAGE`` lines for the program that started it."""
 PROGRESS_MARK = "@progress "
+ERROR_MARK = "@error "
+"""It then also prints each failure as JSON after this mark: the ``args`` of a `SoftMoEError`, or one message."""

@@ -11,7 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from napari_softmoe.core.errors import StudyError, UsageError
+from napari_softmoe.core.errors import Need, StudyError, UsageError
 from napari_softmoe.core.ids import NO_VALUE
 from napari_softmoe.core.storage import reading, unescape_cell
 from napari_softmoe.core.worksheets import Line, read_sheets
@@ -121,6 +121,7 @@ def _separated(path: Path, encoding: str) -> Iterator[Iterator[Line]]:
             path,
             f"is not text in the encoding {encoding.removesuffix('-sig')}",
             "Save it as 'CSV UTF-8' or xlsx, or name its encoding: --encoding gb18030, cp1252 or utf-16.",
+            Need.ENCODING,
         ) from error
     # The separator is the one that stands on most of the first lines.
     start = text[:100_000].splitlines()[: 2 * _HEADER_SEARCH_ROWS]
@@ -270,6 +271,7 @@ def _no_header(
         path,
         f"has no header that names the {' and '.join(missing)} column; the closest row is: {', '.join(headers)[:200]}",
         f"Name it with --{missing[0]}-column, or add --no-header if the table has no header.",
+        Need.COLUMNS,
     )
     failure.headers = headers
     failure.columns = have

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from pydantic import Field
 
-from napari_softmoe.core.errors import HeatmapError, SoftMoEError, StudyError
+from napari_softmoe.core.errors import HeatmapError, Need, SoftMoEError, StudyError
 from napari_softmoe.core.storage import (
     Record,
     digest,
@@ -212,9 +212,11 @@ def open_round(study: Study, name: str | None = None) -> Round:
         cause = f"is a copy of the round {original}, and grades given in it would count nowhere"
         raise StudyError(f"The round '{name}'", cause, f"Open {original}.")
     names = round_names(study)
-    if not names or name not in (None, *names):
-        remedy = f"Choose from {', '.join(names)}." if names else "Draw one with 'napari-softmoe round'."
-        raise StudyError(study.folder, f"has no round '{name}'" if name else "has no grading round", remedy)
+    if not names:
+        cause = f"has no round '{name}'" if name else "has no grading round"
+        raise StudyError(study.folder, cause, "Draw one with 'napari-softmoe round'.", Need.ROUND)
+    if name not in (None, *names):
+        raise StudyError(study.folder, f"has no round '{name}'", f"Choose from {', '.join(names)}.")
     return open_rounds(study)[-1] if name is None else _read_round(study, name)
 
 

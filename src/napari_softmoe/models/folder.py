@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from napari_softmoe.core.errors import ModelError
+from napari_softmoe.core.errors import ModelError, Need
 from napari_softmoe.core.storage import digest, file_digest, read_record
 from napari_softmoe.models.published.catalogue import PREFIX
 from napari_softmoe.models.published.config import CONFIG_FILE, is_published
@@ -65,7 +65,7 @@ def require_pixels(model: Model) -> None:
         raise ModelError(model.name, "is a published model, which can only score slides", remedy)
     if isinstance(model.spec.architecture.backbone, Features):
         remedy = "Score its study, or .h5 files, with 'napari-softmoe score'; their heatmaps open in napari."
-        raise ModelError(model.name, "was trained on feature files, and cannot read pixels", remedy)
+        raise ModelError(model.name, "was trained on feature files, and cannot read pixels", remedy, Need.MODEL)
 
 
 def seen_by_features(model: Model) -> SeenPatients:
@@ -119,8 +119,12 @@ def load_model(name_or_folder: str | os.PathLike[str] = STARTER, *, tumour_class
         if is_published(folder):
             return Model(*open_published(folder, tumour_classes))
         remedy = f"Give '{STARTER}', a name that 'napari-softmoe models' lists, or a model's folder."
-        raise ModelError(name_or_folder, f"is not a model: no {SPEC_FILE}, and no {CONFIG_FILE} with weights", remedy)
+        raise ModelError(
+            name_or_folder, f"is not a model: no {SPEC_FILE}, and no {CONFIG_FILE} with weights", remedy, Need.MODEL
+        )
     model = Model(folder, read_record(ModelSpec, folder / SPEC_FILE))
     if model.spec.training_is_known and not (folder / WEIGHTS_FILE).is_file():
-        raise ModelError(name_or_folder, f"is not a model: no {WEIGHTS_FILE}", "Copy the whole folder again.")
+        raise ModelError(
+            name_or_folder, f"is not a model: no {WEIGHTS_FILE}", "Copy the whole folder again.", Need.MODEL
+        )
     return model

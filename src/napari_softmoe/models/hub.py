@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from napari_softmoe.core.errors import ModelError
+from napari_softmoe.core.errors import ModelError, Need
 from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.core.storage import cache_folder, digest, file_digest, read_document
 from napari_softmoe.models.known_encoders import OFFERED, short_name
@@ -102,7 +102,7 @@ def download_files(
     try:
         return Path(huggingface_hub.snapshot_download(source, revision=revision, allow_patterns=patterns, **bars))
     except Exception as error:  # the hub client raises its transport's classes as well as its own
-        raise ModelError(source, f"could not be downloaded ({_why(error)})", remedy) from error
+        raise ModelError(source, f"could not be downloaded ({_why(error)})", remedy, Need.NETWORK) from error
 
 
 def _snapshot(source: str, revision: str | None, patterns: list[str]) -> Path:

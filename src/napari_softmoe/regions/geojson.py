@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from napari_softmoe.core.errors import RegionsError
+from napari_softmoe.core.errors import Need, RegionsError
 from napari_softmoe.regions import histomics
 from napari_softmoe.regions.classes import Role, Shape
 from napari_softmoe.regions.meanings import UNCLASSIFIED
@@ -146,7 +146,7 @@ def collection_text(regions: Regions) -> str:
     regions.require_pixels()
     if regions.image_size:
         cause = "needs its slide to be placed, so it cannot be saved yet"
-        raise RegionsError(regions.source, cause, "Open its slide first, or give it with --slide.")
+        raise RegionsError(regions.source, cause, "Open its slide first, or give it with --slide.", Need.SLIDE)
     members = ['"type":"FeatureCollection"']
     if not regions.from_qupath:
         members.append(f'"{KEY}":{regions.info.model_dump_json()}')

@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 from pydantic import PositiveFloat
 
-from napari_softmoe.core.errors import RegionsError
+from napari_softmoe.core.errors import Need, RegionsError
 from napari_softmoe.core.storage import RESEARCH_USE, Record
 from napari_softmoe.regions.meanings import likely_meaning, not_tumor_class
 
@@ -122,7 +122,7 @@ class Regions:
             cause = f"has nothing that is marked as tumour, and {cause.removeprefix('has ')}"
         example = f"{names[0]}={likely_meaning(names[0])}"
         remedy = f'Say what they are, as in --classes "{example}": tumor, other, ignore, reviewed, cut_out or skip.'
-        raise RegionsError(self.source, cause, remedy)
+        raise RegionsError(self.source, cause, remedy, Need.REGION_CLASSES)
 
     def require_pixels(self) -> None:
         """Refuse to use NDPA's coordinates as if they were pixels."""

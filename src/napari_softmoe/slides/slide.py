@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from PIL import Image
 
-from napari_softmoe.core.errors import SlideError, UsageError
+from napari_softmoe.core.errors import Need, SlideError, UsageError
 from napari_softmoe.core.geometry import PLAUSIBLE_MPP, Box, plausible_mpp
 from napari_softmoe.core.storage import refuse_url
 from napari_softmoe.slides.address import SlideAddress
@@ -154,7 +154,7 @@ class Slide:
     @property
     def _not_square(self) -> str:
         across, down = self.header.pixel_um or (0, 0)
-        return f"has pixels of {across:.4g} x {down:.4g} µm, which are not square"
+        return f"has pixels of {across:.4g} x {down:.4g} µm, which are not square, so one size for both stretches it"
 
     @property
     def _two_resolutions(self) -> str:
@@ -165,16 +165,16 @@ class Slide:
         """Return the resolution, or say why it is not known and what to do."""
         if self.mpp is not None:
             return self.mpp
-        give = "--mpp on the command line, the Resolution box in napari, or the mpp column of cohort.csv"
+        give = "--mpp, or the mpp column of cohort.csv"
         if self.header.rival_mpp:
-            remedy = f"If the image was shrunk after scanning, the larger is likely right. Give the right one: {give}."
-            raise SlideError(self.address, self._two_resolutions, remedy)
+            cause = f"{self._two_resolutions}. If it was shrunk after scanning, the larger is likely right"
+            raise SlideError(self.address, cause, f"Give the right one: {give}.", Need.RESOLUTION)
         if self.header.square:
             remedy = f"Give the micrometres per pixel: {give}. A 40x scan has about 0.25, and a 20x scan about 0.5."
             cause = "does not state a plausible resolution in µm per pixel (mpp), and scores depend on it"
-            raise SlideError(self.address, cause, remedy)
-        remedy = f"Export it with square pixels. Or accept the stretch, and give one size for both: {give}."
-        raise SlideError(self.address, self._not_square, remedy)
+            raise SlideError(self.address, cause, remedy, Need.RESOLUTION)
+        remedy = f"Export it with square pixels. Or accept the stretch, and give one size: {give}."
+        raise SlideError(self.address, self._not_square, remedy, Need.RESOLUTION)
 
     @cached_property
     def _to_screen(self) -> Callable[[Pixels], Pixels] | None:

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from pydantic import Field, PositiveFloat
 
-from napari_softmoe.core.errors import ModelError, SlideError, SoftMoEError, StudyError, UsageError
+from napari_softmoe.core.errors import ModelError, Need, SlideError, SoftMoEError, StudyError, UsageError
 from napari_softmoe.core.storage import Record, file_name
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.scores import SCORES_FILE
@@ -96,7 +96,9 @@ class StudyFolder:
     def entry(self, slide: str) -> Entry:
         """Return the entry of a slide id."""
         if slide.casefold() not in self._by_id:
-            raise StudyError(self.folder, f"has no slide '{slide}'", "Add it with 'napari-softmoe init'.")
+            raise StudyError(
+                self.folder, f"has no slide '{slide}'", "Add it with 'napari-softmoe init'.", Need.STUDY_SLIDE
+            )
         return self._by_id[slide.casefold()]
 
     @cached_property

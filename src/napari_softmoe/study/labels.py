@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Literal
 
-from napari_softmoe.core.errors import StudyError, UsageError
+from napari_softmoe.core.errors import Need, StudyError, UsageError
 from napari_softmoe.core.ids import plain_id
 from napari_softmoe.core.tables import Table, plain_header
 
@@ -72,6 +72,7 @@ def label_meanings(table: Table, given: Mapping[str, str]) -> dict[str, str]:
             table.path,
             f"the labels {', '.join(sorted(meanings)[:8])} are ambiguous: in the paper 1 is borderline, not malignant",
             f"Say what each means, as in --labels 0=benign,1=malignant. Still open: {', '.join(sorted(unknown)[:8])}.",
+            Need.LABELS,
         )
     if unknown:
         line = next(line for line, row in table.rows if label_key(row["label"]) == unknown[0])
@@ -79,5 +80,6 @@ def label_meanings(table: Table, given: Mapping[str, str]) -> dict[str, str]:
             f"{table.path}, line {line}",
             f"these labels are not benign, borderline or malignant: {', '.join(unknown[:8])}",
             f'Say what each means with --labels "{unknown[0]}=MEANING", where MEANING is one of {", ".join(MEANINGS)}.',
+            Need.LABELS,
         )
     return {value: meaning for value, meaning in meanings.items() if meaning}

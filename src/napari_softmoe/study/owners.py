@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from napari_softmoe.core.errors import SoftMoEError, StudyError, UsageError
+from napari_softmoe.core.errors import Need, SoftMoEError, StudyError, UsageError
 from napari_softmoe.core.storage import Record, locked, now, read_record, write_record, writing
 from napari_softmoe.heatmaps.store import SUFFIX
 from napari_softmoe.models.folder import SPEC_FILE, STARTER, WEIGHTS_FILE, Model, load_model
@@ -100,10 +100,10 @@ def scoring_name(study: StudyFolder, model: Model, name: str | None = None) -> s
     if name is not None:
         name = _spelt_as(name.strip(), scored)
         if name == STARTER and STARTER not in study.model_names():
-            raise UsageError(f"The name '{name}'", "stands for the packaged model", "Choose another --name.")
+            raise UsageError(f"The name '{name}'", "stands for the packaged model", "Choose another --name.", Need.NAME)
         if not _is_open_to(study, name, model):
             cause = f"already has another model, or its heatmaps, under the name '{name}'"
-            raise StudyError(study.folder, cause, "Choose another --name.")
+            raise StudyError(study.folder, cause, "Choose another --name.", Need.NAME)
         return name
     apart = _spelt_as(_name_apart(model.name, model.key), scored)
     own = _spelt_as(model.name, scored)

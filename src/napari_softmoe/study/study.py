@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_softmoe.core.errors import StudyError
+from napari_softmoe.core.errors import Need, StudyError
 from napari_softmoe.core.storage import file_name, read_record
 from napari_softmoe.models.folder import STARTER
 from napari_softmoe.models.spec import ModelSpec
@@ -80,7 +80,9 @@ def open_study(folder: str | os.PathLike[str]) -> Study:
     """
     folder = Path(folder).resolve()
     if not is_study(folder):
-        raise StudyError(folder, f"is not a study: it has no {SETTINGS_FILE}", "Create one with 'napari-softmoe init'.")
+        raise StudyError(
+            folder, f"is not a study: it has no {SETTINGS_FILE}", "Create one with 'napari-softmoe init'.", Need.STUDY
+        )
     study = read_study(folder)
     check_split(study.cohort, folder / COHORT_FILE)
     return study

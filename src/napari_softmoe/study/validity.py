@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
 
-from napari_softmoe.core.errors import SlideError, SoftMoEError, StudyError
+from napari_softmoe.core.errors import Need, SlideError, SoftMoEError, StudyError
 from napari_softmoe.core.storage import recover_folder
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
 from napari_softmoe.heatmaps.scores import has_failed, read_scores
@@ -63,6 +63,7 @@ class HeatmapCheck:
     slide_seen: bool = True
     """False if the slide's file could not be reached, so that a replaced slide would have gone unnoticed."""
     scene_count: int = 1
+    need: Need | None = None
 
     @property
     def usable(self) -> bool:
@@ -89,7 +90,7 @@ class HeatmapCheck:
         return deciding_scene(self.scenes)
 
     def _error(self) -> StudyError:
-        return StudyError(f"Slide {self.entry.slide}, model {self.model}", self.cause, self.remedy)
+        return StudyError(f"Slide {self.entry.slide}, model {self.model}", self.cause, self.remedy, self.need)
 
 
 def deciding_scene(scenes: Sequence[Heatmap]) -> Heatmap:
@@ -181,21 +182,21 @@ class ModelHeatmaps:
         try:
             stored = [self._stored(one) for one in ids]
         except SoftMoEError as error:
-            return self._stale(entry, f"its heatmap {error.cause}")
+            return self._to_score(entry, f"its heatmap {error.cause}")
         rows = [self._rows.get(one.casefold()) for one in ids]
         if any(row and has_failed(row) for row in rows):
-            return self._stale(entry, "its last scoring failed, as scores.csv tells")
+            return self._to_score(entry, "its last scoring failed, as scores.csv tells")
         scenes = tuple(filter(None, stored))
         if stored[0] is None:
-            return HeatmapCheck(self.name, entry, Validity.MISSING, (), "it is not scored", self.score_again(entry))
+            return self._to_score(entry, "it is not scored", Validity.MISSING)
         for number, scene in enumerate(stored, 1):
             cause = scene and (slide_change(self.study, entry, scene, number) or self.model_change(scene))
             if cause:
-                return self._stale(entry, cause)
+                return self._to_score(entry, cause)
         standing, cause, remedy = self._judge(entry, scenes, len(ids))
-        return HeatmapCheck(
-            self.name, entry, standing, scenes, cause, remedy, self.study.slide_path(entry).exists(), len(ids)
-        )
+        slide_seen = self.study.slide_path(entry).exists()
+        need = Need.SCORING if standing is Validity.UNFINISHED else None
+        return HeatmapCheck(self.name, entry, standing, scenes, cause, remedy, slide_seen, len(ids), need)
 
     def _scene_ids(self, entry: Entry) -> list[str]:
         """List the scenes that the slide has; if it is out of reach, those that it had."""
@@ -250,8 +251,8 @@ class ModelHeatmaps:
             return run_with_outside_model(self.scoring.spec, *arguments)
         return f"Run: {command(*arguments)}"
 
-    def _stale(self, entry: Entry, cause: str) -> HeatmapCheck:
-        return HeatmapCheck(self.name, entry, Validity.STALE, (), cause, self.score_again(entry))
+    def _to_score(self, entry: Entry, cause: str, standing: Validity = Validity.STALE) -> HeatmapCheck:
+        return HeatmapCheck(self.name, entry, standing, (), cause, self.score_again(entry), need=Need.SCORING)
 
     def _judge(self, entry: Entry, scenes: Sequence[Heatmap], scene_count: int) -> tuple[Validity, str, str]:
         origins = {scene.info.origin for scene in scenes}

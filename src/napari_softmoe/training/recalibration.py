@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_softmoe.core.errors import StudyError, UsageError
+from napari_softmoe.core.errors import Need, StudyError, UsageError
 from napari_softmoe.core.progress import Progress
 from napari_softmoe.core.storage import locked, replacing_folder, write_record, write_text
 from napari_softmoe.heatmaps.heatmap import UNFITTED
@@ -152,7 +152,7 @@ def calibrate_import(study: Study, source: str, name: str, aim: Aim) -> Operatin
     heatmaps = study.heatmaps(source)
     folder = study_folder(study, name)
     if folder != heatmaps.folder and folder.exists():
-        raise StudyError(folder, "already holds heatmaps", "Choose another --name, or leave it out.")
+        raise StudyError(folder, "already holds heatmaps", "Choose another --name, or leave it out.", Need.NAME)
     point = _validation_of_import(study, heatmaps, aim).points["operating_point"]
     rows = []
     for heatmap in (scene for checked in heatmaps.each() for scene in checked.scenes):

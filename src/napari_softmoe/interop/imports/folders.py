@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_softmoe.core.errors import HeatmapError, SoftMoEError, StudyError, UsageError
+from napari_softmoe.core.errors import HeatmapError, Need, SoftMoEError, StudyError, UsageError
 from napari_softmoe.core.storage import refuse_url
 from napari_softmoe.heatmaps.publishing import HeatmapFiles
 from napari_softmoe.heatmaps.scores import failure_row, merge_scores, score_row
@@ -97,7 +97,7 @@ def study_folder(study: Study, name: str) -> Path:
     models = {one for one in study.scored_models() if read_owner(study, study.heatmap_folder(one))}
     taken = {one.casefold() for one in (*models, *study.model_names())}
     if name.casefold() in taken or re.fullmatch(rf"{STARTER}(-\d+)?", name.casefold()):
-        raise UsageError(f"The name '{name}'", "belongs to a model", "Choose another --name.")
+        raise UsageError(f"The name '{name}'", "belongs to a model", "Choose another --name.", Need.NAME)
     return folder
 
 

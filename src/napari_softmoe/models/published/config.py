@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
-from napari_softmoe.core.errors import ModelError
+from napari_softmoe.core.errors import ModelError, Need
 from napari_softmoe.core.storage import digest, file_digest, parse_record, read_document
 from napari_softmoe.heatmaps.classes import MAX_CLASSES
 from napari_softmoe.models.spec import EncoderReference, ModelSpec
@@ -20,10 +20,6 @@ TORCHSCRIPT_FILE = "torchscript_model.pt"
 MAX_MAP_SIZE = 64
 _TUMOUR = {"tumor", "tumour", "malignant", "cancer"}
 _NOT_TUMOUR = {"other", "benign", "normal", *(f"{no}{word}" for no in ("no", "non", "not") for word in _TUMOUR)}
-
-
-class TumourClassesError(ModelError):
-    """The user has to say which of a model's classes are tumour."""
 
 
 class _Step(BaseModel):
@@ -118,7 +114,7 @@ def tumour_among(classes: Sequence[str], wanted: Sequence[str], source: object) 
     wanted = wanted or _self_evident(classes)
     remedy = f"Say which are tumour with --tumour-classes A,B. Its classes are {', '.join(classes)}."
     if not wanted:
-        raise TumourClassesError(source, "does not say which of its classes are tumour", remedy)
+        raise ModelError(source, "does not say which of its classes are tumour", remedy, Need.TUMOUR_CLASSES)
     chosen = set()
     for name in wanted:
         alike = [name] if name in classes else [own for own in classes if plain(own) == plain(name)]

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from napari_softmoe.core.errors import ModelError
+from napari_softmoe.core.errors import ModelError, Need
 from napari_softmoe.core.storage import data_folder, digest, write_text
 from napari_softmoe.models.published import catalogue
 from napari_softmoe.models.published.config import (
@@ -62,5 +62,7 @@ def locate(folder: Path, spec: ModelSpec, *, named: bool) -> PublishedFiles:
         return PublishedFiles(catalogue.fetch(catalogue.listed(weights.source), _announce), weights.sha256, True)
     if not is_published(Path(weights.source)):
         remedy = "Score any slide once with --model and the folder where they are now."
-        raise ModelError(spec.name, f"takes its weights from {weights.source}, where there are none", remedy)
+        raise ModelError(
+            spec.name, f"takes its weights from {weights.source}, where there are none", remedy, Need.WEIGHTS_FOLDER
+        )
     return PublishedFiles(Path(weights.source), weights.sha256, may_run_code=False)

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from napari_softmoe.core.errors import ModelError
+from napari_softmoe.core.errors import ModelError, Need
 from napari_softmoe.models.network import assign
 from napari_softmoe.models.published.config import SAFETENSORS_FILE, TORCHSCRIPT_FILE, PublishedFiles, weights_digest
 from napari_softmoe.models.spec import Preprocessing, Published
@@ -92,7 +92,9 @@ def load_published(files: PublishedFiles, shape: Published, preprocessing: Prepr
         raise ModelError(files.folder, f"is a '{shape.name}', which timm does not have", f"Add its {TORCHSCRIPT_FILE}.")
     elif not files.may_run_code:
         remedy = f"If you trust it, score any slide once with --model {files.folder}."
-        raise ModelError(script, "is code, which is not run because a study or a model points to it", remedy)
+        raise ModelError(
+            script, "is code, which is not run because a study or a model points to it", remedy, Need.WEIGHTS_FOLDER
+        )
     else:
         inner = _from_torchscript(script)
     network = _FromPixels(inner, preprocessing).eval()

@@ -41,7 +41,7 @@ class OverlapPanel(QWidget):  # type: ignore[misc]
         super().__init__()
         self.viewer = viewer
         self.figures = Text()
-        self.notice = Notice(instead="Give each region a class such as Tumor or Other.")
+        self.notice = Notice()
         self._loader = Loader(self, self.notice.report)
         # Whoever clears it may be hearing of a change of layers, in the middle of which none may be removed.
         self._removing = QTimer(self, interval=0, singleShot=True, timeout=self._remove_layer)

@@ -15,9 +15,10 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_softmoe.core.errors import ModelError, Need
 from napari_softmoe.models.folder import Model, load_model
 from napari_softmoe.models.published.catalogue import CATALOGUE, Listed
-from napari_softmoe.models.published.config import TumourClassesError, read_config
+from napari_softmoe.models.published.config import read_config
 from napari_softmoe.plugin.parts.command import CommandPanel
 from napari_softmoe.plugin.parts.controls import Notice, Text, button
 
@@ -45,7 +46,7 @@ class CatalogueDialog(QDialog):  # type: ignore[misc]
                 self.table.setItem(line, place, QTableWidgetItem(text))
         self.table.resizeColumnsToContents()
         self.use_button = button("", self._use)
-        self.notice = Notice(instead=None)
+        self.notice = Notice()
         self.command = CommandPanel(self.notice)
         self.command.copy_only.hide()
         layout = QVBoxLayout(self)
@@ -100,7 +101,9 @@ def open_asking(parent: QWidget, folder: Path) -> Model | None:
     """Open a model's folder, and ask for its tumour classes if need be. Return None if the user does not say."""
     try:
         return load_model(folder)
-    except TumourClassesError:
+    except ModelError as error:
+        if error.need is not Need.TUMOUR_CLASSES:
+            raise
         dialog = TumourClassesDialog(parent, read_config(folder).class_names)
         return load_model(folder, tumour_classes=dialog.ticked) if dialog.exec() and dialog.ticked else None
 

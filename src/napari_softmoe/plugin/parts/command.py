@@ -1,5 +1,6 @@
 """Runs one of our commands in a process of its own, with progress and cancel, or copies it for a server."""
 
+import json
 import os
 import re
 import shlex
@@ -10,13 +11,14 @@ from collections.abc import Callable
 from qtpy.QtCore import QProcess, QProcessEnvironment
 from qtpy.QtWidgets import QApplication, QCheckBox, QPlainTextEdit, QProgressBar, QSizePolicy, QVBoxLayout, QWidget
 
-from napari_softmoe.core.progress import PROGRESS_LINES, PROGRESS_MARK
+from napari_softmoe.core.errors import SoftMoEError
+from napari_softmoe.core.progress import ERROR_MARK, PROGRESS_LINES, PROGRESS_MARK
 from napari_softmoe.plugin.parts.controls import Line, Messages, Notice, button, equal_row, keeping_room, row
+from napari_softmoe.plugin.parts.messages import in_words
 from napari_softmoe.plugin.parts.panel import OnClose
 
 _PROGRESS = re.compile(rf"{PROGRESS_MARK}(\d+)/(\d+) (.*)")
 OURSELVES = ["-m", "napari_softmoe"]
-_ERROR = "Error: "
 _MOST_ERRORS = 20
 _MESSAGES_PX = 160
 
@@ -42,6 +44,7 @@ class CommandPanel(QWidget):  # type: ignore[misc]
         self.copy_only = QCheckBox("Only copy the command, for a server")
         self.cancel_button = button("Cancel", self.process.kill, "Stop. The same button continues later.")
         self._done: Callable[[int], None] = lambda code: None
+        self._errors: list[str] = []
         self.log.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self._messages = Messages(_MESSAGES_PX, self.log)
         self._messages.widget().layout().setStretchFactor(self.log, 1)
@@ -80,6 +83,7 @@ class CommandPanel(QWidget):  # type: ignore[misc]
             self.log.appendPlainText("Wait for this step to finish, or cancel it.")
         else:
             self._done = done
+            self._errors.clear()
             self.log.clear()
             self._notice.tell()
             self.stage.setText("Starting…")
@@ -96,7 +100,10 @@ class CommandPanel(QWidget):  # type: ignore[misc]
         while self.process.canReadLine():
             line = bytes(self.process.readLine()).decode(errors="replace").rstrip()
             found = _PROGRESS.fullmatch(line)
-            if found and found[2] != "1":
+            if line.startswith(ERROR_MARK):
+                problem = json.loads(line.removeprefix(ERROR_MARK))
+                self._errors.append(problem if isinstance(problem, str) else in_words(SoftMoEError(*problem)))
+            elif found and found[2] != "1":
                 self.bar.setRange(0, int(found[2]))
                 self.bar.setValue(int(found[1]))
                 self.stage.setText(found[3])
@@ -112,9 +119,5 @@ class CommandPanel(QWidget):  # type: ignore[misc]
             self.stage.setText("That did not work in full." if code else "Done.")
             self._done(code)
             if code:
-                self._notice.tell(self._errors())
-
-    def _errors(self) -> str:
-        lines = self.log.toPlainText().splitlines()
-        errors = [line.removeprefix(_ERROR) for line in lines if line.startswith(_ERROR)] or lines[-1:]
-        return "\n\n".join(errors[:_MOST_ERRORS])
+                last_words = self.log.toPlainText().splitlines()[-1:]
+                self._notice.tell("\n\n".join(self._errors[:_MOST_ERRORS] or last_words))

@@ -1,6 +1,5 @@
 """Labels, buttons and rows."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -21,14 +20,13 @@ from qtpy.QtWidgets import (
 )
 
 from napari_softmoe.core.errors import SoftMoEError
+from napari_softmoe.plugin.parts.messages import in_words
 
 CHOSEN = "background: #1f6bc0; color: white"
 """The style of whatever is switched on. Like the boxes below, it is the same in the dark and the light theme."""
 PROBLEM = "background: #8c2f2f; color: white; padding: 6px; border-radius: 3px"
 CAUTION = "background: #ffdf9e; color: black; padding: 6px; border-radius: 3px"
 PRIMARY = f"QPushButton {{ font-size: 16px; padding: 7px }} QPushButton:enabled {{ {CHOSEN} }}"
-_OWN_SUBJECT = re.compile(r"(the|its?|an?|this|these|there|no|none|several|slide|line|row)\b|[^a-z]")
-_COMMAND = re.compile(r"napari-softmoe [a-z]|(^|\s)--[a-z]")
 
 
 class Text(QLabel):  # type: ignore[misc]
@@ -80,27 +78,15 @@ class Messages(QScrollArea):  # type: ignore[misc]
         self.widget().layout().insertWidget(0, part)
 
 
-def in_words(error: SoftMoEError) -> str:
-    """Write an error as sentences. Most causes go on from their subject, and the rest have a subject of their own."""
-    joint = ": " if _OWN_SUBJECT.match(error.cause) else " "
-    return f"{error.subject}{joint}{error.cause}. {error.remedy}"
-
-
 class Notice(Text):
-    """Where a widget shows what went wrong. It takes no room while all is well.
+    """Where a widget shows what went wrong. It takes no room while all is well."""
 
-    A remedy that needs a command line gives way to ``instead``, unless that is None.
-    """
-
-    def __init__(self, style: str = PROBLEM, instead: str | None = "Tell whoever runs the study.") -> None:
+    def __init__(self, style: str = PROBLEM) -> None:
         super().__init__(style=style)
-        self._instead = instead
         self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.hide()
 
     def tell(self, problem: object = "") -> None:
-        if isinstance(problem, SoftMoEError) and self._instead is not None and _COMMAND.search(problem.remedy):
-            problem = SoftMoEError(problem.subject, problem.cause, self._instead)
         self.setText(in_words(problem) if isinstance(problem, SoftMoEError) else str(problem))
         self.setVisible(bool(problem))
 

@@ -41,7 +41,7 @@ class ExpertsWidget(Panel):
         self.model = load_model()
         self._reader: ExpertReader | None = None
         self.name = Text(f"Model: {self.model.name}")
-        self.notice = Notice(instead="Check the slide's resolution in the Score widget.")
+        self.notice = Notice()
         self.rows = column()
         self.show_button = button("Colour the visible patches", self._compute, "Zoom in on some tissue first.")
         self.fill(

@@ -67,7 +67,7 @@ class ViewerPanel(Panel):
         self.heatmap: Heatmap | None = None
         self._in_napari = in_napari
         self.title = heading("")
-        self.notice = Notice(instead="Check the slide and the model, or open it under More tools.")
+        self.notice = Notice()
         self.warning = Notice(CAUTION)
         self.verdict = Text()
         self.about_case = Text()

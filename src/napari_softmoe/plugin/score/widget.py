@@ -56,7 +56,7 @@ class ScoreWidget(Panel):
         self._offered: list[SavedHeatmap] = []
         self._closed = False
 
-        self.notice = Notice(instead="Check the slide's resolution and the model, above.")
+        self.notice = Notice()
         self.caution = Notice(CAUTION)
         self.status = Text(_EMPTY)
         self.chooser = Chooser(self.viewer, self.notice)

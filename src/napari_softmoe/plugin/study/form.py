@@ -52,7 +52,7 @@ class StudyForm(QWidget):  # type: ignore[misc]
         self.meanings: dict[str, Any] = {}
         self._chosen: dict[str, str] = {}
         self._preview = QVBoxLayout()
-        self.notice = Notice(instead=None)
+        self.notice = Notice()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(

@@ -1,5 +1,6 @@
 """The Study widget's pages for its steps. Each control stands for an option of the step's command."""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from qtpy.QtCore import Qt, QUrl
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
 
+from napari_softmoe.core.errors import UsageError
 from napari_softmoe.models.folder import STARTER, Model
 from napari_softmoe.models.known_encoders import OFFERED, RECOMMENDED
 from napari_softmoe.plugin.parts.catalogue import choose_published, open_asking
@@ -132,6 +134,8 @@ class ScorePage(Panel):
         self.tool_name = LineEdit(label="Name", tooltip="It then stands for a model.")
         self.cutoff = FloatSpinBox(label="Cutoff", max=1, step=0.01, tooltip="For attention, 0.9 outlines a tenth.")
         self.cutoff.native.setSpecialValueText("0.5, for probabilities")
+        self.answers = LineEdit(label="Answers", tooltip="If Import asks for an option, type it here.")
+        self.answers.native.setPlaceholderText("--tumour-classes Tumor,DCIS")
         self.import_button = button("Import", self._import)
         self.fill(
             form(self.model, self.split),
@@ -141,7 +145,7 @@ class ScorePage(Panel):
             form(self.calibrated_name, self.aim, self.share),
             self.calibrate_button,
             heading("Another tool's heatmaps"),
-            form(self.source, self.tool_name, self.cutoff),
+            form(self.source, self.tool_name, self.cutoff, self.answers),
             self.import_button,
         )
 
@@ -184,7 +188,12 @@ class ScorePage(Panel):
 
     def _import(self) -> None:
         cutoff = f"{self.cutoff.value:g}" if self.cutoff.value else None
-        self._bring(self.source.value, options(name=self.tool_name.value, cutoff=cutoff))
+        with self.notice.catching():
+            try:
+                answers = shlex.split(self.answers.value)
+            except ValueError as error:
+                raise UsageError("The box 'Answers'", "has a quotation mark without its pair", "Add it.") from error
+            self._bring(self.source.value, options(name=self.tool_name.value, cutoff=cutoff) + answers)
 
 
 class RoundPage(Panel):

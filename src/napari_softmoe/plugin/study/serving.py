@@ -50,7 +50,7 @@ class BrowserPage(Panel):
         self.shared = CheckBox(text="Let other computers connect (encrypted)")
         self.serve_button = button("Start serving", self._start_or_stop)
         self.said = Text()
-        self.notice = Notice(instead=None)
+        self.notice = Notice()
         self.raters = QListWidget()
         self.raters.setFixedHeight(100)
         self.copy_button = button("Copy the link", self._copy, "The chosen rater's own link, to send to them.")

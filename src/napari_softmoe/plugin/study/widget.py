@@ -15,6 +15,7 @@ from napari_softmoe.grading.rounds import open_round
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.command import CommandPanel, launch
 from napari_softmoe.plugin.parts.controls import CAUTION, Line, Notice, Text, button, column, row
+from napari_softmoe.plugin.parts.messages import REMEDIES
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.state.slide_list import SlideRow, slide_rows
 from napari_softmoe.plugin.study.fields import form
@@ -25,7 +26,7 @@ from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.toolbar import toolbar_of
 from napari_softmoe.reports.strays import find_strays
 from napari_softmoe.study.study import Study, is_study, open_study
-from napari_softmoe.study.validity import HeatmapCheck, Validity
+from napari_softmoe.study.validity import HeatmapCheck
 
 _COLUMNS = ("Slide", "Label", "Score", "Verdict", "Error", "Split", "Remark")
 
@@ -45,7 +46,7 @@ class StudyWidget(Panel):
         self.study: Study | None = None
         self.looking = toolbar_of(napari_viewer)
         self.summary = Line("No study is open.")
-        self.notice = Notice(instead="Use the Create and Score tabs to put that right.")
+        self.notice = Notice()
         self.strays = Notice(CAUTION)
         self.command = CommandPanel(self.notice)
         self.form = StudyForm()
@@ -177,7 +178,7 @@ class StudyWidget(Panel):
             canvas.fit_slide(self.viewer)
         if not checked.usable:
             shown = "is left out of the report" if checked.scenes else "is not shown"
-            advice = checked.remedy if checked.standing is Validity.LEAKING else "Score it in the Score tab."
+            advice = REMEDIES[checked.need] if checked.need else checked.remedy
             self.notice.tell(
                 f"The heatmap of {checked.entry.slide} by {checked.model} {shown}: {checked.cause}. {advice}"
             )

@@ -83,7 +83,7 @@ class TeachWidget(Panel):
         self._answer: _Answer | None = None
         self.title = heading("")
         self.status = Text()
-        self.notice = Notice(instead="Score the slide again in the Score widget.")
+        self.notice = Notice()
         self.progress = QProgressBar(visible=False)
         self.question = Question()
         self._declined: shapely.Geometry = shapely.MultiPolygon()

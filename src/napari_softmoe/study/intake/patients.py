@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from napari_softmoe.core.errors import StudyError
+from napari_softmoe.core.errors import Need, StudyError
 from napari_softmoe.core.ids import patient_key
 from napari_softmoe.core.tables import plain_header
 from napari_softmoe.study.cohort import SHARES, Split
@@ -120,6 +120,7 @@ def refuse_hidden_patients(table: Path, slides: Sequence[TableSlide], splits: Se
             f"has no patient column, but slides may belong together by {', or by '.join(doubt for doubt, _ in doubts)}",
             f"If that is the patient, add {' or '.join(option for _, option in doubts)}. "
             "If every slide is from another patient, add --patients unrelated.",
+            Need.PATIENTS,
         )
 
 
@@ -130,7 +131,10 @@ def answer_to_keep(answer: PatientsFrom, table: Path, slides: Sequence[TableSlid
     parts = name_parts(_names(slides))
     if parts is None:
         raise StudyError(
-            table, "has no slides whose names begin alike", "Add a patient column, or give --patients unrelated."
+            table,
+            "has no slides whose names begin alike",
+            "Add a patient column, or give --patients unrelated.",
+            Need.PATIENTS,
         )
     return f"names:{parts}"
 
