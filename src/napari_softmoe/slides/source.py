@@ -50,8 +50,6 @@ class Header:
     magnification: float | None = None
     bounds_xy: tuple[int, int] = (0, 0)
     """Where the scanned area starts. QuPath counts its coordinates from here."""
-    centre_xy: tuple[float, float] | None = None
-    """The centre of the glass slide in level-0 pixels, where the file says. NDPA counts its coordinates from here."""
     icc_profile: bytes | None = field(default=None, repr=False)
     other_mpps: tuple[float, ...] = ()
     """What other parts of the file say or imply about the resolution. A converter may leave an old value behind."""

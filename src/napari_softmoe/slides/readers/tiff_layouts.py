@@ -19,8 +19,6 @@ from napari_softmoe.slides.source import Header, Level, PixelSize, levels_of, pi
 _TIFF_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
 
 _NDPI_LENS = 65421
-_NDPI_X_NM = 65422
-_NDPI_Y_NM = 65423
 _NDPI_FOCUS_NM = 65424
 _MACRO_NM = 1500
 _MACRO_FACTOR = 3
@@ -149,15 +147,9 @@ def _hamamatsu(tiff: TiffFile) -> list[TiffScene]:
     focus_nm = min((page.tags.valueof(_NDPI_FOCUS_NM, 0) for page in scans), key=abs)
     pages = [page for page in scans if page.tags.valueof(_NDPI_FOCUS_NM, 0) == focus_nm]
     pages.sort(key=lambda page: -page.imagewidth)
-    tags = pages[0].tags
     sizes = list(map(_size, pages))
-    power = tags.valueof(_NDPI_LENS)
+    power = pages[0].tags.valueof(_NDPI_LENS)
     header = Header("hamamatsu", levels_of(sizes), _tag_pixel_size(pages[0]), power, icc_profile=pages[0].iccprofile)
-    if header.pixel_um and _NDPI_X_NM in tags and _NDPI_Y_NM in tags:
-        # The tags lead from the centre of the glass slide to the centre of the image.
-        x = header.levels[0].width / 2 - tags.valueof(_NDPI_X_NM) / 1000 / header.pixel_um[0]
-        y = header.levels[0].height / 2 - tags.valueof(_NDPI_Y_NM) / 1000 / header.pixel_um[1]
-        header = replace(header, centre_xy=(x, y))
     return [TiffScene(header, [[page] for page in pages], stack=len(set(sizes)) < len(sizes))]
 
 
