@@ -14,6 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 
 BAG_TILES = 8
 PLAUSIBLE_MPP = (0.05, 20.0)
+MPP_AT_1X = 10.0
+"""By custom, a 20x scan has 0.5 micrometres per pixel."""
+MAX_DECODED_PX = 170_000_000
+"""The most pixels that a file may make us decode at once: one tile, one strip or one plain image."""
 MAX_TILES = 2**24
 MAX_FINE_PIXELS = 2**26
 _OVERHANG_PX = 2
@@ -59,6 +63,9 @@ class Box(NamedTuple):
         """Return the smallest box around this one in pixels that are ``factor`` times larger."""
         return Box(self.left // factor, self.top // factor, -(-self.right // factor), -(-self.bottom // factor))
 
+    def shifted(self, x: int, y: int) -> "Box":
+        return Box(self.left + x, self.top + y, self.right + x, self.bottom + y)
+
     def grown(self, margin: int) -> "Box":
         return Box(self.left - margin, self.top - margin, self.right + margin, self.bottom + margin)
 
@@ -66,6 +73,11 @@ class Box(NamedTuple):
         """Index this box in an array that holds the pixels of ``within`` (by default, the whole image)."""
         x, y = (within.left, within.top) if within else (0, 0)
         return slice(self.top - y, self.bottom - y), slice(self.left - x, self.right - x)
+
+    @staticmethod
+    def of_tile(row: int, column: int, width: int, height: int) -> "Box":
+        """Return one tile of an image that is cut into tiles of that size."""
+        return Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
 
     @staticmethod
     def around(boxes: Iterable["Box"]) -> "Box":

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.core.errors import StorageError
+from napari_softmoe.core.geometry import MPP_AT_1X
 from napari_softmoe.core.storage import read_document
 from napari_softmoe.slides.readers.units import micrometres
 
 MAX_LISTED = 5_000_000
 """The most tiles that another tool's file may list."""
-MPP_AT_1X = 10.0
 MIN_STEP_PX = 8
 """Tiles that lie closer than this are counted in some other unit."""
 WRITE_AGAIN = "Copy the file, or write it again."

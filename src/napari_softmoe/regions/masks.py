@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from napari_softmoe.core.errors import RegionsError, SoftMoEError
+from napari_softmoe.core.geometry import MAX_DECODED_PX
 from napari_softmoe.core.raster import pixel_edges, pixel_polygons
 from napari_softmoe.core.storage import reading
 from napari_softmoe.regions.meanings import Meaning, Meanings
@@ -22,7 +23,6 @@ from napari_softmoe.regions.regions import Region, Regions, image_scale
 SUFFIXES = (".png", ".tif", ".tiff")
 MAX_MASK_PX = 2**26
 """The most pixels that are kept. Of a larger TIFF, a coarser level or every nth pixel is read."""
-MAX_DECODED_PX = 170_000_000
 MAX_STORED_PX = 5 * 10**10
 MAX_VALUES = 64
 MAX_EDGES = 1_000_000

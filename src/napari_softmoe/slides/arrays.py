@@ -22,7 +22,7 @@ Read = Callable[[Box], Pixels]
 
 @lru_cache(_KEPT_CHUNKS)
 def _chunk(read: Read, row: int, column: int) -> Buffer:
-    pixels = read(Box(column, row, column + 1, row + 1).scaled(CHUNK_PX))
+    pixels = read(Box.of_tile(row, column, CHUNK_PX, CHUNK_PX))
     return default_buffer_prototype().buffer.from_bytes(pixels.tobytes())
 
 

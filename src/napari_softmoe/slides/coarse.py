@@ -70,6 +70,5 @@ class CoarseLevel:
         return pixels
 
     def _shrink(self, row: int, column: int) -> Pixels:
-        width, height = _PIECE[0] * STEP, _PIECE[1] * STEP
-        box = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
+        box = Box.of_tile(row, column, *_PIECE).scaled(STEP)
         return np.asarray(Image.fromarray(self._read_finer(box.clip(self._finer.box))).reduce(STEP))

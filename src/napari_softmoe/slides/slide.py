@@ -13,20 +13,20 @@ import numpy as np
 from PIL import Image
 
 from napari_softmoe.core.errors import Need, SlideError, UsageError
-from napari_softmoe.core.geometry import PLAUSIBLE_MPP, Box, plausible_mpp
+from napari_softmoe.core.geometry import MPP_AT_1X, PLAUSIBLE_MPP, Box, plausible_mpp
 from napari_softmoe.core.storage import refuse_url
 from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.coarse import CoarseLevel, complete_pyramid
 from napari_softmoe.slides.icc import to_screen
 from napari_softmoe.slides.readers.choice import open_source
-from napari_softmoe.slides.source import MAX_SIDE_PX, RESCAN, UNREADABLE_RGB, Pixels, Source, blaming
+from napari_softmoe.slides.source import MAX_SIDE_PX, RESCAN, UNREADABLE_RGB, Pixels, Source, blaming, read_padded
 
 if TYPE_CHECKING:
     import dask.array
 
 READING_REVISION = 2
 """Part of the key of whatever is made from pixels: raise it when a reader gives other pixels for the same file."""
-_MPP_AT_1X = 10.0
+_USUAL_MPPS = "A 40x scan has about 0.25, and a 20x scan about 0.5."
 _OVERVIEW_PIECE_PX = 2048
 _NOTEBOOK_PX = 600
 
@@ -144,9 +144,9 @@ class Slide:
         if self.mpp is None and self.header.rival_mpp:
             return [f"{self.path}: {self._two_resolutions}, so its resolution counts as unknown."]
         power = None if self.header.rival_mpp else self.header.magnification
-        if self.mpp and power and not 0.6 < self.mpp * power / _MPP_AT_1X < 1.6:
+        if self.mpp and power and not 0.6 < self.mpp * power / MPP_AT_1X < 1.6:
             return [
-                f"{self.path}: {power:g}x usually means about {_MPP_AT_1X / power:.2f} µm per pixel, but "
+                f"{self.path}: {power:g}x usually means about {MPP_AT_1X / power:.2f} µm per pixel, but "
                 f"{self.mpp:.3g} is in use. Check the scanner's resolution, and give it yourself if this one is wrong."
             ]
         return []
@@ -170,7 +170,7 @@ class Slide:
             cause = f"{self._two_resolutions}. If it was shrunk after scanning, the larger is likely right"
             raise SlideError(self.address, cause, f"Give the right one: {give}.", Need.RESOLUTION)
         if self.header.square:
-            remedy = f"Give the micrometres per pixel: {give}. A 40x scan has about 0.25, and a 20x scan about 0.5."
+            remedy = f"Give the micrometres per pixel: {give}. {_USUAL_MPPS}"
             cause = "does not state a plausible resolution in µm per pixel (mpp), and scores depend on it"
             raise SlideError(self.address, cause, remedy, Need.RESOLUTION)
         remedy = f"Export it with square pixels. Or accept the stretch, and give one size: {give}."
@@ -212,13 +212,7 @@ class Slide:
 
     def read_level(self, level: int, box: Box) -> Pixels:
         """Return a box of one level, in that level's own pixels, padded white."""
-        inside = box.clip(self.pyramid[level].box)
-        if inside == box and not box.empty:
-            return self._read_inside(level, box)
-        pixels = np.full((max(box.height, 0), max(box.width, 0), 3), 255, np.uint8)
-        if not inside.empty:
-            pixels[inside.slices(box)] = self._read_inside(level, inside)
-        return pixels
+        return read_padded(box, self.pyramid[level].box, partial(self._read_inside, level))
 
     def _read_inside(self, level: int, box: Box) -> Pixels:
         source = self._source()
@@ -259,9 +253,11 @@ class Slide:
         level = self.level_for(downsample)
         factor = max(1, int(downsample * 1.01 / self.downsamples[level]))
         whole = self.pyramid[level].box
-        pixels = np.empty((-(-whole.height // factor), -(-whole.width // factor), 3), np.uint8)
-        for piece in Box(0, 0, *pixels.shape[1::-1]).tiles(*(max(1, _OVERVIEW_PIECE_PX // factor),) * 2):
-            finer = self.read_what_can_be(level, Box(*(edge * factor for edge in piece)).clip(whole))
+        shrunk = whole.covering(factor)
+        pixels = np.empty((shrunk.height, shrunk.width, 3), np.uint8)
+        side = max(1, _OVERVIEW_PIECE_PX // factor)
+        for piece in shrunk.tiles(side, side):
+            finer = self.read_what_can_be(level, piece.scaled(factor).clip(whole))
             pixels[piece.slices()] = np.asarray(Image.fromarray(finer).reduce(factor))
         return pixels, self.downsamples[level] * factor
 
@@ -309,8 +305,4 @@ def check_mpp(mpp: float | None) -> None:
     """Refuse a resolution, given by the user, that no microscope has."""
     if mpp is not None and plausible_mpp(mpp) is None:
         low, high = PLAUSIBLE_MPP
-        raise UsageError(
-            f"mpp {mpp:g}",
-            f"is not between {low:g} and {high:g} micrometres per pixel",
-            "A 40x scan has about 0.25, and a 20x scan about 0.5.",
-        )
+        raise UsageError(f"mpp {mpp:g}", f"is not between {low:g} and {high:g} micrometres per pixel", _USUAL_MPPS)

@@ -10,14 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.core.errors import SlideError, SoftMoEError
-from napari_softmoe.core.geometry import Box, plausible_mpp
+from napari_softmoe.core.geometry import MAX_DECODED_PX, Box, plausible_mpp
 
 Pixels = NDArray[np.uint8]
 PixelSize = tuple[float, float]
 """Micrometres across and down."""
 MAX_SIDE_PX = 1_000_000
-MAX_DECODED_PX = 170_000_000
-"""The most pixels that a file may make us decode at once: one tile, one strip or one plain image."""
 UNREADABLE_RGB = (255, 0, 255)
 """Pure magenta: no stain has it, and the tissue finder keeps it, so that scoring meets the damage and marks it."""
 RESCAN = "Copy the file again from the scanner, or scan the slide again."
@@ -124,9 +122,20 @@ def join_tiles(box: Box, width: int, height: int, decode: Callable[[int, int], P
     pixels = np.empty((box.height, box.width, 3), np.uint8)
     for row in range(box.top // height, (box.bottom - 1) // height + 1):
         for column in range(box.left // width, (box.right - 1) // width + 1):
-            tile = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
+            tile = Box.of_tile(row, column, width, height)
             part = tile.clip(box)
             pixels[part.slices(box)] = decode(row, column)[part.slices(tile)]
+    return pixels
+
+
+def read_padded(box: Box, image: Box, read: Callable[[Box], Pixels]) -> Pixels:
+    """Return a box that is white outside ``image``. ``read`` is asked only for the part inside."""
+    inside = box.clip(image)
+    if inside == box and not box.empty:
+        return read(box)
+    pixels = np.full((max(box.height, 0), max(box.width, 0), 3), 255, np.uint8)
+    if not inside.empty:
+        pixels[inside.slices(box)] = read(inside)
     return pixels
 
 

@@ -159,8 +159,7 @@ class OmeZarrSource:
         gaps = []
         for place in np.ndindex(*(math.ceil(side / step) for side, step in zip(array.shape, file_shape, strict=True))):
             if not (self._path / array.path / array.metadata.encode_chunk_key(place)).exists():
-                left, top = place[x] * file_shape[x], place[y] * file_shape[y]
-                gap = Box(left, top, left + file_shape[x], top + file_shape[y])
+                gap = Box.of_tile(place[y], place[x], file_shape[x], file_shape[y])
                 gaps.append(gap.clip(self.header.levels[level].box))
         return [gap for gap in dict.fromkeys(gaps) if not gap.empty]
 

@@ -17,7 +17,7 @@ from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.readers.channels import Alpha, Samples, interpret
 from napari_softmoe.slides.readers.tiff_layouts import TiffScene, tiff_scenes
 from napari_softmoe.slides.readers.tiff_pages import VIPS_JPEG2000, TiffLevel
-from napari_softmoe.slides.source import RESCAN, Pixels, join_tiles, not_brightfield, unsupported
+from napari_softmoe.slides.source import RESCAN, Pixels, join_tiles, not_brightfield, read_padded, unsupported
 
 _ALPHA: dict[int, Alpha] = {EXTRASAMPLE.ASSOCALPHA: "premultiplied", EXTRASAMPLE.UNASSALPHA: "straight"}
 _STRIPS_IN_MEMORY_PX = 2**24
@@ -106,9 +106,7 @@ class TiffSource:
         if len(self._levels) == 1:
             return True
         full = self._levels[0]
-        row, column = full.richest
-        left, top = column * full.piece_width, row * full.piece_height
-        box = Box(left, top, left + full.piece_width, top + full.piece_height).clip(self.header.levels[0].box)
+        box = full.piece_box(*full.richest)
         second = self.header.levels[1]
         smaller = Box(*(math.ceil(edge / second.downsample) for edge in box)).clip(second.box)
         difference = self.read(0, box).mean((0, 1)) - self.read(1, smaller).mean((0, 1))
@@ -131,20 +129,14 @@ class TiffSource:
 
     def gaps(self, level: int) -> list[Box]:
         x, y = self._origin(level)
-        return [Box(gap.left + x, gap.top + y, gap.right + x, gap.bottom + y) for gap in self._levels[level].gaps()]
+        return [gap.shifted(x, y) for gap in self._levels[level].gaps()]
 
     def read(self, level: int, box: Box) -> Pixels:
         own = self._levels[level]
         piece = partial(self._piece if own.page.is_tiled else self._strip, level)
+        read_inside = partial(join_tiles, width=own.piece_width, height=own.piece_height, decode=piece)
         x, y = self._origin(level)
-        wanted = Box(box.left - x, box.top - y, box.right - x, box.bottom - y)
-        stored = wanted.clip(Box(0, 0, own.page.imagewidth, own.page.imagelength))
-        if stored == wanted:
-            return join_tiles(stored, own.piece_width, own.piece_height, piece)
-        pixels = np.full((box.height, box.width, 3), 255, np.uint8)
-        if not stored.empty:
-            pixels[stored.slices(wanted)] = join_tiles(stored, own.piece_width, own.piece_height, piece)
-        return pixels
+        return read_padded(box.shifted(-x, -y), own.box, read_inside)
 
     def close(self) -> None:
         self._recent_strip.cache_clear()

@@ -58,6 +58,7 @@ class TiffLevel:
         self._pages = pages
         self.page: TiffPage = pages[0].keyframe
         page = self.page
+        self.box = Box(0, 0, page.imagewidth, page.imagelength)
         self.piece_width = page.tilewidth or page.imagewidth
         self.piece_height = page.tilelength or page.rowsperstrip
         self._columns = math.ceil(page.imagewidth / self.piece_width)
@@ -144,11 +145,12 @@ class TiffLevel:
         stored = self._stored(row * self._columns + column)
         return _rgb_from_ycbcr(stored, self.page) if self.ycbcr and stored is not None else stored
 
+    def piece_box(self, row: int, column: int) -> Box:
+        """Return where a piece lies, without its padding."""
+        return Box.of_tile(row, column, self.piece_width, self.piece_height).clip(self.box)
+
     def _gaps_in(self, page: Any, index: int) -> list[Box]:
-        row, column = divmod(index % self._pieces, self._columns)
-        left, top = column * self.piece_width, row * self.piece_height
-        whole = Box(0, 0, self.page.imagewidth, self.page.imagelength)
-        box = Box(left, top, left + self.piece_width, top + self.piece_height).clip(whole)
+        box = self.piece_box(*divmod(index % self._pieces, self._columns))
         if not (page.dataoffsets[index] and page.databytecounts[index]):
             return [box]
         # In a compressed piece, zeros fail to decode.
@@ -187,9 +189,8 @@ class TiffLevel:
         stored = self.piece(row, column)
         if stored is None:
             return np.empty((0, self.sample_count), self.page.dtype)
-        height = self.page.imagelength - row * self.piece_height
-        width = self.page.imagewidth - column * self.piece_width
-        return stored[:height, :width].reshape(-1, self.sample_count)
+        box = self.piece_box(row, column)
+        return stored[: box.height, : box.width].reshape(-1, self.sample_count)
 
     def leaves_ycbcr(self, *, aperio: bool) -> bool:
         """Tell whether decoding leaves luma and chroma. Call it before setting `ycbcr`."""
