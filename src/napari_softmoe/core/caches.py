@@ -1,5 +1,6 @@
 """What can be made again: every cache notices damage, rebuilds and keeps to a size limit through `Cache`."""
 
+import hashlib
 import io
 import os
 import shutil
@@ -24,7 +25,7 @@ _SEAL = "seal"
 _RECOUNTS = 20
 """How often a cache is counted while it fills, which is how one process learns what others have put there."""
 _ABANDONED_S = 24 * 3600
-_BLOCK_BYTES = 2**20
+_SMALL_BYTES = 2**20
 _CLOCK_TICK_S = 2.0
 """The coarsest step of file times, which is FAT's."""
 
@@ -216,11 +217,9 @@ _DIGESTS = Cache("digests", limit_gb=0.01)
 
 
 def _hash_file(path: Path) -> bytes:
-    summary = xxhash.xxh3_128()
+    algorithm: Any = xxhash.xxh3_128
     with path.open("rb") as stream:
-        while block := stream.read(_BLOCK_BYTES):
-            summary.update(block)
-    return summary.digest()
+        return hashlib.file_digest(stream, algorithm).digest()
 
 
 def content_digest(files: Sequence[Path], names: Sequence[str] | None = None) -> str:
@@ -235,7 +234,7 @@ def content_digest(files: Sequence[Path], names: Sequence[str] | None = None) ->
         return np.frombuffer(xxhash.xxh3_128_digest(b"".join(parts)), np.uint8)
 
     stats = [file.stat() for file in files]
-    small = sum(stat.st_size for stat in stats) < _BLOCK_BYTES
+    small = sum(stat.st_size for stat in stats) < _SMALL_BYTES
     # A file that has only just changed could change again and keep its times.
     fresh = any(abs(time.time() - max(stat.st_mtime, stat.st_ctime)) < _CLOCK_TICK_S for stat in stats)
     if small or fresh:

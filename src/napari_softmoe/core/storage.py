@@ -1,6 +1,7 @@
 """Safe writes, locks and format versions: how anything reaches the disk and comes back."""
 
 import csv
+import gzip
 import hashlib
 import json
 import os
@@ -104,6 +105,13 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
     except UnicodeDecodeError as error:
         raise StorageError(path, "is not UTF-8 text", "Save it as UTF-8.") from error
+
+
+def read_start(path: Path, size: int) -> bytes:
+    """Return up to ``size`` bytes of a file, unpacked if its name ends in ``.gz``."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path), opener(path, "rb") as stream:
+        return stream.read(size)
 
 
 @contextmanager

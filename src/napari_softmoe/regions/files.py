@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_softmoe.core.errors import RegionsError
-from napari_softmoe.core.storage import parse_record, reading, replacing_file
+from napari_softmoe.core.storage import parse_record, read_start, replacing_file
 from napari_softmoe.regions import geojson, masks, ndpa, xml
 from napari_softmoe.regions.classes import Shape, classify
 from napari_softmoe.regions.properties import UnitError
@@ -25,9 +25,7 @@ _PARSING_ERRORS = (ValueError, TypeError, LookupError, AttributeError, SyntaxErr
 
 
 def _contents(path: Path) -> bytes:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with reading(path), opener(path, "rb") as stream:
-        data = stream.read(MAX_REGION_BYTES + 1)
+    data = read_start(path, MAX_REGION_BYTES + 1)
     if len(data) > MAX_REGION_BYTES:
         cause = f"is over the limit of {MAX_REGION_BYTES >> 20} MB"
         raise RegionsError(path, cause, "Export only the annotations, without detections.")

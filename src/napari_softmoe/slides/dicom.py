@@ -41,8 +41,7 @@ def is_dicom(path: Path) -> bool:
 def _read_header(path: Path) -> Any:
     import pydicom
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # they quote values, which may be patient details
+    with warnings.catch_warnings(action="ignore"):  # they quote values, which may be patient details
         return pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SOPClassUID", "SeriesInstanceUID"])
 
 

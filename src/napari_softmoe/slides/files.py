@@ -167,7 +167,7 @@ def find_slides(paths: Iterable[Path]) -> list[Path]:
     A DICOM folder stands for its first series, and each further series is listed by its largest file. Our own
     heatmaps and their pictures are no slides.
     """
-    found: dict[str, Path] = {}
+    found: list[Path] = []
     for path in paths:
         if not path.exists():
             refuse_url(path, SlideError)
@@ -177,6 +177,5 @@ def find_slides(paths: Iterable[Path]) -> list[Path]:
             raise SlideError(error.filename, f"cannot be listed ({error.strerror})", "Check your access.") from error
         if not slides:
             raise SlideError(path, "holds no slides", f"Slides end in {', '.join(SUFFIXES)}.")
-        for slide in slides:
-            found.setdefault(os.path.abspath(slide), Path(os.path.abspath(slide)))
-    return list(found.values())
+        found += [Path(os.path.abspath(slide)) for slide in slides]
+    return list(dict.fromkeys(found))

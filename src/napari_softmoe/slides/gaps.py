@@ -5,20 +5,16 @@ of the slide would then look benign.
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
 from napari_softmoe.core.geometry import Box
+from napari_softmoe.slides.glass import Mask
+from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.source import Pixels
 
-if TYPE_CHECKING:
-    from napari_softmoe.slides.slide import Slide
-
-Mask = NDArray[np.bool_]
 _CUT_UM = 50.0
 """So much stained tissue must end right at a gap's edge for the gap to cut through it."""
 _STAIN_CHROMA = 12
@@ -47,7 +43,7 @@ def _borders(box: Box, width: int) -> Iterator[Box]:
 class Gaps:
     """The gaps of all stored levels, on an overview of that shape whose pixels are ``pixel_px`` level-0 pixels wide."""
 
-    def __init__(self, slide: "Slide", shape: tuple[int, ...], pixel_px: float) -> None:
+    def __init__(self, slide: Slide, shape: tuple[int, ...], pixel_px: float) -> None:
         self._slide = slide
         self._pixel_px = pixel_px
         self._whole = Box(0, 0, shape[1], shape[0])

@@ -1,6 +1,5 @@
 """Tiles from GeoJSON with measurements, as WSInfer and QuPath write it."""
 
-import gzip
 import json
 import zlib
 from contextlib import suppress
@@ -11,7 +10,7 @@ import numpy as np
 
 from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.ids import NO_VALUE
-from napari_softmoe.core.storage import reading
+from napari_softmoe.core.storage import read_start
 from napari_softmoe.core.tables import MAX_COLUMNS
 from napari_softmoe.interop.imports.options import ImportOptions
 from napari_softmoe.interop.imports.scores import Column
@@ -24,9 +23,7 @@ _FAULTS = (ValueError, TypeError, LookupError, AttributeError, EOFError, Recursi
 
 
 def _features(path: Path) -> list[Any]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with reading(path), opener(path, "rb") as stream:
-        content = stream.read(MAX_BYTES + 1)
+    content = read_start(path, MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise HeatmapError(path, f"is over the limit of {MAX_BYTES >> 20} MB", "Import the tiles as a table.")
     document = json.loads(content)

@@ -9,7 +9,7 @@ import numpy as np
 from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.ids import NO_VALUE, plain_name, without_zeros
 from napari_softmoe.core.tables import HEADERS, Table, plain_header
-from napari_softmoe.interop.imports.scores import Column
+from napari_softmoe.interop.imports.scores import CLASS_COLUMN, Column
 from napari_softmoe.interop.imports.tiles import Numbers
 from napari_softmoe.slides.files import slide_id, suffix_of, without_uuid
 from napari_softmoe.slides.slide import Slide
@@ -60,7 +60,7 @@ class Rows:
         named = [text for text in dict.fromkeys(self.texts(column)) if text]
         if not named or not (by_header or 1 < len(named) < len(self._lines)):
             return
-        if not by_header and (_NUMBER.fullmatch(named[0]) or Column(header, np.empty(0)).holds_classes):
+        if not by_header and (_NUMBER.fullmatch(named[0]) or CLASS_COLUMN.fullmatch(self.names[column])):
             return
         keys = {text: _slide_key(text) for text in named}
         own_keys = _slide_key(slide.id), _slide_key(slide.path.name)

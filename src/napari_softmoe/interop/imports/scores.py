@@ -24,7 +24,7 @@ _MEASURE = "(?:p|prob|probs|probability|probabilities|scores?|pred|prediction|lo
 _AFFIX = re.compile(rf"^{_MEASURE}[\W_]+(?:of[\W_]+)?|[\W_]+{_MEASURE}$", re.IGNORECASE)
 _TUMOUR = re.compile(rf"{_MEASURE}?(of)?(tumou?r|malignant|cancer|carcinoma|metastasis){_MEASURE}?(percent|pct)?")
 _ANY_SCORE = re.compile(rf"({_MEASURE}s?|value|(attention|attn)(scores?|weights?)?)(percent|pct)?")
-_CLASS_COLUMN = re.compile(r"(pred|predicted|top)?(class|classification|label|category)(name|id|index)?|predictions?")
+CLASS_COLUMN = re.compile(r"(pred|predicted|top)?(class|classification|label|category)(name|id|index)?|predictions?")
 _IS_A_MEASURE = re.compile("prob|score|logit|attention|attn")
 
 
@@ -54,7 +54,7 @@ class Column:
     @property
     def holds_classes(self) -> bool:
         """Whether it is named like a column with each tile's class."""
-        return bool(_CLASS_COLUMN.fullmatch(self.plain))
+        return bool(CLASS_COLUMN.fullmatch(self.plain))
 
     @property
     def filled(self) -> NDArray[np.bool_]:
@@ -163,10 +163,6 @@ def _from_labels(path: Path, column: Column, options: ImportOptions, remarks: li
     return Scores(share(*tumour), "probability", names, tumour, lambda: map(share, names))
 
 
-def _are_logits(group: Sequence[Column], options: ImportOptions) -> bool:
-    return options.values == "logit" or all("logit" in column.plain for column in group)
-
-
 def add_up_to(total: float, parts: Sequence[NDArray[Any]]) -> bool:
     """Tell the probabilities of classes that exclude each other. Where a tool scored nothing, all may be 0."""
     sums = np.asarray(np.sum(parts, axis=0, dtype=np.float32) / total)
@@ -196,7 +192,7 @@ def _from_group(path: Path, group: Sequence[Column], tumour: Sequence[Column], o
     if len(tumour) == len(group):
         raise HeatmapError(path, f"would have only tumour classes: {_listed(names)}", "Name fewer in --tumour-classes.")
     chosen = tuple(column.class_name for column in tumour)
-    if _are_logits(group, options):
+    if options.values == "logit" or all("logit" in column.plain for column in group):
         sides = [[one.values for one in group if (one in tumour) == side] for side in (True, False)]
         for_tumour, against = (logsumexp(side, axis=0) for side in sides)
         everything = np.logaddexp(for_tumour, against)
@@ -227,7 +223,7 @@ def _matching(pattern: re.Pattern[str], columns: Sequence[Column]) -> list[Colum
 
 def _refuse_confidence(path: Path, score: Column, columns: Sequence[Column]) -> None:
     """Beside each tile's class, a bare "probability" may be that of the class, whichever it is."""
-    for column in _matching(_CLASS_COLUMN, columns):
+    for column in _matching(CLASS_COLUMN, columns):
         if score.fault or column is score:
             continue
         labels = np.unique(column.values[column.filled & (score.values >= 0.5)]).tolist()
@@ -256,7 +252,7 @@ def _usual_column(path: Path, columns: Sequence[Column], options: ImportOptions)
     """Return the one column whose name says that it is the score or, failing that, the class."""
     if len(columns) == 1 and not columns[0].name:
         return columns[0]
-    classes = [column for column in _matching(_CLASS_COLUMN, columns) if column.filled.any()]
+    classes = [column for column in _matching(CLASS_COLUMN, columns) if column.filled.any()]
     scores = _matching(_TUMOUR, columns) or _matching(_ANY_SCORE, columns)
     found = classes if options.tumour_classes else scores or classes
     if len(found) != 1:

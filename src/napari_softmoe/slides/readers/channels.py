@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.core.geometry import Box
+from napari_softmoe.core.words import counted
 from napari_softmoe.slides.source import Level, Pixels, check_brightfield, not_brightfield, on_white
 
 Alpha = Literal["straight", "premultiplied"] | None
@@ -101,7 +102,7 @@ def interpret(
     named_order = _order_by_name(channels) if len(channels) == count else None
     enough = count >= 3 if declared_rgb else count == 3 or (count == 4 and named_order is not None)
     if not enough or dtype.kind != "u" or dtype.itemsize > 2:
-        raise not_brightfield(path, f"made of {count} channel{'s' * (count > 1)} of {dtype}, probably fluorescence")
+        raise not_brightfield(path, f"made of {counted(count, 'channel')} of {dtype}, probably fluorescence")
     if any(channel.excited or _DYE.search(channel.name) for channel in channels):
         raise not_brightfield(path, "a fluorescence image")
     order = named_order or (None if declared_rgb else _order_by_colour(channels)) or (0, 1, 2)
