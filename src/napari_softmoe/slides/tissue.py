@@ -16,10 +16,11 @@ from scipy import ndimage
 from napari_softmoe.core.caches import Cache
 from napari_softmoe.core.geometry import Grid
 from napari_softmoe.core.storage import digest
+from napari_softmoe.slides.brightfield import check_brightfield, coloured_padding
 from napari_softmoe.slides.gaps import Gaps
 from napari_softmoe.slides.glass import Glass, Mask, find_glass
 from napari_softmoe.slides.slide import READING_REVISION, Slide
-from napari_softmoe.slides.source import Pixels, check_brightfield, coloured_padding
+from napari_softmoe.slides.source import Pixels
 from napari_softmoe.slides.stains import absorbance, stain_warning
 
 MASK_MPP = 8.0

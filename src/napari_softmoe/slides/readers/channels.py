@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from napari_softmoe.core.geometry import Box
 from napari_softmoe.core.words import counted
-from napari_softmoe.slides.source import Level, Pixels, check_brightfield, not_brightfield, on_white
+from napari_softmoe.slides.brightfield import check_brightfield
+from napari_softmoe.slides.source import Level, Pixels, not_brightfield, on_white
 
 Alpha = Literal["straight", "premultiplied"] | None
 _DYE = re.compile(r"dapi|hoechst|fitc|tritc|[gry]fp|\bcy\d|alexa|opal|texas|fluor", re.IGNORECASE)
