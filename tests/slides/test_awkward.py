@@ -8,7 +8,6 @@ from napari_softmoe import open_slide
 from napari_softmoe.core.errors import SlideError
 from napari_softmoe.core.geometry import Grid
 from napari_softmoe.slides.address import find_addresses, list_scenes
-from napari_softmoe.slides.source import UnsupportedSlideError
 from napari_softmoe.slides.tissue import find_tissue
 
 
@@ -95,7 +94,7 @@ def test_a_folder_passes_over_nothing_and_calls_nothing_damaged(awkward):
     for address in addresses:
         try:
             open_slide(address).close()
-        except UnsupportedSlideError as error:
+        except SlideError as error:
             assert address.path.name in ("ventana_left.bif", "zeiss.czi")
             assert "not supported" in str(error) and "damaged" not in str(error)
 

@@ -14,7 +14,6 @@ from made.slides import section, write_tiff
 from napari_softmoe import open_slide
 from napari_softmoe.core.errors import SlideError
 from napari_softmoe.slides.address import SlideAddress, find_addresses, list_scenes, refuse_shared_ids
-from napari_softmoe.slides.source import UnsupportedSlideError
 
 LARGE, SMALL, PHOTO = section(400, 320), section(256, 128, seed=1), section(100, 90, seed=2)
 
@@ -98,7 +97,7 @@ def test_czi_scenes(tmp_path):
 def test_czi_without_its_extra_names_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pylibCZIrw", None)
     (tmp_path / "a.czi").write_bytes(b"ZISRAWFILE")
-    with pytest.raises(UnsupportedSlideError, match="'czi' extra"):
+    with pytest.raises(SlideError, match=r"which is not supported\. Install the 'czi' extra"):
         open_slide(*find_addresses([tmp_path]))
 
 
@@ -124,7 +123,7 @@ def test_dicom_beside_other_slides_is_one_slide_and_a_cut_file_is_named(tmp_path
 def test_a_format_with_no_reader_is_found_and_named(name, tmp_path):
     (tmp_path / name).write_bytes(b"anything")
     (address,) = find_addresses([tmp_path])
-    with pytest.raises(UnsupportedSlideError, match=r"format, which is not supported\. Export"):
+    with pytest.raises(SlideError, match=r"format, which is not supported\. Export"):
         open_slide(address)
     assert address.id == "a"
 

@@ -161,13 +161,9 @@ def is_unreadable(pixels: Pixels) -> NDArray[np.bool_]:
     return np.asarray((pixels[..., 1] == green) & (pixels[..., 0] == red) & (pixels[..., 2] == blue))
 
 
-class UnsupportedSlideError(SlideError):
-    """The file may well be whole, but no reader here opens its kind."""
-
-
-def unsupported(path: Path, what: str, remedy: str = CONVERT) -> UnsupportedSlideError:
+def unsupported(path: Path, what: str, remedy: str = CONVERT) -> SlideError:
     """Return the refusal of a format, or of a variant of one. ``what`` follows the file's name."""
-    return UnsupportedSlideError(path, f"{what}, which is not supported", remedy)
+    return SlideError(path, f"{what}, which is not supported", remedy)
 
 
 def not_brightfield(path: Path, what: str) -> SlideError:
