@@ -20,8 +20,8 @@ from napari_softmoe.core.storage import cache_folder, file_name, locked, replaci
 
 KEEP_FREE_BYTES = 2 * 2**30
 """No array is kept on a disk with less room than this."""
-_CHECK_BYTES = 8
-_SEAL = "seal"
+_CHECKSUM_BYTES = 8
+_CHECKSUM_FILE = "seal"
 _RECOUNTS = 20
 """How often a cache is counted while it fills, which is how one process learns what others have put there."""
 _ABANDONED_S = 24 * 3600
@@ -38,7 +38,7 @@ class _Entry:
 
 
 @dataclass
-class _Ledger:
+class _Usage:
     """What a cache's folder held when it was last counted, and what this process has done to it since."""
 
     folder: Path
@@ -58,7 +58,7 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _count(folder: Path) -> _Ledger:
+def _count(folder: Path) -> _Usage:
     entries = []
     for found in os.scandir(folder):
         path = Path(found.path)
@@ -69,16 +69,16 @@ def _count(folder: Path) -> _Ledger:
                 entries.append(_Entry(stat.st_mtime_ns, path, size))
             elif path.suffix != ".lock" and time.time() - stat.st_mtime > _ABANDONED_S:
                 _remove(path)
-    return _Ledger(folder, sum(entry.size for entry in entries), sorted(entries, reverse=True))
+    return _Usage(folder, sum(entry.size for entry in entries), sorted(entries, reverse=True))
 
 
-def _check(key: str, content: bytes | memoryview) -> bytes:
-    """The key is part of the check, so that one entry cannot pass for another."""
+def _checksum(key: str, content: bytes | memoryview) -> bytes:
+    """The key is part of the checksum, so that one entry cannot pass for another."""
     return xxhash.xxh3_64_digest(content, seed=xxhash.xxh3_64_intdigest(key.encode()))
 
 
-def _seal_of(folder: Path) -> bytes:
-    files = [file for file in _files(folder) if file != folder / _SEAL]
+def _folder_checksum(folder: Path) -> bytes:
+    files = [file for file in _files(folder) if file != folder / _CHECKSUM_FILE]
     return content_digest(files, [file.relative_to(folder).as_posix() for file in files]).encode()
 
 
@@ -102,7 +102,7 @@ class Cache:
         self.kind = kind
         self.limit_bytes = limit_gb * 1e9
         self._held_since_ns = time.time_ns() if hold else None
-        self._ledger: _Ledger | None = None
+        self._usage: _Usage | None = None
 
     def get(self, key: str) -> NDArray[Any] | None:
         """Return the array, or None if it is absent or damaged."""
@@ -111,10 +111,10 @@ class Cache:
             stored = path.read_bytes()
         except OSError:
             return None
-        if _check(key, memoryview(stored)[:-_CHECK_BYTES]) != stored[-_CHECK_BYTES:]:
+        if _checksum(key, memoryview(stored)[:-_CHECKSUM_BYTES]) != stored[-_CHECKSUM_BYTES:]:
             with suppress(OSError):
                 path.unlink()
-                self._ledger = None
+                self._usage = None
             return None
         self._mark_used(path)
         return np.lib.format.read_array(io.BytesIO(stored))
@@ -123,7 +123,7 @@ class Cache:
         """Keep an array, and tell whether that worked. A full or read-only disk only makes the work slower."""
         stream = io.BytesIO()
         np.save(stream, values, allow_pickle=False)
-        stream.write(_check(key, stream.getvalue()))
+        stream.write(_checksum(key, stream.getvalue()))
         path = self._path(f"{key}.array")
         scratch = path.with_name(f".{uuid.uuid4().hex}")
         try:
@@ -161,8 +161,8 @@ class Cache:
                 _remove(path)
                 with replacing_folder(path) as scratch:
                     build(scratch)
-                    (scratch / _SEAL).write_bytes(_seal_of(scratch))
-                    self._ledger = None
+                    (scratch / _CHECKSUM_FILE).write_bytes(_folder_checksum(scratch))
+                    self._usage = None
                     self._make_room(sum(file.stat().st_size for file in _files(scratch)))
             self._mark_used(path)
         return path
@@ -173,7 +173,7 @@ class Cache:
     @staticmethod
     def _is_whole(folder: Path) -> bool:
         try:
-            return (folder / _SEAL).read_bytes() == _seal_of(folder)
+            return (folder / _CHECKSUM_FILE).read_bytes() == _folder_checksum(folder)
         except OSError:
             return False
 
@@ -186,21 +186,21 @@ class Cache:
     def _make_room(self, size: int) -> bool:
         """Book ``size`` bytes, removing old entries for them if need be."""
         folder = cache_folder(self.kind)
-        ledger = self._ledger
-        if ledger is None or ledger.folder != folder or ledger.written > self.limit_bytes / _RECOUNTS:
-            ledger = self._ledger = _count(folder)
-        while ledger.used + size > self.limit_bytes:
+        usage = self._usage
+        if usage is None or usage.folder != folder or usage.written > self.limit_bytes / _RECOUNTS:
+            usage = self._usage = _count(folder)
+        while usage.used + size > self.limit_bytes:
             try:
-                oldest = ledger.newest_first.pop()
+                oldest = usage.newest_first.pop()
             except IndexError:
-                if self._held_since_ns is not None or not ledger.written:
+                if self._held_since_ns is not None or not usage.written:
                     return False
-                ledger = self._ledger = _count(folder)
+                usage = self._usage = _count(folder)
                 continue
             if self._evict(oldest):
-                ledger.used -= oldest.size
-        ledger.used += size
-        ledger.written += size
+                usage.used -= oldest.size
+        usage.used += size
+        usage.written += size
         return True
 
     def _evict(self, entry: _Entry) -> bool:

@@ -65,7 +65,7 @@ class SlideError(SoftMoEError):
 
 
 class ModelError(SoftMoEError):
-    """A model, its trunk or its recipe cannot be used."""
+    """A model, its encoder or its recipe cannot be used."""
 
 
 class HeatmapError(SoftMoEError):

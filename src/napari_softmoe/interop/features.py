@@ -29,7 +29,7 @@ _CLEARLY_BETTER = 0.05
 
 @dataclass(frozen=True, eq=False)
 class FeatureScene:
-    """A file, and where its tiles lie. ``info`` describes the slide, with a tile as its tile."""
+    """A file, and where its tiles lie. ``info`` describes the slide, on a grid of tiles of their size."""
 
     header: FeatureHeader
     info: HeatmapInfo
@@ -91,7 +91,7 @@ def _foreign_info(header: FeatureHeader, address: SlideAddress | None, given_mpp
     size = header.layout.slide_size if len(header.layout.slide_size) == 2 else None
     if address:
         with suppress(SlideError), open_slide(address) as slide:
-            about = {"fingerprint": slide.fingerprint, "bounds_xy": slide.header.bounds_xy}
+            about = {"fingerprint": slide.fingerprint, "bounds_xy": slide.bounds_xy}
             size = (slide.width, slide.height)
             header.layout.check_slide(header.path, *size, within=_OFF_THE_SLIDE)  # readers pad differently
             mpp = slide.mpp or mpp

@@ -1,1 +1,1 @@
-"""Drawn regions: their geometry, their editing history and their files."""
+"""Drawn regions: their geometry, their classes and their files."""

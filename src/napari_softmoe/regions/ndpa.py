@@ -50,7 +50,7 @@ def shapes_in(root: Any) -> Iterator[Shape]:
         details = view.findtext("details", "").strip()
         role: Any = "point" if annotation.get("type") == "pin" else "drawn"
         notes = (details,) if details and (not title or speaks_against_tumor(details)) else ()
-        yield Shape(_area(annotation), title, notes=notes, role=role, look=f"colour {annotation.get('color')}")
+        yield Shape(_area(annotation), title, notes=notes, role=role, appearance=f"colour {annotation.get('color')}")
 
 
 def placed_by(regions: Regions, ndpi: Path) -> Regions:

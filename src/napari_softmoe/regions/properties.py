@@ -83,7 +83,7 @@ def shape_with(area: shapely.MultiPolygon, properties: Mapping[str, Any], role: 
             unknown |= _unknown(nested) if isinstance(nested, dict) else {}
         colour = next((f"colour {properties[key]}" for key in _COLOUR_KEYS if properties.get(key)), "")
         notes = (*given_name(properties.get("name")), *_in_words(unknown))
-        return Shape(area, "".join(given_name(layer)), notes=notes, role=role, look=colour)
+        return Shape(area, "".join(given_name(layer)), notes=notes, role=role, appearance=colour)
     usual = Meanings()
     known = {usual.of(text): text for text in (*(_text(properties.get(key)) for key in _CLASS_KEYS), group) if text}
     known.pop(None, None)

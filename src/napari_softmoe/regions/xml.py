@@ -47,7 +47,7 @@ def _asap(root: Any) -> Iterator[Shape]:
         area = repaired(_points(points) if kind in _ASAP_AREAS else [])
         notes = () if name else given_name(annotation.get("Name"))
         role: Role = "point" if kind in _ASAP_POINTS else "drawn"
-        yield Shape(area, name, notes=notes, role=role, look=f"colour {annotation.get('Color')}")
+        yield Shape(area, name, notes=notes, role=role, appearance=f"colour {annotation.get('Color')}")
 
 
 def _area(kind: str, xy: NDArray[np.float64]) -> shapely.MultiPolygon:

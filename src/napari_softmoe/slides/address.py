@@ -12,11 +12,11 @@ from napari_softmoe.core.storage import digest
 from napari_softmoe.slides.dicom import is_dicom, series_files
 from napari_softmoe.slides.files import find_slides, is_mirax, is_zarr, slide_id
 from napari_softmoe.slides.readers.choice import check_reader, count_scenes
-from napari_softmoe.slides.source import blaming
+from napari_softmoe.slides.source import as_slide_error
 
 _SAMPLE_BYTES = 2**16
 _SAMPLES = 32
-_LEFT_BY_DESKTOPS = (".ds_store", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r")
+_DESKTOP_FILES = (".ds_store", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r")
 
 
 class _FolderFingerprint(str):
@@ -78,7 +78,7 @@ class SlideAddress:
 
     def fingerprint(self) -> str:
         """Hash samples of the content: who this slide is. Moving, renaming or touching it changes nothing."""
-        with blaming(self.path, "cannot be read"):
+        with as_slide_error(self.path, "cannot be read"):
             present, *earlier = (self._of_scene(_sampled_digest(files)) for files in _listings(self.path))
         if not earlier:
             return present
@@ -88,7 +88,7 @@ class SlideAddress:
 
     def content_key(self) -> str:
         """Hash every byte: whether the slide is still the same. Only the first call reads an unchanged file."""
-        with blaming(self.path, "cannot be read"):
+        with as_slide_error(self.path, "cannot be read"):
             return self._of_scene(_complete_digest(self.path))
 
     def _of_scene(self, of_file: str) -> str:
@@ -106,7 +106,7 @@ def _pixels_path(path: Path) -> Path:
 
 def _is_stray(file: Path) -> bool:
     name = file.name.casefold()
-    return name in _LEFT_BY_DESKTOPS or name.startswith("._") or name.endswith(":zone.identifier")
+    return name in _DESKTOP_FILES or name.startswith("._") or name.endswith(":zone.identifier")
 
 
 def _listings(path: Path) -> list[list[Path]]:
@@ -151,7 +151,7 @@ def list_scenes(
     """
     check_reader(reader)
     try:
-        with blaming(Path(path), "cannot be read"):
+        with as_slide_error(Path(path), "cannot be read"):
             count = count_scenes(Path(path), reader)
     except SlideError:
         count = 1

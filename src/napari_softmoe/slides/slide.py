@@ -19,7 +19,15 @@ from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.slides.coarse import CoarseLevel, complete_pyramid
 from napari_softmoe.slides.icc import to_screen
 from napari_softmoe.slides.readers.choice import open_source
-from napari_softmoe.slides.source import MAX_SIDE_PX, RESCAN, UNREADABLE_RGB, Pixels, Source, blaming, read_padded
+from napari_softmoe.slides.source import (
+    MAX_SIDE_PX,
+    RESCAN,
+    UNREADABLE_RGB,
+    Pixels,
+    Source,
+    as_slide_error,
+    read_padded,
+)
 
 if TYPE_CHECKING:
     import dask.array
@@ -88,7 +96,7 @@ class Slide:
     def _source(self) -> Source:
         # A handle inherited through fork shares its file position with the parent, and gives wrong pixels silently.
         if self._pid != os.getpid():
-            with blaming(self.path, "is damaged, truncated or not a slide"):
+            with as_slide_error(self.path, "is damaged, truncated or not a slide"):
                 self._open = open_source(self.path, self.scene, self.reader)
             self._release = weakref.finalize(self, self._open.close)
             self._built: dict[int, CoarseLevel] = {}
@@ -129,7 +137,7 @@ class Slide:
     @cached_property
     def gaps(self) -> dict[int, list[Box]]:
         """For each level that the file stores, the parts that it leaves out, in that level's own pixels."""
-        with blaming(self.path, "cannot be read"):
+        with as_slide_error(self.path, "cannot be read"):
             return {level: self._source().gaps(index) for level, index in enumerate(self._stored) if index is not None}
 
     @property
@@ -141,9 +149,9 @@ class Slide:
         """Doubts about the slide that do not stop the work."""
         if not self.header.square:
             return [f"{self.path}: {self._not_square}, so shapes are stretched and areas are inexact."]
-        if self.mpp is None and self.header.rival_mpp:
+        if self.mpp is None and self.header.conflicting_mpp:
             return [f"{self.path}: {self._two_resolutions}, so its resolution counts as unknown."]
-        power = None if self.header.rival_mpp else self.header.magnification
+        power = None if self.header.conflicting_mpp else self.header.magnification
         if self.mpp and power and not 0.6 < self.mpp * power / MPP_AT_1X < 1.6:
             return [
                 f"{self.path}: {power:g}x usually means about {MPP_AT_1X / power:.2f} µm per pixel, but "
@@ -159,14 +167,15 @@ class Slide:
     @property
     def _two_resolutions(self) -> str:
         stated, _ = self.header.pixel_um or (0, 0)
-        return f"gives two resolutions that disagree, {stated:.4g} and {self.header.rival_mpp:.4g} µm per pixel (mpp)"
+        other = self.header.conflicting_mpp
+        return f"gives two resolutions that disagree, {stated:.4g} and {other:.4g} µm per pixel (mpp)"
 
     def require_mpp(self) -> float:
         """Return the resolution, or say why it is not known and what to do."""
         if self.mpp is not None:
             return self.mpp
         give = "--mpp, or the mpp column of cohort.csv"
-        if self.header.rival_mpp:
+        if self.header.conflicting_mpp:
             cause = f"{self._two_resolutions}. If it was shrunk after scanning, the larger is likely right"
             raise SlideError(self.address, cause, f"Give the right one: {give}.", Need.RESOLUTION)
         if self.header.square:
@@ -217,7 +226,7 @@ class Slide:
     def _read_inside(self, level: int, box: Box) -> Pixels:
         source = self._source()
         if (stored := self._stored[level]) is not None:
-            with blaming(self.path, f"has pixels that cannot be decoded near x {box.left}, y {box.top}"):
+            with as_slide_error(self.path, f"has pixels that cannot be decoded near x {box.left}, y {box.top}"):
                 return source.read(stored, box)
         if level not in self._built:
             read_finer = partial(self.read_what_can_be, level - 1)
@@ -292,7 +301,7 @@ def open_slide(
     address = replace(address, **{name: value for name, value in given.items() if value is not None})
     path = address.path
     check_mpp(address.mpp)
-    with blaming(path, "cannot be reached"):
+    with as_slide_error(path, "cannot be reached"):
         if not path.exists():
             refuse_url(path, SlideError)
             raise SlideError(path, "does not exist", "Check the path, and that its drive is connected.")

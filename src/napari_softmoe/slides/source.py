@@ -51,7 +51,7 @@ class Header:
     """What other parts of the file say or imply about the resolution. A converter may leave an old value behind."""
 
     @property
-    def rival_mpp(self) -> float | None:
+    def conflicting_mpp(self) -> float | None:
         """A second resolution that the file gives, if that disagrees with the first."""
         first = self.pixel_um[0] if self.pixel_um else None
         return next((mpp for mpp in self.other_mpps if first and abs(mpp / first - 1) > _SAME_MPP), None)
@@ -64,7 +64,7 @@ class Header:
     @property
     def mpp(self) -> float | None:
         """The resolution, if the file states a plausible one that is the same in both directions, and only one."""
-        return self.pixel_um[0] if self.pixel_um and self.square and not self.rival_mpp else None
+        return self.pixel_um[0] if self.pixel_um and self.square and not self.conflicting_mpp else None
 
 
 class Source(Protocol):
@@ -83,7 +83,7 @@ class Source(Protocol):
 
 
 @contextmanager
-def blaming(path: Path, cause: str) -> Iterator[None]:
+def as_slide_error(path: Path, cause: str) -> Iterator[None]:
     """Decoders fail late and in many classes, and their messages can quote metadata: keep only the class."""
     try:
         yield

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,8 @@ from napari_softmoe.heatmaps.classes import TileClasses
 from napari_softmoe.heatmaps.heatmap import UNFITTED, Heatmap, HeatmapInfo, Status, ranks_of
 from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.interop.imports import geojson, hdf5, images, tables
-from napari_softmoe.interop.imports.laying import Laid, lay_image, lay_tiles
 from napari_softmoe.interop.imports.options import ImportOptions
+from napari_softmoe.interop.imports.rasterise import ScoreRaster, rasterise_image, rasterise_tiles
 from napari_softmoe.interop.imports.scores import Scores, choose_scores
 from napari_softmoe.interop.imports.tiles import Numbers, Tiles, boxes_of, refuse_repeats
 from napari_softmoe.slides.slide import Slide
@@ -41,23 +41,25 @@ class Imported:
 
 
 @dataclass(frozen=True)
-class _Placed:
-    """A file's scores, and what lays any one value for each of its tiles or pixels on our grid."""
+class _PlacedScores:
+    """A file's scores, and the function that puts one value for each of its tiles or pixels on our grid."""
 
     scores: Scores
-    lay: Callable[[NDArray[Any]], Laid]
-    blank_middles: Numbers
-    """The middle of each tile that the file lists without a score."""
+    rasterise: Callable[[NDArray[Any]], ScoreRaster]
+    blank_centres: Numbers
+    """The centre of each tile that the file lists without a score."""
 
-    def laid(self) -> Laid:
+    def raster(self) -> ScoreRaster:
         values = self.scores.values
-        return self.lay(ranks_of(values).astype(values.dtype) if self.scores.kind == "rank" else values)
+        if self.scores.kind == "rank":
+            values = ranks_of(values).astype(values.dtype)
+        return replace(self.rasterise(values), in_logits=self.scores.kind == "logit")
 
     def classes(self) -> TileClasses | None:
         if not self.scores.classes:
             return None
         titles = {name: f"Class {name}" if name.isdecimal() else name for name in self.scores.classes}
-        shares = [self.lay(share).cell_probabilities(values_are_logits=False) for share in self.scores.shares()]
+        shares = [self.rasterise(share).tile_probabilities() for share in self.scores.shares()]
         tumour = tuple(titles[name] for name in self.scores.tumour)
         return TileClasses(tuple(titles[name] for name in self.scores.classes), tumour, np.stack(shares, axis=-1))
 
@@ -74,14 +76,14 @@ def _read_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[
     raise HeatmapError(path, "is of no kind that can be imported", f"Use one of {known}.")
 
 
-def _place_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> _Placed:
+def _place_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> _PlacedScores:
     tiles = _read_tiles(path, slide, options, remarks)
     scores = choose_scores(path, tiles.columns, options, remarks)
     boxes = boxes_of(path, tiles, options, remarks)
     refuse_repeats(path, tiles, boxes, scores.values)
     if options.from_bounds:
-        boxes += slide.header.bounds_xy * 2
-    elif any(slide.header.bounds_xy):
+        boxes += slide.bounds_xy * 2
+    elif any(slide.bounds_xy):
         remarks.append("QuPath counts from the corner of this slide's scanned area. For its files, add --from-bounds.")
     off = ((boxes[:, :2] >= [slide.width, slide.height]) | (boxes[:, 2:] <= 0)).any(axis=1)
     if off.mean() > _OFF_THE_SLIDE:
@@ -96,17 +98,18 @@ def _place_tiles(path: Path, slide: Slide, options: ImportOptions, remarks: list
         cause = f"has tiles of {grid.cell_px:g} px, of which the slide would hold over {MAX_TILES:,}, the limit"
         raise HeatmapError(path, cause, "Check --scale and --tile-px.")
 
-    def lay(values: Numbers) -> Laid:
-        return lay_tiles(boxes[kept], np.nan_to_num(values[kept]), grid)
+    def rasterise(values: Numbers) -> ScoreRaster:
+        return rasterise_tiles(boxes[kept], np.nan_to_num(values[kept]), grid)
 
-    return _Placed(scores, lay, (boxes[blank, :2] + boxes[blank, 2:]) / 2)
+    return _PlacedScores(scores, rasterise, (boxes[blank, :2] + boxes[blank, 2:]) / 2)
 
 
-def _place_image(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> _Placed:
+def _place_image(path: Path, slide: Slide, options: ImportOptions, remarks: list[str]) -> _PlacedScores:
     scores = choose_scores(path, images.read_planes(path, options, remarks), options, remarks)
     pixel_px = images.pixel_px_of(path, scores.values.shape, slide, options.tile_px)
-    lay = partial(lay_image, pixel_px=pixel_px, width=slide.width, height=slide.height, mpp=slide.require_mpp())
-    return _Placed(scores, lay, np.empty((0, 2)))
+    mpp = slide.require_mpp()
+    rasterise = partial(rasterise_image, pixel_px=pixel_px, width=slide.width, height=slide.height, mpp=mpp)
+    return _PlacedScores(scores, rasterise, np.empty((0, 2)))
 
 
 def _operating_point(options: ImportOptions) -> OperatingPoint:
@@ -114,11 +117,11 @@ def _operating_point(options: ImportOptions) -> OperatingPoint:
     return UNFITTED if options.cutoff is None else UNFITTED.model_copy(update={"cutoff": options.cutoff})
 
 
-def _blank_tissue(middles: Numbers, grid: Grid, tissue: NDArray[np.bool_], remarks: list[str]) -> NDArray[np.bool_]:
-    """Return the cells of tissue that hold a tile without a score. On glass, such a tile says nothing."""
+def _blank_tissue(centres: Numbers, grid: Grid, tissue: NDArray[np.bool_], remarks: list[str]) -> NDArray[np.bool_]:
+    """Return the grid's tiles of tissue where the file lists a tile without a score. On glass, that says nothing."""
     blank = np.zeros(grid.shape, bool)
-    cells = (middles[:, ::-1] // grid.cell_px).astype(int).clip(0, np.array(grid.shape) - 1)
-    blank[tuple(cells.T)] = True
+    tiles = (centres[:, ::-1] // grid.cell_px).astype(int).clip(0, np.array(grid.shape) - 1)
+    blank[tuple(tiles.T)] = True
     blank &= tissue
     if blank.any():
         remarks.append(
@@ -128,7 +131,7 @@ def _blank_tissue(middles: Numbers, grid: Grid, tissue: NDArray[np.bool_], remar
     return blank
 
 
-def _doubts_on_place(scored: NDArray[np.bool_], tissue: NDArray[np.bool_], *, whole_slide: bool) -> list[str]:
+def _placement_warnings(scored: NDArray[np.bool_], tissue: NDArray[np.bool_], *, whole_slide: bool) -> list[str]:
     """Coordinates in another unit, or of another slide, show as tiles on glass or as tissue without any."""
     both = (scored & tissue).sum()
     check = "Look at the overlay, and check the slide and the unit of x and y."
@@ -150,17 +153,16 @@ def import_heatmap(path: Path, slide: Slide, name: str, options: ImportOptions) 
     if options.only and not path.name.lower().endswith(tables.SUFFIXES):
         raise HeatmapError(path, "is no table, so its rows cannot be chosen", "Leave out --only.")
     placed = (_place_image if is_image else _place_tiles)(path, slide, options, remarks)
-    laid = placed.laid()
-    in_logits = placed.scores.kind == "logit"
-    probability = laid.cell_probabilities(in_logits)
+    raster = placed.raster()
+    probability = raster.tile_probabilities()
     scored = ~np.isnan(probability)
-    tissue = find_tissue(slide, mpp).on(laid.grid)
-    remarks += _doubts_on_place(scored, tissue.tiles, whole_slide=is_image)
-    has_fine = laid.patches > 1
+    tissue = find_tissue(slide, mpp).on(raster.grid)
+    remarks += _placement_warnings(scored, tissue.tiles, whole_slide=is_image)
+    has_fine = raster.patches > 1
     info = HeatmapInfo(
         **slide.identity,
-        cell_px=laid.grid.cell_px,
-        fine_px=laid.grid.cell_px / laid.patches if has_fine else None,
+        cell_px=raster.grid.cell_px,
+        fine_px=raster.grid.cell_px / raster.patches if has_fine else None,
         model=name,
         operating_point=_operating_point(options),
         origin="imported",
@@ -171,12 +173,12 @@ def import_heatmap(path: Path, slide: Slide, name: str, options: ImportOptions) 
     heatmap = Heatmap(
         info,
         probability,
-        logit=laid.tile_logits(in_logits),
+        logit=raster.tile_logits(),
         status=np.where(scored, Status.SCORED, Status.GLASS).astype(np.uint8),
         quality=np.zeros(scored.shape, np.uint8),
-        fine=laid.probabilities(in_logits) if has_fine else None,
+        fine=raster.probabilities() if has_fine else None,
         tissue=tissue.tissue,
         classes=placed.classes(),
     )
-    unreadable = tissue.lost | _blank_tissue(placed.blank_middles, laid.grid, tissue.tiles, remarks)
+    unreadable = tissue.lost | _blank_tissue(placed.blank_centres, raster.grid, tissue.tiles, remarks)
     return Imported(heatmap.with_unreadable(unreadable), tuple(remarks))

@@ -55,7 +55,7 @@ class Matches:
     strangers: list[Path]
 
 
-def _readings(file: Path) -> Iterator[tuple[tuple[int, int], str]]:
+def _candidate_ids(file: Path) -> Iterator[tuple[tuple[int, int], str]]:
     """Yield each slide id that a file's name could stand for, after its rank among one slide's files."""
     for kind, suffixes in enumerate(KINDS):
         for suffix in filter(file.name.lower().endswith, suffixes):
@@ -70,7 +70,7 @@ def match_files(folder: Path, study: Study) -> Matches:
     if not folder.is_dir():
         refuse_url(folder, StudyError)
         raise StudyError(folder, "is not a folder", "Give the folder that the other tool wrote to.")
-    files = [file for file in sorted(folder.rglob("[!.]*")) if file.is_file() and any(_readings(file))]
+    files = [file for file in sorted(folder.rglob("[!.]*")) if file.is_file() and any(_candidate_ids(file))]
     # Beside scores in any other form, images are previews.
     files = [file for file in files if not file.name.lower().endswith(IMAGE_SUFFIXES)] or files
     ids = {entry.slide.casefold() for entry in study.cohort}
@@ -79,8 +79,8 @@ def match_files(folder: Path, study: Study) -> Matches:
     ranked: dict[str, dict[tuple[int, int], list[Path]]] = {}
     strangers = []
     for file in files:
-        readings = ((rank, by_barcode.get(one, one)) for rank, one in _readings(file))
-        fits = [(rank, one) for rank, one in readings if {one, re.sub(r"_scene\d+$", "", one)} & ids]
+        candidates = ((rank, by_barcode.get(one, one)) for rank, one in _candidate_ids(file))
+        fits = [(rank, one) for rank, one in candidates if {one, re.sub(r"_scene\d+$", "", one)} & ids]
         if fits:
             rank, one = max(fits, key=lambda fit: len(fit[1]))
             ranked.setdefault(one, {}).setdefault(rank, []).append(file)

@@ -236,7 +236,7 @@ def _refuse_confidence(path: Path, score: Column, columns: Sequence[Column]) -> 
             )
 
 
-def _refuse_rivals(path: Path, score: Column, columns: Sequence[Column]) -> None:
+def _refuse_other_tumour_columns(path: Path, score: Column, columns: Sequence[Column]) -> None:
     """``prob_DCIS`` may be tumour as well as ``prob_Tumor`` is, even where the classes do not add up to 1."""
     for column in columns:
         if column is score or column.affix != score.affix or column.holds_classes:
@@ -262,7 +262,7 @@ def _usual_column(path: Path, columns: Sequence[Column], options: ImportOptions)
     if _ANY_SCORE.fullmatch(found[0].plain):
         _refuse_confidence(path, found[0], columns)
     elif found[0].affix:
-        _refuse_rivals(path, found[0], columns)
+        _refuse_other_tumour_columns(path, found[0], columns)
     return found[0]
 
 

@@ -66,17 +66,17 @@ def _tiles(heatmap: Heatmap) -> list[dict[str, Any]]:
     return tiles
 
 
-def _lightened(area: shapely.Geometry, pixel_px: float) -> shapely.Geometry:
+def _simplified(area: shapely.Geometry, pixel_px: float) -> shapely.Geometry:
     """Drop the points that the map's resolution does not bear out, and more while there are too many to edit."""
     tolerance = pixel_px / 4
-    light = area.simplify(tolerance)
-    while shapely.get_num_coordinates(light) > MAX_VERTICES:
+    simple = area.simplify(tolerance)
+    while shapely.get_num_coordinates(simple) > MAX_VERTICES:
         tolerance *= 2
         # A ring keeps four points at any tolerance, so the smallest holes and islands have to go too.
-        parts = sorted(shapely.get_parts(light), key=lambda part: -part.area)
+        parts = sorted(shapely.get_parts(simple), key=lambda part: -part.area)
         kept = [parts[0], *(part for part in parts[1:] if part.area > tolerance**2)]
-        light = shapely.union_all([_without_holes_under(part, tolerance**2) for part in kept]).simplify(tolerance)
-    return light
+        simple = shapely.union_all([_without_holes_under(part, tolerance**2) for part in kept]).simplify(tolerance)
+    return simple
 
 
 def _without_holes_under(polygon: shapely.Polygon, area_px: float) -> shapely.Polygon:
@@ -107,7 +107,7 @@ def _annotations(heatmap: Heatmap, findings: Findings, metadata: Mapping[str, st
         measurements["Diameter mm"] = lesion.diameter_mm
         if lesion.to_edge_mm is not None:
             measurements["To edge mm"] = lesion.to_edge_mm
-        found.append(annotation(_lightened(outline, heatmap.finest_px), _LESION, f"Lesion {place}", **measurements))
+        found.append(annotation(_simplified(outline, heatmap.finest_px), _LESION, f"Lesion {place}", **measurements))
     found += [annotation(line, _MEASURE, name, **{"Length mm": mm}) for name, line, mm in _lines(findings)]
     for place, spot in enumerate(find_hotspots(heatmap, _HOTSPOTS), 1):
         name = f"Hotspot {place}" + (f" ({spot.flags})" if spot.flags else "")

@@ -91,7 +91,7 @@ def locate(path: Path, shown: QuPathImage | None, mpp: float | None = None) -> V
     views = []
     for address in list_scenes(path, mpp):
         with open_slide(address) as slide:
-            corner = _corner(slide, shown) if shown else slide.header.bounds_xy
+            corner = _corner(slide, shown) if shown else slide.bounds_xy
         if corner is not None:
             views.append(View(address, corner))
     if len(views) > 1:

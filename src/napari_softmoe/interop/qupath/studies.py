@@ -19,7 +19,7 @@ from napari_softmoe.study.study import Study, is_study, open_study
 from napari_softmoe.study.validity import Validity
 
 _EXPORTED = (Validity.CURRENT, Validity.IMPORTED, Validity.TAUGHT)
-"""A taught or imported heatmap says so in its export. The other standings would not show in QuPath."""
+"""A taught or imported heatmap says so in its export. Any other validity would not show in QuPath."""
 
 
 @dataclass

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_ASIDE = re.compile(
+_AUXILIARY = re.compile(
     r"(^|[\W_])(label|macro|overview|thumb(nail)?|preview|barcode)([\W_]*(mask|image|img|scan|\d))*\W*$", re.IGNORECASE
 )
 _SCENE = re.compile(r"scene|region|\broi|\d ?x(\b|_)", re.IGNORECASE)
@@ -38,7 +38,7 @@ def _is_smaller_copy(picture: Picture, full: Picture) -> bool:
     return factor > 1.9 and same_shape
 
 
-def _stands_aside(picture: Picture, other: Picture) -> bool:
+def _is_auxiliary(picture: Picture, other: Picture) -> bool:
     """Tell whether ``other`` shows that this picture is no scene."""
     if picture.mpp and other.mpp and picture.mpp > max(_OVERVIEW_MPP, _OVERVIEW_FACTOR * other.mpp):
         return picture.mpp > 2 * _OVERVIEW_MPP or not _SCENE.search(picture.name)
@@ -55,8 +55,8 @@ def _stands_aside(picture: Picture, other: Picture) -> bool:
 def choose_scenes(pictures: Sequence[Picture], *, largest_first: bool = False) -> list[int]:
     """Return the positions of the scenes, of which there is at least one, in the file's order."""
     every = list(range(len(pictures)))
-    named = [index for index in every if not _ASIDE.search(pictures[index].name)] or every
-    scenes = [index for index in named if not any(_stands_aside(pictures[index], pictures[i]) for i in named)] or named
+    named = [index for index in every if not _AUXILIARY.search(pictures[index].name)] or every
+    scenes = [index for index in named if not any(_is_auxiliary(pictures[index], pictures[i]) for i in named)] or named
     if largest_first:
         largest = max(scenes, key=lambda index: pictures[index].area)
         scenes.sort(key=lambda index: index != largest)

@@ -54,7 +54,7 @@ class SdpcSource:
         self._size = path.stat().st_size
         self._seeking = threading.Lock()
         self._tiles: list[_Tiles] = []
-        # Tiles do not line up with instances, so neighbours share them.
+        # Tiles do not line up with those that are scored, so neighbours share them.
         self._tile = lru_cache(12)(self._decode)
         with ExitStack() as stack:
             self._file = stack.enter_context(path.open("rb"))

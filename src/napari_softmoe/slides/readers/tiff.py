@@ -82,7 +82,7 @@ class TiffSource:
             self.header = found.header
             self._origin_xy = found.origin_xy
             self._levels = [TiffLevel(path, pages) for pages in found.pages]
-            self._settle_ycbcr()
+            self._detect_ycbcr()
             self._samples = _samples_of(path, tiff, found, self._levels[-1])
             # Neighbouring reads share their strips, and one strip may be the whole image.
             full = self._levels[0]
@@ -93,7 +93,7 @@ class TiffSource:
                 self.header = replace(self.header, levels=self.header.levels[:1])
             self._files = stack.pop_all()
 
-    def _settle_ycbcr(self) -> None:
+    def _detect_ycbcr(self) -> None:
         verdicts: dict[tuple[int, int], bool] = {}
         for level in self._levels:
             coding = level.page.compression, level.page.photometric
@@ -106,7 +106,7 @@ class TiffSource:
         if len(self._levels) == 1:
             return True
         full = self._levels[0]
-        box = full.piece_box(*full.richest)
+        box = full.piece_box(*full.largest_piece)
         second = self.header.levels[1]
         smaller = Box(*(math.ceil(edge / second.downsample) for edge in box)).clip(second.box)
         difference = self.read(0, box).mean((0, 1)) - self.read(1, smaller).mean((0, 1))

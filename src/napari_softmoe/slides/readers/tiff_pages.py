@@ -171,7 +171,7 @@ class TiffLevel:
         return list(dict.fromkeys(gaps))
 
     @property
-    def richest(self) -> tuple[int, int]:
+    def largest_piece(self) -> tuple[int, int]:
         """The row and column of the piece that compressed worst, which is likely to show tissue."""
         return divmod(int(np.argmax(self._pages[0].databytecounts[: self._pieces])), int(self._columns))
 
@@ -179,7 +179,7 @@ class TiffLevel:
         """Return some pixels from all over the level, as (pixels, samples)."""
         spread = np.linspace(0, self._pieces - 1, _PROBED_PIECES).astype(int).tolist()
         found = [np.empty((0, self.sample_count), self.page.dtype)]
-        for row, column in sorted({self.richest, *(divmod(index, self._columns) for index in spread)}):
+        for row, column in sorted({self.largest_piece, *(divmod(index, self._columns) for index in spread)}):
             with suppress(Exception):  # a damaged piece is reported when it is read
                 stored = self._without_padding(row, column)
                 found.append(stored[:: max(1, len(stored) // _PROBED_PX)])
@@ -205,7 +205,7 @@ class TiffLevel:
             return declared
         if not declared and page.compression not in (_APERIO_YCBCR, VIPS_JPEG2000):
             return False
-        row, column = self.richest
+        row, column = self.largest_piece
         data = self._bytes(self._pages[0], row * self._columns + column)
         if data.startswith(_CODESTREAM) and self._planes == 1:
             if data[_SECOND_COMPONENT_STEP] > 1:  # the decoder converts subsampled colours itself

@@ -1,4 +1,4 @@
-"""Laying scores on our grid, which starts at the slide's corner, so that they stay where they were scored."""
+"""Another tool's tiles or pixels on our grid, which starts at the slide's corner. Scores stay where they were."""
 
 import math
 from dataclasses import dataclass
@@ -12,33 +12,34 @@ from napari_softmoe.interop.imports.tiles import Numbers
 
 MAX_PATCHES = 32
 _IN_PLACE_PX = 0.51
-_CELL_UM = 200.0
+_TILE_UM = 200.0
 _LEAST_PROBABILITY = 1e-12
 
 Map = NDArray[np.floating]
 
 
 @dataclass(frozen=True)
-class Laid:
-    """Scores on ``patches`` x ``patches`` squares of each cell of the grid, NaN where there is none."""
+class ScoreRaster:
+    """Scores on ``patches`` x ``patches`` squares of each tile of the grid, NaN where there is none."""
 
     grid: Grid
     patches: int
     values: Map
+    in_logits: bool = False
 
-    def tile_logits(self, values_are_logits: bool) -> NDArray[np.float32]:
-        """Return the logit of each cell's mean probability. Both sides are averaged, so that neither rounds to 1."""
-        tumour = expit(self.values, dtype=np.float64) if values_are_logits else self.values.clip(0, 1)
-        other = expit(-self.values, dtype=np.float64) if values_are_logits else 1 - tumour
-        least = np.finfo(np.float64).tiny if values_are_logits else _LEAST_PROBABILITY
+    def tile_logits(self) -> NDArray[np.float32]:
+        """Return the logit of each tile's mean probability. Both sides are averaged, so that neither rounds to 1."""
+        tumour = expit(self.values, dtype=np.float64) if self.in_logits else self.values.clip(0, 1)
+        other = expit(-self.values, dtype=np.float64) if self.in_logits else 1 - tumour
+        least = np.finfo(np.float64).tiny if self.in_logits else _LEAST_PROBABILITY
         means = [np.maximum(_block_means(side, self.patches), least) for side in (tumour, other)]
         return np.asarray(np.log(means[0]) - np.log(means[1]), np.float32)
 
-    def cell_probabilities(self, values_are_logits: bool) -> NDArray[np.float32]:
-        return np.asarray(_block_means(self.probabilities(values_are_logits), self.patches))
+    def tile_probabilities(self) -> NDArray[np.float32]:
+        return np.asarray(_block_means(self.probabilities(), self.patches))
 
-    def probabilities(self, values_are_logits: bool) -> NDArray[np.float32]:
-        return np.asarray(expit(self.values) if values_are_logits else self.values.clip(0, 1), np.float32)
+    def probabilities(self) -> NDArray[np.float32]:
+        return np.asarray(expit(self.values) if self.in_logits else self.values.clip(0, 1), np.float32)
 
 
 def _block_means(values: Map, side: int) -> Map:
@@ -51,7 +52,7 @@ def _block_means(values: Map, side: int) -> Map:
 
 
 def _patches_for(boxes: Numbers, grid: Grid) -> int:
-    """Return the fewest squares to a cell's side on whose edges all tiles lie, or else the most that fit in memory."""
+    """Return the fewest squares to a tile's side on whose edges all boxes lie, or else the most that fit in memory."""
     most = max(1, min(MAX_PATCHES, math.isqrt(MAX_TILES // math.prod(grid.shape)), int(grid.cell_px)))
     edges = np.unique(boxes[(boxes > 0) & (boxes < [grid.width, grid.height] * 2)])
     for patches in range(1, most):
@@ -72,7 +73,7 @@ def _spread(spans: NDArray[np.intp], values: Numbers, shape: tuple[int, int]) ->
     return changes[:-1, :-1]
 
 
-def lay_tiles(boxes: Numbers, scores: Numbers, grid: Grid) -> Laid:
+def rasterise_tiles(boxes: Numbers, scores: Numbers, grid: Grid) -> ScoreRaster:
     """Where tiles overlap, their scores are averaged."""
     patches = _patches_for(boxes, grid)
     rows, columns = (count * patches for count in grid.shape)
@@ -83,17 +84,17 @@ def lay_tiles(boxes: Numbers, scores: Numbers, grid: Grid) -> Laid:
     count = _spread(within, np.ones_like(scores), (rows, columns))
     total[count == 0] = np.nan
     total /= np.maximum(count, 1, out=count)
-    return Laid(grid, patches, total)
+    return ScoreRaster(grid, patches, total)
 
 
-def lay_image(scores: Map, pixel_px: float, width: int, height: int, mpp: float) -> Laid:
-    """Keep the image's own pixels as the fine map, under cells of about a tile's usual size."""
+def rasterise_image(scores: Map, pixel_px: float, width: int, height: int, mpp: float) -> ScoreRaster:
+    """Keep the image's own pixels as the fine map, under tiles of about the usual size."""
     shrink = math.ceil(max(math.sqrt(scores.size / MAX_TILES), 1 / pixel_px))
     scores = _block_means(scores, shrink)
     pixel_px *= shrink
-    patches = max(1, round(_CELL_UM / mpp / pixel_px))
+    patches = max(1, round(_TILE_UM / mpp / pixel_px))
     grid = Grid(width, height, patches * pixel_px)
     values = np.full([count * patches for count in grid.shape], np.nan, scores.dtype)
     rows, columns = np.minimum(values.shape, scores.shape)
     values[:rows, :columns] = scores[:rows, :columns]
-    return Laid(grid, patches, values)
+    return ScoreRaster(grid, patches, values)
