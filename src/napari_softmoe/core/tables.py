@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import unicodedata
 import zipfile
@@ -22,6 +23,7 @@ MAX_COLUMNS = 1000
 NO_NUMBER = NO_VALUE
 _HEADER_SEARCH_ROWS = 50
 _SEPARATORS = ",;\t|"
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 HEADERS = {
     "slide": "slide slideid slidename slideno slidenumber wsi wsiid 切片 切片号 切片编号 filename file slidefile "
@@ -83,15 +85,21 @@ class Table:
         return _pick(self.cells[line], columns)
 
     def number(self, line: int, role: str, text: str) -> float:
-        """Read a cell as a finite number, with a decimal point or comma."""
-        plain = unicodedata.normalize("NFKC", text).replace(",", ".")
-        if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", plain):
-            return float(plain)
+        """Read a cell as a number, or name the cell that is none."""
+        if (number := parse_number(text)) is not None:
+            return number
         raise StudyError(f"{self.path}, line {line}", f"the {role} '{text}' is not a number", "Correct that cell.")
 
     def optional_number(self, line: int, role: str, text: str) -> float | None:
         """Read a cell as a number, unless it says that there is none."""
-        return None if text.casefold() in NO_NUMBER else self.number(line, role, text)
+        return None if text.casefold() in NO_VALUE else self.number(line, role, text)
+
+
+def parse_number(text: str) -> float | None:
+    """Return the finite number in a text with a decimal point or comma, or None."""
+    plain = unicodedata.normalize("NFKC", text).replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    number = float(plain) if _NUMBER.fullmatch(plain) else math.nan
+    return number if math.isfinite(number) else None
 
 
 def plain_header(header: str) -> str:

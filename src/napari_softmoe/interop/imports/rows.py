@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_softmoe.core.errors import HeatmapError
 from napari_softmoe.core.ids import NO_VALUE, plain_name, without_zeros
-from napari_softmoe.core.tables import HEADERS, Table, plain_header
+from napari_softmoe.core.tables import HEADERS, Table, parse_number, plain_header
 from napari_softmoe.interop.imports.scores import CLASS_COLUMN, Column
 from napari_softmoe.interop.imports.tiles import Numbers
 from napari_softmoe.slides.files import slide_id, suffix_of, without_uuid
@@ -16,7 +16,6 @@ from napari_softmoe.slides.slide import Slide
 
 _SLIDE_HEADERS = {*HEADERS["slide"].split(), "slidepath", "imagepath", "wsipath", "wsiname"} - {"id"}
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,]\d{3})+")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def _slide_key(text: str) -> str:
@@ -60,7 +59,7 @@ class Rows:
         named = [text for text in dict.fromkeys(self.texts(column)) if text]
         if not named or not (by_header or 1 < len(named) < len(self._lines)):
             return
-        if not by_header and (_NUMBER.fullmatch(named[0]) or CLASS_COLUMN.fullmatch(self.names[column])):
+        if not by_header and (parse_number(named[0]) is not None or CLASS_COLUMN.fullmatch(self.names[column])):
             return
         keys = {text: _slide_key(text) for text in named}
         own_keys = _slide_key(slide.id), _slide_key(slide.path.name)
@@ -85,10 +84,9 @@ class Rows:
         return HeatmapError(subject, f"the {self.table.headers[column]} '{text}' {cause}", remedy)
 
     def _number(self, line: int, column: int, text: str) -> float:
-        spelt = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
-        if not _NUMBER.fullmatch(spelt):
+        if (number := parse_number(text)) is None:
             raise self._fault(line, column, text, "is not a number", "Correct that cell.")
-        return float(spelt)
+        return number
 
     def _score(self, line: int, column: int, text: str) -> float:
         if text.casefold() in NO_VALUE:
