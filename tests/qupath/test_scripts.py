@@ -23,6 +23,13 @@ DRAWN = {
 }
 OURS = {"isLocked": True, "classification": {"name": "Model: lesion"}, "metadata": {"napari-softmoe": "annotation"}}
 EARLIER = DRAWN | {"properties": DRAWN["properties"] | OURS}
+CLASSED_TILE = DRAWN | {
+    "properties": {
+        "objectType": "tile",
+        "classification": {"name": "Model: fat"},
+        "metadata": {"napari-softmoe": "tile"},
+    }
+}
 NAME = "$(x) '李\" ;"
 
 
@@ -71,7 +78,7 @@ def test_scoring_a_selection_replaces_only_our_own_objects(play, toy, tmp_path):
     script = tmp_path / "napari-softmoe" / "Score image or selection.groovy"
     script.write_text(script.read_text().replace("'starter'", repr(toy.folder.as_posix())))
     slide = write_tiff(tmp_path / "a $(b); c.tif", section(256, 256), mpp=None)
-    seen = play(script.stem, image(slide, [DRAWN, EARLIER], (256, 256)), select=True)
+    seen = play(script.stem, image(slide, [DRAWN, EARLIER, CLASSED_TILE], (256, 256)), select=True)
     (objects,) = seen["objects"]
     assert len(of_kind(objects, "tile")) == 6 and DRAWN in objects and EARLIER not in objects
     assert "Scoring" in seen["printed"] and "Model: toy" in seen["messages"][0]
@@ -80,6 +87,7 @@ def test_scoring_a_selection_replaces_only_our_own_objects(play, toy, tmp_path):
 def test_the_commands_error_is_shown_and_nothing_changes(play, tmp_path):
     seen = play("Score image or selection", image(tmp_path / "gone.svs", [EARLIER]))
     assert "gone.svs: does not exist" in seen["errors"][0] and seen["objects"] == [[EARLIER]]
+    assert "@error" not in seen["errors"][0]
 
 
 def test_a_round_is_loaded_where_it_belongs_and_spares_what_people_changed(play, lab, run):

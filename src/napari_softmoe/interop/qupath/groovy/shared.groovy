@@ -36,7 +36,7 @@ class SoftMoE {
             process.getInputStream().eachLine('UTF-8') { String line ->
                 if (line.startsWith('@progress ')) {
                     progress(line.substring('@progress '.length()))
-                } else {
+                } else if (!line.startsWith('@error ')) {  // it repeats the line before it, as JSON
                     said.add(line)
                 }
             }
@@ -103,7 +103,7 @@ class SoftMoE {
             return false
         }
         if (!object.isAnnotation()) {
-            return object.getPathClass() == null
+            return object.getPathClass() == null || hasOurClass(object)
         }
         String asLoaded = object.getMetadata().get(AS_LOADED)
         if (asLoaded != null) {
