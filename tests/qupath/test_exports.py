@@ -88,6 +88,13 @@ def test_an_export_replaces_an_earlier_export_but_never_a_drawing(export, run, t
     assert drawing.read_bytes() == before
 
 
+def test_a_damaged_gzip_file_is_not_taken_for_an_earlier_export(run, tmp_path):
+    save_heatmap(heatmap_of([[0.9]]), tmp_path / "h.ome.zarr")
+    damaged = tmp_path / "mine.geojson.gz"
+    damaged.write_bytes(gzip.compress(b"")[:10] + b"\xff" * 20)
+    assert "not an earlier export" in run("export", "qupath", tmp_path / "h.ome.zarr", "--out", damaged, code=1).err
+
+
 def test_nothing_is_exported_among_a_studys_drawings(study, run):
     said = run("export", "qupath", study.folder, "--out", study.folder / "regions" / "ann", code=1).err
     assert "among a study's drawings" in said and not (study.folder / "regions").exists()

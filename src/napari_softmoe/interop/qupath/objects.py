@@ -3,6 +3,7 @@
 import gzip
 import math
 import re
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -121,7 +122,7 @@ def _is_export(path: Path) -> bool:
     with reading(path), path.open("rb") as stream:
         try:
             head = (gzip.GzipFile(fileobj=stream) if path.suffix.lower() == ".gz" else stream).read(_HEAD_BYTES)
-        except (gzip.BadGzipFile, EOFError):
+        except (gzip.BadGzipFile, EOFError, zlib.error):
             return False
     return not head or bool(_START_OF_EXPORT.search(head))
 
