@@ -16,6 +16,7 @@ from npe2 import PluginManager, PluginManifest
 
 import napari_softmoe
 from napari_softmoe import SoftMoEError, open_slide
+from napari_softmoe.core.caches import content_digest
 from napari_softmoe.core.geometry import Box
 from napari_softmoe.slides.address import SlideAddress, _sampled_digest, stored_under
 from napari_softmoe.slides.files import SUFFIXES
@@ -155,6 +156,16 @@ def test_work_stored_under_a_fingerprint_that_counted_it_is_still_found(order, f
     assert stored_under(tmp_path, fingerprint, ".geojson").exists()
     with pytest.raises(SoftMoEError, match="is not the slide"):
         heatmap_of([[0.5]], fingerprint="another").check_slide(fingerprint, folder)
+
+
+@pytest.mark.parametrize("stray", ["Desktop.ini", "ehthumbs.db"])
+def test_a_content_key_that_counted_it_still_matches(stray, folder):
+    (folder / stray).write_text("[.ShellClassInfo]")
+    files = list(filter(Path.is_file, folder.rglob("*")))
+    stored = content_digest(files, [file.relative_to(folder).as_posix() for file in files])
+    assert SlideAddress(folder).content_key() == stored
+    max(files, key=lambda file: file.stat().st_size).write_bytes(b"changed")
+    assert SlideAddress(folder).content_key() != stored
 
 
 @pytest.mark.parametrize("suffix", [".vsi", ".isyntax", ".kfb", *sorted(set(SUFFIXES) - {".bmp"})])

@@ -17,15 +17,16 @@ from napari_softmoe.slides.source import as_slide_error
 _SAMPLE_BYTES = 2**16
 _SAMPLES = 32
 _DESKTOP_FILES = (".ds_store", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r")
+_IN_NO_CONTENT_KEY = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
-class _FolderFingerprint(str):
-    """The fingerprint of a folder that stored files may know by other values. It is equal to each of those."""
+class _FolderHash(str):
+    """The hash of a folder that stored files may know by other values. It is equal to each of those."""
 
     earlier: tuple[str, ...] = ()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, str) and str(other) in spellings(self)
+        return isinstance(other, str) and str(other) in hash_aliases(self)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -33,14 +34,14 @@ class _FolderFingerprint(str):
     __hash__ = str.__hash__
 
 
-def spellings(fingerprint: str) -> tuple[str, ...]:
+def hash_aliases(fingerprint: str) -> tuple[str, ...]:
     """Return every value under which a slide's work may be stored, today's first."""
     return (str(fingerprint), *getattr(fingerprint, "earlier", ()))
 
 
 def stored_under(folder: Path, fingerprint: str, suffix: str) -> Path:
     """Return the file in a folder that is named after a slide's fingerprint, or where it is to be."""
-    paths = [folder / f"{spelling}{suffix}" for spelling in spellings(fingerprint)]
+    paths = [folder / f"{alias}{suffix}" for alias in hash_aliases(fingerprint)]
     return next(filter(Path.exists, paths), paths[0])
 
 
@@ -79,20 +80,21 @@ class SlideAddress:
     def fingerprint(self) -> str:
         """Hash samples of the content: who this slide is. Moving, renaming or touching it changes nothing."""
         with as_slide_error(self.path, "cannot be read"):
-            present, *earlier = (self._of_scene(_sampled_digest(files)) for files in _listings(self.path))
-        if not earlier:
-            return present
-        fingerprint = _FolderFingerprint(present)
-        fingerprint.earlier = tuple(earlier)
-        return fingerprint
+            return self._of_scene([_sampled_digest(files) for files in _listings(self.path)])
 
     def content_key(self) -> str:
         """Hash every byte: whether the slide is still the same. Only the first call reads an unchanged file."""
         with as_slide_error(self.path, "cannot be read"):
-            return self._of_scene(_complete_digest(self.path))
+            return self._of_scene(_complete_digests(self.path))
 
-    def _of_scene(self, of_file: str) -> str:
-        return of_file if self.scene == 1 else digest(of_file, self.scene)[:32]
+    def _of_scene(self, of_file: list[str]) -> str:
+        """Return this scene's hash from the file's: today's, and any that stored files may have instead."""
+        present, *earlier = (one if self.scene == 1 else digest(one, self.scene)[:32] for one in of_file)
+        if not earlier:
+            return present
+        hashed = _FolderHash(present)
+        hashed.earlier = tuple(earlier)
+        return hashed
 
 
 def scene_id(file_id: str, scene: int) -> str:
@@ -133,13 +135,16 @@ def _sampled_digest(files: list[Path]) -> str:
     return summary.hexdigest()[:32]
 
 
-def _complete_digest(path: Path) -> str:
+def _complete_digests(path: Path) -> list[str]:
+    """Return the hash of a slide's own files, and that with the stray files that stored keys may count."""
     root = _pixels_path(path)
-    if root.is_dir() and (is_zarr(root) or is_mirax(root)):
-        found = (file for file in root.rglob("*") if file.is_file() and not _is_stray(file))
-        files = sorted(found, key=lambda file: file.parts)
-        return content_digest(files, [file.relative_to(root).as_posix() for file in files])
-    return content_digest(series_files(path) if path.is_dir() or is_dicom(path) else [path])
+    if not (root.is_dir() and (is_zarr(root) or is_mirax(root))):
+        return [content_digest(series_files(path) if path.is_dir() or is_dicom(path) else [path])]
+    every = sorted((file for file in root.rglob("*") if file.is_file()), key=lambda file: file.parts)
+    own = [file for file in every if not _is_stray(file)]
+    counted = [file for file in every if file.name not in _IN_NO_CONTENT_KEY and not file.name.startswith("._")]
+    listings = [own] if counted == own else [own, counted]
+    return [content_digest(files, [file.relative_to(root).as_posix() for file in files]) for files in listings]
 
 
 def list_scenes(
