@@ -219,7 +219,7 @@ _DIGESTS = Cache("digests", limit_gb=0.01)
 def _hash_file(path: Path) -> bytes:
     algorithm: Any = xxhash.xxh3_128
     with path.open("rb") as stream:
-        return hashlib.file_digest(stream, algorithm).digest()
+        return bytes(hashlib.file_digest(stream, algorithm).digest())
 
 
 def content_digest(files: Sequence[Path], names: Sequence[str] | None = None) -> str:
