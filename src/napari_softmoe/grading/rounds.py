@@ -167,7 +167,7 @@ class Round:
                 if not heatmaps.model_change(heatmap):
                     return _GradedModel(heatmaps.name, heatmaps)
         same_weights = next(
-            (heatmaps for heatmaps in candidates if heatmaps.scoring and heatmaps.scoring.key == key), None
+            (heatmaps for heatmaps in candidates if heatmaps.owner and heatmaps.owner.key == key), None
         )
         if same_weights:
             return _GradedModel(f"{name} (earlier operating point)", same_weights)

@@ -51,7 +51,7 @@ def _doubts(results: Results, row: Row) -> list[str]:
     if results.imported:
         why = (
             "its training data is unknown, so it is"
-            if results.heatmaps.scoring
+            if results.heatmaps.owner
             else "its heatmaps were imported, and are"
         )
         doubts.append(f"{why} not checked for leaks.")

@@ -35,19 +35,19 @@ def _all_as_test(study: Study) -> Study:
 
 
 def _score_remedy(own: Results, other: Study) -> str:
-    scoring = own.heatmaps.scoring
+    owner = own.heatmaps.owner
     settings = own.settings
-    if scoring is None or settings is None:
+    if owner is None or settings is None:
         return f"Import its heatmaps into that study under the name {own.name}."
     study = own.heatmaps.study
-    model = study.model_folder(scoring.source) if scoring.source in study.model_names() else scoring.source
+    model = study.model_folder(owner.source) if owner.source in study.model_names() else owner.source
     options = ["--quick"] * settings.quick + ["--exclude-flagged"] * settings.exclude_flagged
-    return run_with_outside_model(scoring.spec, "score", other.folder, "--model", model, "--split", "all", *options)
+    return run_with_outside_model(owner.spec, "score", other.folder, "--model", model, "--split", "all", *options)
 
 
 def _is_the_model(own: Results, other: Study, name: str) -> bool:
-    ours = own.heatmaps.scoring
-    theirs = other.heatmaps(name).scoring
+    ours = own.heatmaps.owner
+    theirs = other.heatmaps(name).owner
     if ours is None or theirs is None:
         return ours is theirs and name == own.name
     return (ours.key, ours.spec.operating_point) == (theirs.key, theirs.spec.operating_point)

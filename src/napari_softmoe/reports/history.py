@@ -35,14 +35,14 @@ class History:
 
 
 def _model_folder(results: Results) -> Path | None:
-    scoring = results.heatmaps.scoring
-    if scoring is None or not scoring.spec.training_is_known:
+    owner = results.heatmaps.owner
+    if owner is None or not owner.spec.training_is_known:
         return None
     try:
-        model = results.heatmaps.study.load_model(scoring.source)
+        model = results.heatmaps.study.load_model(owner.source)
     except SoftMoEError:
         return None
-    return model.folder if model.key == scoring.key else None
+    return model.folder if model.key == owner.key else None
 
 
 def _curve(path: Path) -> list[dict[str, float | None]]:
@@ -90,14 +90,14 @@ def _fit_doubts(point: OperatingPoint, validation_auc: float | None) -> list[str
 
 
 def _was_trained_on(study: StudyFolder, entry: Entry, spec: ModelSpec) -> bool:
-    return not entry.identities(study.places.known_fingerprint(entry), spec.salt).isdisjoint(spec.trained_on)
+    return not entry.identities(study.locator.known_fingerprint(entry), spec.salt).isdisjoint(spec.trained_on)
 
 
 def _validation_figures(results: Results) -> dict[str, Any]:
     """Evaluate the validation slides, if every one of them has a usable heatmap like those of the test slides."""
-    scoring = results.heatmaps.scoring
+    owner = results.heatmaps.owner
     entries = results.heatmaps.study.entries("validation")
-    if scoring and any(_was_trained_on(results.heatmaps.study, entry, scoring.spec) for entry in entries):
+    if owner and any(_was_trained_on(results.heatmaps.study, entry, owner.spec) for entry in entries):
         return {}
     try:
         validation = read_results(results.heatmaps.study, results.name, "validation")
@@ -116,9 +116,9 @@ def add_history(contents: Contents, results: Results, history: History) -> None:
         contents.add("learning_curves", model=model, **row)
     if history.curve:
         contents.add_figure("learning_curve", figures.learning_curve(history.curve, model), model)
-    scoring = results.heatmaps.scoring
-    if history.held_out and scoring and scoring.spec.operating_point:
-        add_folds(contents, model, history.held_out, scoring.spec.operating_point)
+    owner = results.heatmaps.owner
+    if history.held_out and owner and owner.spec.operating_point:
+        add_folds(contents, model, history.held_out, owner.spec.operating_point)
     best = max((row["validation_auc"] for row in history.curve if row["validation_auc"] is not None), default=None)
     # The packaged model's figure is of its own training data, and not of this study.
     fitted = point.validation_auc if point and not point.uncalibrated else None

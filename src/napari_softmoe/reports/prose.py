@@ -142,13 +142,13 @@ def _threshold(point: OperatingPoint) -> str:
 
 
 def model_methods(results: Results, history: History) -> str:
-    scoring = results.heatmaps.scoring
+    owner = results.heatmaps.owner
     settings = results.settings
-    if scoring is None:
+    if owner is None:
         said = [f"The heatmaps of {results.name} were made elsewhere, and were not checked for leaks."]
     else:
-        spec = scoring.spec
-        said = [f"Model {results.name} (key {scoring.key[:12]}).", network_sentence(spec), *_training(history)]
+        spec = owner.spec
+        said = [f"Model {results.name} (key {owner.key[:12]}).", network_sentence(spec), *_training(history)]
         if not spec.training_is_known:
             said.append("Its training data is unknown, so it was not checked for leaks.")
         said.append(f"Its tiles were {spec.instance_px} pixels wide at {spec.mpp:g} µm per pixel.")

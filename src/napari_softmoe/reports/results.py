@@ -118,7 +118,7 @@ def _mixture(results: Results, kinds: dict[Settings, Entry]) -> StudyError:
     elif one.exclude_flagged != other.exclude_flagged:
         difference = "quality options (--exclude-flagged)"
     cause = f"mixes heatmaps of different {difference}, such as {first.slide} and {second.slide}, so it is left out"
-    if results.heatmaps.scoring is None:
+    if results.heatmaps.owner is None:
         return StudyError(
             results.heatmaps.folder, cause, "Import them all with one cutoff, and then calibrate them again."
         )

@@ -17,8 +17,8 @@ Name = tuple[str, str]
 """An external cohort, or nothing for the study itself, and a slide's id or a person's name."""
 
 
-def dealt_numbers(names: Collection[T], prefix: str, first: int = 1) -> dict[T, str]:
-    """Deal numbers at random, so that their order says nothing of the names."""
+def random_aliases(names: Collection[T], prefix: str, first: int = 1) -> dict[T, str]:
+    """Number the names at random, so that their order says nothing of the names."""
     digits = len(str(first + len(names) - 1))
     shuffled = random.SystemRandom().sample(list(names), len(names))
     return {name: f"{prefix}{number:0{digits}}" for number, name in enumerate(shuffled, first)}
@@ -38,7 +38,7 @@ def aliases_for(study: Path, word: Literal["Slide", "Rater"], names: Collection[
         own = [row for row in rows if re.fullmatch(rf"{word} \d+", row["alias"])]
         given = {(row.get("cohort", ""), row["name"]): row["alias"] for row in own}
         last = max((int(row["alias"].split()[1]) for row in own), default=0)
-        new = dealt_numbers(set(names) - set(given), f"{word} ", last + 1)
+        new = random_aliases(set(names) - set(given), f"{word} ", last + 1)
         if new:
             rows += [{"alias": alias, "cohort": cohort, "name": name} for (cohort, name), alias in new.items()]
             write_csv(path, _COLUMNS, rows)

@@ -184,7 +184,7 @@ def assign_splits(cohort: Sequence[Entry], seed: int, shares: Sequence[float] = 
     splits: dict[str, Split] = {entry.person: entry.split for entry in cohort if entry.split and entry.split in SHARES}
     slides_of_kind: Counter[tuple[frozenset[Label | None], Split]] = Counter()
     labels_present: set[tuple[Label | None, Split]] = set()
-    for person in sorted(patients, key=lambda person: (person not in splits, _lot(seed, patients[person][0]))):
+    for person in sorted(patients, key=lambda person: (person not in splits, _random_key(seed, patients[person][0]))):
         kind = frozenset(entry.label for entry in patients[person])
         count = len(patients[person])
         if person not in splits:
@@ -202,25 +202,25 @@ def assign_splits(cohort: Sequence[Entry], seed: int, shares: Sequence[float] = 
     return [with_split(entry) for entry in cohort]
 
 
-def _lot(seed: int, entry: Entry) -> str:
+def _random_key(seed: int, entry: Entry) -> str:
     """Draw a patient's place in the order, by the id as it is written: a seed gives the split that it always gave."""
     return digest(seed, entry.patient.casefold() if patient_key(entry.patient) else entry.person)
 
 
 def _restored(row: Mapping[str, str], by_file: Mapping[str, Entry]) -> dict[str, str]:
     """Undo what a spreadsheet did to a row's ids. It leaves the file's name alone, and that says which slide it is."""
-    received = by_file.get(row["file"])
-    ids = {"slide": received.slide if received else slide_id(Path(row["file"]).name)}
-    if received:
-        ids["patient"] = received.patient
+    recorded = by_file.get(row["file"])
+    ids = {"slide": recorded.slide if recorded else slide_id(Path(row["file"]).name)}
+    if recorded:
+        ids["patient"] = recorded.patient
     return dict(row) | {name: text for name, text in ids.items() if is_altered(row[name], text)}
 
 
-def read_cohort(path: Path, receipts: Mapping[str, SlideRecord] | None = None) -> list[Entry]:
+def read_cohort(path: Path, slide_records: Mapping[str, SlideRecord] | None = None) -> list[Entry]:
     """Read cohort.csv, also after a spreadsheet has saved it. `check_split` says whether it can be used."""
     table = read_table(path, COLUMNS[:1], COLUMNS[1:], TableOptions({name: name for name in COLUMNS}))
     further = table.other_columns(COLUMNS)
-    by_file = {one.entry.file: one.entry for one in (receipts or {}).values() if one.entry.file}
+    by_file = {one.entry.file: one.entry for one in (slide_records or {}).values() if one.entry.file}
     cohort = []
     for line, typed in table.rows:
         row = _restored(typed, by_file)

@@ -67,7 +67,7 @@ class StudyFolder:
     folder: Path
     settings: StudySettings
     cohort: tuple[Entry, ...]
-    receipts: Mapping[str, SlideRecord] = field(default_factory=dict, compare=False, repr=False)
+    slide_records: Mapping[str, SlideRecord] = field(default_factory=dict, compare=False, repr=False)
 
     def entries(self, *splits: str) -> list[Entry]:
         """Return the slides that take part: those of the given splits, or all."""
@@ -110,25 +110,25 @@ class StudyFolder:
         return self._by_place.get(path.resolve()) or self.entry(slide_id(path.name))
 
     @cached_property
-    def places(self) -> SlideLocator:
-        return SlideLocator(self.folder, self.settings.origin, self.cohort, self.receipts)
+    def locator(self) -> SlideLocator:
+        return SlideLocator(self.folder, self.settings.origin, self.cohort, self.slide_records)
 
     def slide_path(self, entry: Entry) -> Path:
         """Return where a slide's file is now."""
-        return self.places.path(entry)
+        return self.locator.path(entry)
 
     def address(self, entry: Entry, mpp: float | None = None, scene: int = 1) -> SlideAddress:
         """Return what opens a slide, unless the study now lies beside someone else's slide of that name."""
-        if self.places.is_foreign(entry):
+        if self.locator.is_foreign(entry):
             raise SlideError(
                 self.slide_path(entry),
                 "is not the slide that the study was made with, but another of the same name",
                 "Put the study back beside its own slides, or run 'napari-softmoe init' with their folder. "
                 "If these files are to take their place, add --replace.",
             )
-        received = self.receipts.get(entry.slide.casefold())
+        record = self.slide_records.get(entry.slide.casefold())
         # Where the cohort only repeats the file, the file is asked: it may have been scanned again, more finely.
-        is_the_files = received is not None and received.file_mpp == entry.mpp
+        is_the_files = record is not None and record.file_mpp == entry.mpp
         return SlideAddress(self.slide_path(entry), scene, mpp or (None if is_the_files else entry.mpp))
 
     def scenes(self, entry: Entry) -> list[SlideAddress]:
@@ -217,8 +217,8 @@ class StudyFolder:
         for path in islice(sorted((root / file_name(name)).glob(f"[!.]*{SUFFIX}")), 3):
             with suppress(SoftMoEError, OSError):
                 own = read_info(path).model
-                twin = root / file_name(own) / path.name
-                if own != name and own in names and filecmp.cmp(path / ".zattrs", twin / ".zattrs", shallow=False):
+                same = root / file_name(own) / path.name
+                if own != name and own in names and filecmp.cmp(path / ".zattrs", same / ".zattrs", shallow=False):
                     return own
         original = original_of(name, names)
         paths = (root / file_name(name)).glob(f"[!.]*{SUFFIX}")

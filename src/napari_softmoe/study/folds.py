@@ -10,7 +10,7 @@ from napari_softmoe.core.storage import write_csv
 from napari_softmoe.core.tables import TableOptions, read_table
 from napari_softmoe.heatmaps.operating_point import Measured, Patient
 from napari_softmoe.heatmaps.verdict import OperatingPoint, log_odds
-from napari_softmoe.study.aliases import dealt_numbers
+from napari_softmoe.study.aliases import random_aliases
 from napari_softmoe.study.study import Study
 
 FOLDS_FILE = "folds.csv"
@@ -64,8 +64,8 @@ def _write_folds(path: Path, rows: Sequence[FoldRow]) -> None:
 
 def _without_ids(rows: Sequence[FoldRow]) -> list[FoldRow]:
     """Put numbers in place of slides and patients. A hash would not do: beside it, a guessed id gives the diagnosis."""
-    slides = dealt_numbers({row.slide for row in rows}, "S")
-    patients = dealt_numbers({row.patient for row in rows} - {""}, "P")
+    slides = random_aliases({row.slide for row in rows}, "S")
+    patients = random_aliases({row.patient for row in rows} - {""}, "P")
     numbered = [replace(row, slide=slides[row.slide], patient=patients.get(row.patient, "")) for row in rows]
     return sorted(numbered, key=lambda row: (int(row.seed), int(row.fold), row.slide))
 

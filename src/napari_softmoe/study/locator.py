@@ -11,7 +11,7 @@ from napari_softmoe.heatmaps.store import SUFFIX, read_info
 from napari_softmoe.slides.address import SlideAddress
 from napari_softmoe.study.cohort import Entry, SlideRecord
 
-_WITNESSES = 20
+_MOST_COMPARED = 20
 """How many slides of a folder are compared before it is taken for another study's."""
 
 
@@ -37,11 +37,11 @@ class SlideLocator:
     are, a slide that differs has been scanned again.
     """
 
-    def __init__(self, folder: Path, origin: str, cohort: Sequence[Entry], receipts: Mapping[str, SlideRecord]) -> None:
+    def __init__(self, folder: Path, origin: str, cohort: Sequence[Entry], slide_records: Mapping[str, SlideRecord]) -> None:
         self._folder = folder
         self._origin = Path(origin) if Path(origin).is_absolute() else None
         self._cohort = cohort
-        self._receipts = receipts
+        self._receipts = slide_records
         self._foreign: dict[Path, bool] = {}
 
     def path(self, entry: Entry) -> Path:
@@ -58,10 +58,10 @@ class SlideLocator:
         return self.path(entry) == here and here.exists() and self._in_foreign_folder(entry)
 
     def known_fingerprint(self, entry: Entry) -> str:
-        """Return the fingerprint that ``init`` saw, or failing that the best witness of it."""
-        received = self._receipts.get(entry.slide.casefold())
-        if received and received.fingerprint:
-            return received.fingerprint
+        """Return the fingerprint that ``init`` saw, or else that of the first file or of a heatmap."""
+        record = self._receipts.get(entry.slide.casefold())
+        if record and record.fingerprint:
+            return record.fingerprint
         there = self._there(entry)
         if there and there.exists():
             return fingerprint_of(there)
@@ -90,7 +90,7 @@ class SlideLocator:
         neighbours = (entry for entry in self._cohort if entry.file and self._here(entry).parent == folder)
         present = (entry for entry in neighbours if self._here(entry).exists())
         compared = False
-        for entry in islice(present, _WITNESSES):
+        for entry in islice(present, _MOST_COMPARED):
             known = self.known_fingerprint(entry)
             if known and known == fingerprint_of(self._here(entry)):
                 return False

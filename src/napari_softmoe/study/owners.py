@@ -55,34 +55,34 @@ def _model_at(folder: Path, _stamps: tuple[tuple[int, int], ...]) -> Model:
     return load_model(folder)
 
 
-def model_now(study: StudyFolder, name: str, scoring: HeatmapOwner) -> Model | None:
+def current_model(study: StudyFolder, name: str, owner: HeatmapOwner) -> Model | None:
     """Return the model that stands today where a folder's model stood, if the folder still goes by its name."""
-    folder = Path(scoring.source) if Path(scoring.source).is_absolute() else study.model_folder(scoring.source)
+    folder = Path(owner.source) if Path(owner.source).is_absolute() else study.model_folder(owner.source)
     try:
-        files = [(folder / file).stat() for file in (SPEC_FILE, *[WEIGHTS_FILE] * scoring.spec.training_is_known)]
+        files = [(folder / file).stat() for file in (SPEC_FILE, *[WEIGHTS_FILE] * owner.spec.training_is_known)]
         model = _model_at(folder, tuple((file.st_mtime_ns, file.st_size) for file in files))
     except (OSError, SoftMoEError):
         return None  # heatmaps may outlive their model
-    return model if name in (model.name, _name_apart(model.name, scoring.key)) else None
+    return model if name in (model.name, _name_with_key(model.name, owner.key)) else None
 
 
 def _source(study: StudyFolder, model: Model) -> str:
     return model.name if model.folder.resolve() == study.model_folder(model.name).resolve() else model.source
 
 
-def _name_apart(name: str, key: str) -> str:
+def _name_with_key(name: str, key: str) -> str:
     return f"{name}-{key[:SHORT_KEY]}"
 
 
-def _is_open_to(study: StudyFolder, name: str, model: Model) -> bool:
+def _is_free_for(study: StudyFolder, name: str, model: Model) -> bool:
     """Tell whether a model may score under a name: it is unused, or the model's own, or its forerunner's."""
     folder = study.heatmap_folder(name)
     source = _source(study, model)
-    scoring = read_owner(study, folder)
-    if scoring and scoring.key == model.key:
+    owner = read_owner(study, folder)
+    if owner and owner.key == model.key:
         return True
     if any(folder.glob(f"[!.]*{SUFFIX}")) or (folder / OWNER_FILE).exists():
-        return scoring is not None and scoring.source == source and name == model.name
+        return owner is not None and owner.source == source and name == model.name
     # A name that means another model stays free for that model.
     if name == STARTER or name.casefold() in map(str.casefold, study.model_names()):
         return study.load_model(_spelt_as(name, study.model_names())).key == model.key
@@ -101,14 +101,14 @@ def scoring_name(study: StudyFolder, model: Model, name: str | None = None) -> s
         name = _spelt_as(name.strip(), scored)
         if name == STARTER and STARTER not in study.model_names():
             raise UsageError(f"The name '{name}'", "stands for the packaged model", "Choose another --name.", Need.NAME)
-        if not _is_open_to(study, name, model):
+        if not _is_free_for(study, name, model):
             cause = f"already has another model, or its heatmaps, under the name '{name}'"
             raise StudyError(study.folder, cause, "Choose another --name.", Need.NAME)
         return name
-    apart = _spelt_as(_name_apart(model.name, model.key), scored)
+    with_key = _spelt_as(_name_with_key(model.name, model.key), scored)
     own = _spelt_as(model.name, scored)
 
-    return own if apart not in scored and _is_open_to(study, own, model) else apart
+    return own if with_key not in scored and _is_free_for(study, own, model) else with_key
 
 
 def _with_all_seen(spec: ModelSpec, earlier: ModelSpec) -> ModelSpec:
@@ -136,7 +136,7 @@ def claim_folder(study: StudyFolder, model: Model, name: str | None = None) -> C
     with locked(study.folder / "heatmaps" / OWNER_FILE, wait_s=60):
         chosen = scoring_name(study, model, name)
         folder = study.heatmap_folder(chosen)
-        if name is None and chosen == _name_apart(model.name, model.key):
+        if name is None and chosen == _name_with_key(model.name, model.key):
             remarks.append(
                 f"Another model is called '{model.name}' in this study, so this one's heatmaps go under '{chosen}'. "
                 "Give --name to choose a name."

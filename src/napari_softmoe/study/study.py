@@ -43,12 +43,12 @@ class Study(StudyFolder):
 
     def is_import(self, name: object) -> bool:
         """Tell a name that stands for another tool's heatmaps, and for no model."""
-        return name in self.scored_models() and self.heatmaps(str(name)).scoring is None
+        return name in self.scored_models() and self.heatmaps(str(name)).owner is None
 
     def scored_with(self, model: str) -> ModelSpec:
         """Return the spec of the model that made a folder of heatmaps."""
-        scoring = read_owner(self, self.heatmap_folder(model))
-        return scoring.spec if scoring else self.load_model(model).spec
+        owner = read_owner(self, self.heatmap_folder(model))
+        return owner.spec if owner else self.load_model(model).spec
 
     def heatmaps(self, model: str) -> ModelHeatmaps:
         """Open the heatmaps under one of `scored_models`, to ask for many slides."""
@@ -66,8 +66,8 @@ def is_study(path: Path) -> bool:
 def read_study(folder: Path) -> Study:
     """Read a study as it is, even if its cohort cannot be used."""
     settings = read_record(StudySettings, folder / SETTINGS_FILE)
-    receipts = read_intake_record(folder / INTAKE_FILE)
-    return Study(folder, settings, tuple(read_cohort(folder / COHORT_FILE, receipts)), receipts)
+    slide_records = read_intake_record(folder / INTAKE_FILE)
+    return Study(folder, settings, tuple(read_cohort(folder / COHORT_FILE, slide_records)), slide_records)
 
 
 def open_study(folder: str | os.PathLike[str]) -> Study:

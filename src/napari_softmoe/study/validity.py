@@ -21,7 +21,7 @@ from napari_softmoe.slides.address import scene_id
 from napari_softmoe.slides.slide import open_slide
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.folder import StudyFolder
-from napari_softmoe.study.owners import model_now, read_owner
+from napari_softmoe.study.owners import current_model, read_owner
 
 LEAK_CAUSE = "the model was trained or calibrated on the test slide or its patient, which is a leak"
 LEAK_REMEDY = "Test it on other patients. If another lab's patient merely has the same id, give your ids a prefix."
@@ -99,8 +99,8 @@ def deciding_scene(scenes: Sequence[Heatmap]) -> Heatmap:
     def weight(scene: Heatmap) -> tuple[bool, int, float]:
         has_tissue = scene.count(Status.GLASS) < scene.status.size
         verdict = scene.verdict
-        gravity = ("benign", "none", "malignant").index(verdict.label)
-        return has_tissue, gravity, -math.inf if verdict.measure is None else verdict.measure
+        severity = ("benign", "none", "malignant").index(verdict.label)
+        return has_tissue, severity, -math.inf if verdict.measure is None else verdict.measure
 
     return max(scenes, key=weight)
 
@@ -165,9 +165,9 @@ class ModelHeatmaps:
         self.study = study
         self.name = name
         self.folder = study.heatmap_folder(name)
-        self.scoring = read_owner(study, self.folder)
+        self.owner = read_owner(study, self.folder)
         """The model's key and spec; None for heatmaps that came from elsewhere."""
-        self._model = model_now(study, name, self.scoring) if self.scoring else None
+        self._model = current_model(study, name, self.owner) if self.owner else None
 
     @cached_property
     def _rows(self) -> dict[str, dict[str, str]]:
@@ -216,39 +216,39 @@ class ModelHeatmaps:
 
     def model_change(self, heatmap: Heatmap) -> str:
         """Say how the model of this name differs from the one that made a heatmap; nothing if it does not."""
-        if self.scoring is None or heatmap.info.origin == "imported":
+        if self.owner is None or heatmap.info.origin == "imported":
             return ""
-        if heatmap.info.model_key != self.scoring.key:
+        if heatmap.info.model_key != self.owner.key:
             return "it was scored by another model of that name"
-        if self._model and self._model.key != self.scoring.key:
+        if self._model and self._model.key != self.owner.key:
             return "the model has been replaced since it scored"
-        spec = self._model.spec if self._model else self.scoring.spec
+        spec = self._model.spec if self._model else self.owner.spec
         if heatmap.info.operating_point != (spec.quick_point if heatmap.info.quick else spec.operating_point):
             return "the model's operating point has changed since it scored"
         return ""
 
     def leaks(self, entry: Entry, scenes: Sequence[Heatmap]) -> bool:
         """Tell whether a test slide, or its patient, helped to train or calibrate the model."""
-        if self.scoring is None or entry.split != "test":
+        if self.owner is None or entry.split != "test":
             return False
-        spec = self.scoring.spec
+        spec = self.owner.spec
         return any(entry.identities(scene.info.fingerprint, spec.salt) & spec.seen for scene in scenes)
 
     def score_again(self, entry: Entry) -> str:
         """Say what to run for a current heatmap of a slide."""
-        if self.scoring is None:
+        if self.owner is None:
             if not self.folder.exists():
                 return f"Run: {command('score', self.study.folder, '--model', self.name)}"
             return f"Import it: {command('import', 'FOLDER', '--study', self.study.folder, '--name', self.name)}"
-        arguments = ["score", self.study.folder, "--model", self.scoring.source]
-        if self.name not in (self.scoring.spec.name, self.scoring.source):
+        arguments = ["score", self.study.folder, "--model", self.owner.source]
+        if self.name not in (self.owner.spec.name, self.owner.source):
             arguments += ["--name", self.name]
-        if self.scoring.spec.tumour_classes and self.scoring.source not in self.study.model_names():
-            arguments += ["--tumour-classes", ",".join(self.scoring.spec.tumour_classes)]
+        if self.owner.spec.tumour_classes and self.owner.source not in self.study.model_names():
+            arguments += ["--tumour-classes", ",".join(self.owner.spec.tumour_classes)]
         if entry.split not in ("test", "gray_zone"):
             arguments += ["--split", entry.split or "all"]
-        if Path(self.scoring.source).is_absolute():
-            return run_with_outside_model(self.scoring.spec, *arguments)
+        if Path(self.owner.source).is_absolute():
+            return run_with_outside_model(self.owner.spec, *arguments)
         return f"Run: {command(*arguments)}"
 
     def _to_score(self, entry: Entry, cause: str, standing: Validity = Validity.STALE) -> HeatmapCheck:
@@ -268,10 +268,10 @@ class ModelHeatmaps:
         if any(scene.count(Status.UNREADABLE) for scene in scenes):
             remedy = f"Copy or scan the slide again. {self.score_again(entry)}"
             return Validity.UNFINISHED, "some of its tissue could not be read", remedy
-        if self.scoring is None or "imported" in origins:
+        if self.owner is None or "imported" in origins:
             cause = "its heatmap was made outside this study, and is not checked for leaks"
             return Validity.IMPORTED, cause, "Make sure that its model has seen none of these patients."
-        if not self.scoring.spec.training_is_known:
+        if not self.owner.spec.training_is_known:
             cause = "its model's training data is unknown, so it is not checked for leaks"
             return Validity.IMPORTED, cause, "Make sure that the model has seen none of these patients."
         return Validity.CURRENT, "", ""

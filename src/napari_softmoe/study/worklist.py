@@ -19,7 +19,7 @@ class Worklist:
     settle_s
         How long a case must have been on screen before an answer can be about it.
     earlier
-        The cases that were seen before this walk began, oldest first.
+        The cases that were seen before this list was opened, oldest first.
     """
 
     def __init__(

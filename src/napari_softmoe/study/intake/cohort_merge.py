@@ -67,8 +67,8 @@ class CohortMerge:
         self._old_by_number = {without_zeros(key): entry for key, entry in self._old.items()}
         self.cohort = {key: self._relocated(entry) for key, entry in self._old.items()}
         self._old_by_file = {entry.file: self._old[key] for key, entry in self.cohort.items() if entry.file}
-        self.receipts = dict(study.receipts)
-        self._admitted: set[str] = set()
+        self.slide_records = dict(study.slide_records)
+        self._added: set[str] = set()
         self.problems: list[str] = []
         self.notes: list[str] = []
 
@@ -87,7 +87,7 @@ class CohortMerge:
             if refusal:
                 self.problems.append(f"{slide} (line {listed.lines}): {refusal}")
             else:
-                self._admit(slide, listed, found)
+                self._add_slide(slide, listed, found)
 
     def _file_of(self, listed: TableSlide) -> str:
         return relative_file(listed.file, self._study.folder) if listed.file else ""
@@ -117,19 +117,19 @@ class CohortMerge:
             folders = listed.rows[0].folders
             return bool(folders and listed.namesakes) and folders[-1].casefold() != place.parent.name.casefold()
         is_same_place = self.cohort[old.slide.casefold()].file == self._file_of(listed)
-        known = self._study.places.known_fingerprint(old) or ("" if is_same_place else fingerprint_of(place))
+        known = self._study.locator.known_fingerprint(old) or ("" if is_same_place else fingerprint_of(place))
         if known == (found.fingerprint or fingerprint_of(listed.file)):
             return False
-        received = self.receipts.get(old.slide.casefold())
-        patients = {patient_key(old.patient), patient_key(received.entry.patient if received else old.patient)}
+        record = self.slide_records.get(old.slide.casefold())
+        patients = {patient_key(old.patient), patient_key(record.entry.patient if record else old.patient)}
         patient = patient_key(listed.entry.patient)
         is_other_patient = bool(patient and any(patients)) and patient not in patients
         if not known:
             return is_other_patient and not is_same_place
-        return is_other_patient or not is_same_place or self._study.places.is_foreign(old)
+        return is_other_patient or not is_same_place or self._study.locator.is_foreign(old)
 
     def _refusal(self, slide: str, listed: TableSlide, found: Inspection) -> str:
-        if slide.casefold() in self._admitted:
+        if slide.casefold() in self._added:
             return "another slide of the table has this id; rename one of the files"
         old = self._old.get(slide.casefold())
         if old and not self._replace and self._is_another_slide(old, listed, found):
@@ -139,47 +139,47 @@ class CohortMerge:
             )
         return ""
 
-    def _admit(self, slide: str, listed: TableSlide, found: Inspection) -> None:
+    def _add_slide(self, slide: str, listed: TableSlide, found: Inspection) -> None:
         key = slide.casefold()
-        self._admitted.add(key)
+        self._added.add(key)
         old = self.cohort.get(key)
-        received = self.receipts.get(key)
+        record = self.slide_records.get(key)
         file = self._file_of(listed)
         if old and old.file and not listed.files and self._study.slide_path(self._old[key]).exists():
             # The table is the whole cohort, but the folder holds only the new slides.
             file = old.file
-            if not self._study.places.is_foreign(self._old[key]):
+            if not self._study.locator.is_foreign(self._old[key]):
                 found = inspect(self._study.slide_path(self._old[key]), listed.entry.mpp or old.mpp)
         new = listed.entry.model_copy(
             update={
                 "slide": slide,
                 "file": file or (old.file if old else ""),
-                "mpp": listed.entry.mpp or self._standing_mpp(received, found),
+                "mpp": listed.entry.mpp or self._default_mpp(record, found),
             }
         )
-        merged = self._merged(old, new, received) if old else Merged(new, new)
+        merged = self._merged(old, new, record) if old else Merged(new, new)
         entry = merged.entry
         fault = "" if entry.excluded else self._fault(entry, listed, found, has_file=bool(file))
         self._remark_on(entry, listed, found, fault)
         self.cohort[key] = entry.model_copy(update={"excluded": entry.excluded or fault})
-        self.receipts[key] = SlideRecord(
-            entry=merged.received,
+        self.slide_records[key] = SlideRecord(
+            entry=merged.recorded,
             fault=fault,
-            fingerprint=found.fingerprint or (received.fingerprint if received else ""),
-            file_mpp=found.mpp if found.fingerprint or not received else received.file_mpp,
+            fingerprint=found.fingerprint or (record.fingerprint if record else ""),
+            file_mpp=found.mpp if found.fingerprint or not record else record.file_mpp,
         )
 
-    def _standing_mpp(self, received: SlideRecord | None, found: Inspection) -> float | None:
+    def _default_mpp(self, record: SlideRecord | None, found: Inspection) -> float | None:
         """Return the resolution for a row that gives none. The file's does not undo one that an earlier table gave."""
-        if received and found.mpp and found.mpp == received.file_mpp and "mpp" not in self._table.columns:
-            return received.entry.mpp or found.mpp
+        if record and found.mpp and found.mpp == record.file_mpp and "mpp" not in self._table.columns:
+            return record.entry.mpp or found.mpp
         return found.mpp or (self._mpp if found.fingerprint else None)
 
-    def _merged(self, old: Entry, new: Entry, received: SlideRecord | None) -> Merged:
-        received = received or record_without_intake(old)
-        before = received.entry
+    def _merged(self, old: Entry, new: Entry, record: SlideRecord | None) -> Merged:
+        record = record or record_without_intake(old)
+        before = record.entry
         # An exclusion that init made itself is judged anew.
-        typed = old.model_copy(update={"excluded": ""}) if old.excluded == received.fault else old
+        typed = old.model_copy(update={"excluded": ""}) if old.excluded == record.fault else old
         merged = merge(typed, new, before, table_excludes="excluded" in self._table.columns)
         for conflict in merged.conflicts:
             self.notes.append(
@@ -187,7 +187,7 @@ class CohortMerge:
                 "to change it, edit cohort.csv"
             )
         entry = merged.entry.model_copy(update={"split": self._split(old, merged.entry, before)})
-        return Merged(entry, merged.received)
+        return Merged(entry, merged.recorded)
 
     def _split(self, old: Entry, new: Entry, before: Entry) -> Split | None:
         if new.label == "borderline":

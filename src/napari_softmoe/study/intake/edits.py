@@ -21,10 +21,10 @@ class Conflict:
 
 @dataclass(frozen=True)
 class Merged:
-    """``entry`` goes to cohort.csv, and ``received`` is what the tables have said of the slide so far."""
+    """``entry`` goes to cohort.csv, and ``recorded`` is what the tables have said of the slide so far."""
 
     entry: Entry
-    received: Entry
+    recorded: Entry
     conflicts: tuple[Conflict, ...] = ()
 
 
@@ -43,13 +43,13 @@ def _same(one: object, other: object) -> bool:
     return one == other
 
 
-def merge(old: Entry, new: Entry, received: Entry, *, table_excludes: bool) -> Merged:
+def merge(old: Entry, new: Entry, recorded: Entry, *, table_excludes: bool) -> Merged:
     """Take each cell that has changed in the table, unless it was edited in cohort.csv too.
 
     An empty cell says nothing, except under ``excluded`` in a table that has that column (``table_excludes``).
     """
     cells = _cells(old)
-    before = _cells(received)
+    before = _cells(recorded)
     conflicts = []
     spelling = {name.casefold(): name for name in cells}
     for header, value in _cells(new).items():

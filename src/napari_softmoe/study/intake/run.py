@@ -78,7 +78,7 @@ class Intake:
         return lines
 
 
-def _doubts(cohort: Sequence[Entry], receipts: Mapping[str, SlideRecord]) -> list[str]:
+def _doubts(cohort: Sequence[Entry], slide_records: Mapping[str, SlideRecord]) -> list[str]:
     """Point out slides with the same content, and patients that are written in two ways."""
     slide_with: dict[str, str] = {}
     spellings: dict[str, set[str]] = {}
@@ -86,10 +86,10 @@ def _doubts(cohort: Sequence[Entry], receipts: Mapping[str, SlideRecord]) -> lis
     for entry in cohort:
         if entry.excluded:
             continue
-        received = receipts.get(entry.slide.casefold())
-        twin = slide_with.setdefault(received.fingerprint, entry.slide) if received and received.fingerprint else None
-        if twin not in (None, entry.slide):
-            doubts.append(f"{entry.slide}: duplicated content, the same as {twin}; exclude one of them")
+        record = slide_records.get(entry.slide.casefold())
+        original = slide_with.setdefault(record.fingerprint, entry.slide) if record and record.fingerprint else None
+        if original not in (None, entry.slide):
+            doubts.append(f"{entry.slide}: duplicated content, the same as {original}; exclude one of them")
         spellings.setdefault(entry.person, set()).add(entry.patient.casefold())
     for written in spellings.values():
         if len(written) > 1:
@@ -106,7 +106,7 @@ def _changes(before: Sequence[Entry], after: Sequence[Entry]) -> list[str]:
     return changes
 
 
-def _write(study: Study, intake: Intake, receipts: Mapping[str, SlideRecord]) -> None:
+def _write(study: Study, intake: Intake, slide_records: Mapping[str, SlideRecord]) -> None:
     path = study.folder / COHORT_FILE
     if intake.changes:
         intake.backup = study.folder / "backups" / f"cohort {now().replace(':', '')}.csv"
@@ -116,15 +116,15 @@ def _write(study: Study, intake: Intake, receipts: Mapping[str, SlideRecord]) ->
     # The record of each slide is found by its file, which follows the study when that has moved.
     files = {entry.slide.casefold(): entry.file for entry in intake.cohort}
     slides = {
-        key: received.model_copy(update={"entry": received.entry.model_copy(update={"file": files[key]})})
-        for key, received in receipts.items()
+        key: record.model_copy(update={"entry": record.entry.model_copy(update={"file": files[key]})})
+        for key, record in slide_records.items()
         if key in files
     }
     write_record(study.folder / INTAKE_FILE, IntakeRecord(slides=slides))
     write_text(study.folder / SETTINGS_FILE, tomli_w.dumps(study.settings.model_dump() | {"origin": str(study.folder)}))
 
 
-def _telling_patients(
+def _assign_patients(
     study: Study, table: Table, listed: list[TableSlide], answer: PatientsFrom | None
 ) -> tuple[Study, list[TableSlide]]:
     """Give the slides of a table without patients theirs, as the user has said now or before. Ask if that is needed."""
@@ -180,20 +180,20 @@ def take_in(
         if shares:
             study = dataclasses.replace(study, settings=study.settings.model_copy(update={"shares": tuple(shares)}))
         if "patient" not in table.columns:
-            study, listed = _telling_patients(study, table, listed, patients)
+            study, listed = _assign_patients(study, table, listed, patients)
         elif patients:
             raise UsageError(f"--patients {patients}", "is for a table without a patient column", "Leave it out.")
-        admission = CohortMerge(study, table, mpp, replace=replace)
-        admission.add(listed)
-        intake.problems += admission.problems
-        cohort = list(admission.cohort.values())
+        merge = CohortMerge(study, table, mpp, replace=replace)
+        merge.add(listed)
+        intake.problems += merge.problems
+        cohort = list(merge.cohort.values())
         if all(entry.excluded for entry in cohort):
             cause = f"none of its {len(cohort)} slides can be used ({'; '.join(intake.problems[:3])})"
             raise StudyError(table_path, cause, f"Check the table against the files in {slides}.")
         intake.cohort = assign_splits(spelt_alike(cohort), study.settings.seed, study.settings.shares)
         check_split(intake.cohort, table_path)
 
-        intake.notes += [*admission.notes, *_doubts(intake.cohort, admission.receipts)]
+        intake.notes += [*merge.notes, *_doubts(intake.cohort, merge.slide_records)]
         named = {path for one in listed for path in one.files}
         in_study = {entry.file for entry in cohort}
         for path in found.files:
@@ -205,5 +205,5 @@ def take_in(
             intake.kept_seed = study.settings.seed
             intake.changes = _changes(study.cohort, intake.cohort)
         if not dry_run:
-            _write(study, intake, admission.receipts)
+            _write(study, intake, merge.slide_records)
     return intake
