@@ -14,7 +14,7 @@ from napari_softmoe.grading.blind import blind_case
 from napari_softmoe.grading.rounds import RoundOptions, draw_round, open_round
 from napari_softmoe.grading.session import RoundSession, grade_unblinded
 from napari_softmoe.grading.store import read_grades
-from napari_softmoe.grading.submission import Circumstances, Grade, RoundStore
+from napari_softmoe.grading.submission import GradeContext, Grade, RoundStore
 from napari_softmoe.grading.tally import standing_grades
 
 
@@ -36,7 +36,7 @@ def submit(round_, grade, request_id, *parts, ago_s=None):
     """Send a grade of the first case, as a program that has just started."""
     case = blind_case(round_, round_.plan.cases[0])
     time = None if ago_s is None else datetime.now(UTC) - timedelta(seconds=ago_s)
-    how = Circumstances("link", frozenset(parts or ["grade"]), time=time)
+    how = GradeContext("link", frozenset(parts or ["grade"]), time=time)
     return RoundStore(round_).submit("Ann", case.alias, case.heatmap_hash, grade, request_id, how).outcome
 
 
@@ -121,7 +121,7 @@ def test_an_earlier_release_s_book_is_continued(version, tmp_path):
         old.execute(copy, ['{"program": "QuPath"}'])
     before = read_grades(path)
     case = round_.plan.cases[0]
-    remark = Circumstances(parts=frozenset({"comment"}))
+    remark = GradeContext(parts=frozenset({"comment"}))
     RoundStore(round_).submit(path.stem, case.alias, case.heatmap_hash, Grade(None, comment="new"), "a", remark)
     assert read_grades(path)[:-1] == before
     assert read_grades(path)[-1].comment == "new"

@@ -205,7 +205,7 @@ class Drawing:
         """Say how much tumour is drawn."""
         return _area_words(_united(self.regions, "tumor").area, self.regions.info.mpp)
 
-    def _become(self, regions: Regions) -> None:
+    def _save(self, regions: Regions) -> None:
         regions = _marked_like(regions, self.regions)  # which cannot be undone
         write_regions(regions, self.path)
         self._revision = _revision(self.path)
@@ -213,7 +213,7 @@ class Drawing:
 
     def _change(self, regions: Regions) -> None:
         before = self.regions
-        self._become(regions)
+        self._save(regions)
         self.past.append(before)
         self.future.clear()
 
@@ -288,20 +288,20 @@ class Drawing:
 
     def saw_heatmap(self) -> None:
         with self._writing():
-            self._become(self.regions.after_seeing_heatmap())
+            self._save(self.regions.after_seeing_heatmap())
 
-    def _travel(self, source: list[Regions], other: list[Regions]) -> None:
+    def _restore(self, source: list[Regions], other: list[Regions]) -> None:
         with self._writing() as changed:
             if changed:
                 raise RegionsError(self.path, _CHANGED, "Undoing would lose that work, so use the eraser.")
             if source:
                 before = self.regions
-                self._become(source[-1])
+                self._save(source[-1])
                 source.pop()
                 other.append(before)
 
     def undo(self) -> None:
-        self._travel(self.past, self.future)
+        self._restore(self.past, self.future)
 
     def redo(self) -> None:
-        self._travel(self.future, self.past)
+        self._restore(self.future, self.past)

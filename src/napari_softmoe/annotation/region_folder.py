@@ -93,14 +93,14 @@ def _status(
 
 
 def _receive(
-    queue: AnnotationSession, scene: Scene, path: Path, delivery: RegionImportOptions, received: ImportedRegions
+    session: AnnotationSession, scene: Scene, path: Path, options: RegionImportOptions, received: ImportedRegions
 ) -> None:
-    study = queue.study
+    study = session.study
     entry = scene.entry
-    if queue.path(scene).exists() and not delivery.replace:
-        received.warnings.append(f"{path}: {queue.rater} already has a drawing of this slide. --replace replaces it.")
+    if session.path(scene).exists() and not options.replace:
+        received.warnings.append(f"{path}: {session.rater} already has a drawing of this slide. --replace replaces it.")
         return
-    regions = files.read_regions(path, delivery.classes, study.slide_path(entry))
+    regions = files.read_regions(path, options.classes, study.slide_path(entry))
     regions.require_mapped()
     with study.open_slide(entry, scene=scene.number) as slide:
         size = slide.width, slide.height
@@ -110,14 +110,14 @@ def _receive(
         skipped = counted(regions.skipped, "object")
         received.warnings.append(f"{path}: {skipped} without an area, such as points and lines, left out.")
     # With only points or open lines, something was marked that cannot be read: that is not "no tumour".
-    unsure = delivery.draft or (regions.skipped > 0 and not regions.regions)
+    unsure = options.draft or (regions.skipped > 0 and not regions.regions)
     status = "draft" if unsure else _status(entry, regions, path, received, only_scene=len(study.scenes(entry)) == 1)
-    queue.receive(scene, regions, status, heatmap_seen=delivery.heatmap_seen)
+    session.receive(scene, regions, status, heatmap_seen=options.heatmap_seen)
     received.statuses[scene.id] = status
 
 
 def receive_folder(
-    study: Study, source: Path, delivery: RegionImportOptions, progress: Progress = silent
+    study: Study, source: Path, options: RegionImportOptions, progress: Progress = silent
 ) -> ImportedRegions:
     """Take each file as the drawing of the slide that it is named after. One bad file does not stop the rest."""
     received = ImportedRegions()
@@ -129,7 +129,7 @@ def receive_folder(
             paths.setdefault(_scene_of(study, path, entries), []).append(path)
         except RegionsError as error:
             received.problems.append(str(error))
-    with closing(AnnotationSession(study, delivery.rater, ())) as queue:
+    with closing(AnnotationSession(study, options.rater, ())) as session:
         for done, (scene, (path, *others)) in enumerate(paths.items(), 1):
             entry = scene.entry
             try:
@@ -138,7 +138,7 @@ def receive_folder(
                 elif others:
                     raise RegionsError(path, f"is of the same slide as {others[0]}", "Keep one of them in the folder.")
                 else:
-                    _receive(queue, scene, path, delivery, received)
+                    _receive(session, scene, path, options, received)
             except SoftMoEError as error:
                 received.problems.append(str(error))
             progress("Regions", done, len(paths))

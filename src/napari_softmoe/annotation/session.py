@@ -184,7 +184,7 @@ class AnnotationSession:
     def __init__(self, study: Study, rater: str, splits: tuple[str, ...] = ("test",)) -> None:
         self.study = study
         self.rater = checked_name(rater, annotators(study))
-        self.sketchbook = OpenDrawings()
+        self._drawings = OpenDrawings()
         self._rounds = open_rounds(study)
         self._spellings = _spellings(study, self.rater)
         in_rounds = {case.slide for round_ in self._rounds for case in round_.plan.cases}
@@ -237,7 +237,7 @@ class AnnotationSession:
     def load(self, scene: Scene) -> tuple[Slide, Drawing]:
         """Open a scene and its drawing. Whoever was shown the slide in a round has seen its heatmap."""
         slide = self.study.open_slide(scene.entry, scene=scene.number)
-        drawing = self.sketchbook.open(slide, self.path(scene))
+        drawing = self._drawings.open(slide, self.path(scene))
         self._note_rounds(scene.entry, drawing)
         return slide, drawing
 

@@ -155,8 +155,8 @@ def send(
         drawn = placed_on(view.from_qupath(read_regions(regions, pairs(classes), slide=slide.path)), slide)
         if model_assisted:
             drawn = drawn.after_model_assistance()
-        with closing(AnnotationSession(opened, rater, ())) as queue:
-            written = queue.receive(Scene(entry, view.address.scene), drawn, status, heatmap_seen=heatmap_seen)
+        with closing(AnnotationSession(opened, rater, ())) as session:
+            written = session.receive(Scene(entry, view.address.scene), drawn, status, heatmap_seen=heatmap_seen)
     print(f"Saved the drawing on {entry.slide} as {written}. Skipped {drawn.skipped} points and lines.")
 
 

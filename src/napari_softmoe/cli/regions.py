@@ -65,14 +65,14 @@ def _one_file(
             warn(f"Warning: {question}")
 
 
-def _into_study(source: Path, study: Path, delivery: "RegionImportOptions", *, as_json: bool) -> None:
+def _into_study(source: Path, study: Path, options: "RegionImportOptions", *, as_json: bool) -> None:
     from napari_softmoe.annotation.region_folder import receive_folder
 
     with terminal() as listener:
-        received = receive_folder(checked_study(study), source, delivery, listener.progress)
+        received = receive_folder(checked_study(study), source, options, listener.progress)
         counts = Counter(received.statuses.values())
         facts = {"done": counts["done"], "no_tumor": counts["no_tumor"], "draft": counts["draft"]}
-        show({"annotator": delivery.rater, **facts, "failed": len(received.problems)}, as_json=as_json)
+        show({"annotator": options.rater, **facts, "failed": len(received.problems)}, as_json=as_json)
         listener.warn(*received.warnings)
         listener.fail(*received.problems)
 

@@ -12,7 +12,7 @@ from napari_softmoe.grading.blind import blind_case, cases_of, open_case
 from napari_softmoe.grading.rounds import Case, Round
 from napari_softmoe.grading.store import GradeRecord, cases_shown, grade_files, grade_words, merged_grades
 from napari_softmoe.grading.submission import (
-    Circumstances,
+    GradeContext,
     ConsensusStore,
     Grade,
     GradeStore,
@@ -81,22 +81,22 @@ class GradingSession:
         """The last thing that was saved about the heatmap on screen."""
         return self.opinion(self.shown.case) if self.shown else Grade(None)
 
-    def _submit(self, shown: ShownCase, opinion: Grade, parts: frozenset[Part], display: Display) -> Grade:
-        """Save some parts of an opinion. Return what stood before."""
+    def _submit(self, shown: ShownCase, grade: Grade, parts: frozenset[Part], display: Display) -> Grade:
+        """Save some parts of a grade. Return what stood before."""
         moment = time.monotonic()
-        how = Circumstances("napari", parts, display, moment - self._since)
+        how = GradeContext("napari", parts, display, moment - self._since)
         rater = self.book.rater
-        receipt = self.store.submit(rater, shown.case, shown.heatmap.content_hash, opinion, uuid.uuid4().hex, how)
+        result = self.store.submit(rater, shown.case, shown.heatmap.content_hash, grade, uuid.uuid4().hex, how)
         self._since = moment
-        return receipt.before
+        return result.before
 
-    def save(self, opinion: Grade, display: Display) -> None:
+    def save(self, grade: Grade, display: Display) -> None:
         """Save a grade of the heatmap on screen, and its comment and flag if the rater has changed those here."""
         if self.shown is None:
             raise StudyError("The grade", "was not saved, because no heatmap is on screen", "Show one first.")
-        before = self._submit(self.shown, opinion, opinion.differences(self._on_form) | {"grade"}, display)
-        self._on_form = opinion
-        if "grade" in opinion.differences(before):
+        before = self._submit(self.shown, grade, grade.differences(self._on_form) | {"grade"}, display)
+        self._on_form = grade
+        if "grade" in grade.differences(before):
             self._undoable = [*self._undoable[1 - UNDO_STEPS :], (self.shown, before)]
 
     @property
@@ -110,9 +110,9 @@ class GradingSession:
         self._undoable.pop()
         return shown.case
 
-    def answer(self, opinion: Grade, display: Display) -> bool:
+    def answer(self, grade: Grade, display: Display) -> bool:
         """Take a grade from a key or a click. Tell whether it counted."""
-        self.save(opinion, display)
+        self.save(grade, display)
         return True
 
     def remark(self, comment: str, flagged: bool, display: Display) -> None:
@@ -133,18 +133,18 @@ class LooseSession(GradingSession):
     def case_of(heatmap: Heatmap) -> str:
         return f"{heatmap.info.slide} / {heatmap.info.model} / {heatmap.content_hash[:8]}"
 
-    def answer(self, opinion: Grade, display: Display) -> bool:
+    def answer(self, grade: Grade, display: Display) -> bool:
         if self.shown and not (display["fill"] or display["outline"]):
             raise StudyError("The grade", "was not saved, because the heatmap is hidden", "Show it, then grade it.")
-        return super().answer(opinion, display)
+        return super().answer(grade, display)
 
-    def _submit(self, shown: ShownCase, opinion: Grade, parts: frozenset[Part], display: Display) -> Grade:
+    def _submit(self, shown: ShownCase, grade: Grade, parts: frozenset[Part], display: Display) -> Grade:
         if not shown.heatmap.finished:
             raise HeatmapError("This heatmap", "is not finished", "Score the rest of the slide, then grade it.")
         copy = self.store.heatmap_path(shown.heatmap.content_hash)
         if not copy.exists():
             save_heatmap(shown.heatmap, copy)
-        return super()._submit(shown, opinion, parts, display)
+        return super()._submit(shown, grade, parts, display)
 
     def export(self, path: Path) -> None:
         """Write all raters' records as CSV."""
@@ -196,15 +196,15 @@ class RoundSession(GradingSession):
         super().hide()
         self._awaiting = ""
 
-    def answer(self, opinion: Grade, display: Display) -> bool:
+    def answer(self, grade: Grade, display: Display) -> bool:
         """Save a grade, unless it came too soon to be about this case. A second "limited" gives no reason."""
-        key = opinion.grade, opinion.reason
+        key = grade.grade, grade.reason
         is_plainly_limited = key == ("limited", "")
         confirms = is_plainly_limited and self.awaits_reason
         if not confirms:
             if not self.walk.accepts(key):
                 return False
-            self.save(opinion, display)
+            self.save(grade, display)
         self.walk.answered(key)
         self._awaiting = self.cases[self.index].alias if is_plainly_limited and not confirms else ""
         return True
@@ -218,11 +218,11 @@ class RoundSession(GradingSession):
 
     def status(self, index: int) -> str:
         """Say how far a case is, and nothing that would unblind it."""
-        opinion = self.opinion(self.cases[index].alias)
+        grade = self.opinion(self.cases[index].alias)
         words = [
-            grade_words(opinion.grade or "not graded"),
-            "flagged" if opinion.flagged else "",
-            "comment" if opinion.comment else "",
+            grade_words(grade.grade or "not graded"),
+            "flagged" if grade.flagged else "",
+            "comment" if grade.comment else "",
         ]
         return ", ".join(filter(None, words))
 
@@ -268,8 +268,8 @@ class ConsensusSession(RoundSession):
         """Return the standing consensus, whoever entered it."""
         return Grade.of(self._agreed.get(case) or self.book.latest.get(case))
 
-    def _submit(self, shown: ShownCase, opinion: Grade, parts: frozenset[Part], display: Display) -> Grade:
-        before = super()._submit(shown, opinion, parts, display)
+    def _submit(self, shown: ShownCase, grade: Grade, parts: frozenset[Part], display: Display) -> Grade:
+        before = super()._submit(shown, grade, parts, display)
         self._agreed = consensus_grades(self.round)
         return before
 
@@ -280,7 +280,7 @@ class ConsensusSession(RoundSession):
         return "\n".join(filter(None, [super().caption(index), *said]))
 
 
-def grade_unblinded(round_: Round, rater: str, slide: str, heatmap_hash: str, opinion: Grade) -> Case:
+def grade_unblinded(round_: Round, rater: str, slide: str, heatmap_hash: str, grade: Grade) -> Case:
     """Record a grade that was given in QuPath, where the slide's name is in view, for the heatmap that was shown."""
     cases = [case for case in round_.plan.cases if case.slide == slide and not case.repeat_of]
     if not cases:
@@ -291,6 +291,6 @@ def grade_unblinded(round_: Round, rater: str, slide: str, heatmap_hash: str, op
         raise StudyError(round_.folder, cause, "Load the round's own heatmaps, and look again.")
     store = RoundStore(round_)
     store.book(rater).note_showing(case.alias)
-    how = Circumstances("qupath", opinion.differences(Grade(None)) | {"grade"}, {"program": "QuPath"})
-    store.submit(rater, case.alias, heatmap_hash, opinion, uuid.uuid4().hex, how)
+    how = GradeContext("qupath", grade.differences(Grade(None)) | {"grade"}, {"program": "QuPath"})
+    store.submit(rater, case.alias, heatmap_hash, grade, uuid.uuid4().hex, how)
     return case

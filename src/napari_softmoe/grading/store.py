@@ -167,7 +167,7 @@ def merged_grades(paths: Iterable[Path]) -> list[GradeRecord]:
     return [record.model_copy(update={"rater": spellings[record.rater]}) for record in records]
 
 
-def last_words(records: Iterable[GradeRecord]) -> dict[tuple[str, str], GradeRecord]:
+def latest_records(records: Iterable[GradeRecord]) -> dict[tuple[str, str], GradeRecord]:
     """Return the last record of each rater and case. A blinded grade never gives way to one that was not."""
     last: dict[tuple[str, str], GradeRecord] = {}
     for record in records:
@@ -205,7 +205,7 @@ class GradeBook:
         self.refresh()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Keep other writers out, and catch up with what they have written."""
         with locked(self.path, wait_s=_WAIT_S):
             _bring_up_to_date(self.path)
@@ -221,16 +221,16 @@ class GradeBook:
         for record in own:
             history.setdefault(record.case, []).append(record)
         self.history = history
-        self.latest = {record.case: record for record in last_words(own).values()}
+        self.latest = {record.case: record for record in latest_records(own).values()}
         self.requests = {record.request_id: record for record in own if record.request_id}
 
     def refresh(self) -> None:
         """Catch up with what other programs have written."""
-        with self.held():
+        with self.locked():
             pass
 
     def append(self, record: GradeRecord) -> None:
-        """Add a record, inside `held`. When this returns, it is on disk."""
+        """Add a record, inside `locked`. When this returns, it is on disk."""
         insert = f"INSERT INTO grades ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
         with _database(self.path) as (connection, _), connection:
             row = connection.execute(insert, list(record.model_dump().values())).lastrowid
@@ -241,7 +241,7 @@ class GradeBook:
 
     def note_showing(self, *cases: str) -> None:
         """Record that these cases' heatmaps are about to be shown."""
-        with self.held(), _database(self.path) as (connection, _), connection:
+        with self.locked(), _database(self.path) as (connection, _), connection:
             connection.executemany('INSERT INTO showings ("case", "time") VALUES (?, ?)', [(c, now()) for c in cases])
 
     def close(self) -> None:

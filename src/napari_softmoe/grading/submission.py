@@ -50,7 +50,7 @@ class Grade:
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class GradeContext:
     """How a grade was given."""
 
     given_in: GivenIn = "napari"
@@ -63,7 +63,7 @@ class Circumstances:
 
 
 @dataclass(frozen=True)
-class Receipt:
+class SubmitResult:
     outcome: Outcome
     before: Grade
 
@@ -104,8 +104,8 @@ class GradeStore:
         return self.folder / "heatmaps" / f"{heatmap_hash}{SUFFIX}"
 
     def submit(
-        self, rater: str, case: str, heatmap_hash: str, grade: Grade, request_id: str, how: Circumstances | None = None
-    ) -> Receipt:
+        self, rater: str, case: str, heatmap_hash: str, grade: Grade, request_id: str, how: GradeContext | None = None
+    ) -> SubmitResult:
         """Save what a rater says of the heatmap with that hash. When this returns, it is on disk.
 
         A request that is sent again saves nothing more.
@@ -117,19 +117,19 @@ class GradeStore:
         StorageError
             If it cannot be written.
         """
-        how = how or Circumstances()
+        how = how or GradeContext()
         heatmap_hash = self.own_hash(case, heatmap_hash)
         book = self.book(rater)
-        with book.held():
-            earlier = self._standing(book, case)
+        with book.locked():
+            earlier = self._current_record(book, case)
             before = Grade.of(earlier)
             if request_id in book.requests:
-                return Receipt("repeated", before)
+                return SubmitResult("repeated", before)
             parts = how.parts - _set_after(how.time, book.history.get(case, [])) if how.time else how.parts
             after = before.taking(parts, grade)
             is_grading = "grade" in parts
             if after == before and not is_grading:
-                return Receipt("repeated" if before.taking(how.parts, grade) == before else "outdated", before)
+                return SubmitResult("repeated" if before.taking(how.parts, grade) == before else "outdated", before)
             if after.grade == "rightly_empty" != before.grade:
                 for refusal in refusals(self._heatmap(case, heatmap_hash)).values():
                     raise refusal
@@ -139,7 +139,7 @@ class GradeStore:
                 case=case,
                 heatmap_hash=heatmap_hash,
                 **vars(after),
-                blinded=self._admit(book, case, after, how.given_in),
+                blinded=self._check_blinding(book, case, after, how.given_in),
                 display=json.dumps(dict(how.display)),
                 seconds=round(how.seconds, 2),
                 time=min(how.time or present, present).astimezone(UTC).isoformat(timespec="milliseconds"),
@@ -147,7 +147,7 @@ class GradeStore:
                 request_id=request_id,
             )
             book.append(record)
-        return Receipt("saved", before)
+        return SubmitResult("saved", before)
 
     def own_hash(self, case: str, heatmap_hash: str) -> str:
         """Return the hash to record for a heatmap that was shown as this case."""
@@ -156,10 +156,10 @@ class GradeStore:
     def _heatmap(self, case: str, heatmap_hash: str) -> Heatmap:
         return open_heatmap(self.heatmap_path(heatmap_hash))
 
-    def _standing(self, book: GradeBook, case: str) -> GradeRecord | None:
+    def _current_record(self, book: GradeBook, case: str) -> GradeRecord | None:
         return book.latest.get(case)
 
-    def _admit(self, book: GradeBook, case: str, grade: Grade, given_in: GivenIn) -> bool:
+    def _check_blinding(self, book: GradeBook, case: str, grade: Grade, given_in: GivenIn) -> bool:
         """Refuse a grade that may not replace the earlier one. Tell whether it is a blinded one."""
         return False
 
@@ -185,7 +185,7 @@ class RoundStore(GradeStore):
     def _heatmap(self, case: str, heatmap_hash: str) -> Heatmap:
         return case_heatmap(self.round, self._cases[case])
 
-    def _admit(self, book: GradeBook, case: str, grade: Grade, given_in: GivenIn) -> bool:
+    def _check_blinding(self, book: GradeBook, case: str, grade: Grade, given_in: GivenIn) -> bool:
         """A first grade is blinded if its rater can have seen neither the slide's name nor a colleague's grade."""
         sees_name = given_in == "qupath"
         earlier = book.latest.get(case)
@@ -211,8 +211,8 @@ class ConsensusStore(RoundStore):
         super().__init__(round_)
         self.folder = consensus_folder(round_)
 
-    def _standing(self, book: GradeBook, case: str) -> GradeRecord | None:
+    def _current_record(self, book: GradeBook, case: str) -> GradeRecord | None:
         return consensus_grades(self.round).get(case) or book.latest.get(case)
 
-    def _admit(self, book: GradeBook, case: str, grade: Grade, given_in: GivenIn) -> bool:
+    def _check_blinding(self, book: GradeBook, case: str, grade: Grade, given_in: GivenIn) -> bool:
         return False

@@ -13,7 +13,7 @@ from napari_softmoe.grading.store import (
     cases_shown,
     grade_files,
     grade_words,
-    last_words,
+    latest_records,
     merged_grades,
     raters_in,
 )
@@ -60,7 +60,7 @@ def _records(round_: Round, folder: Path) -> list[GradeRecord]:
 def standing_grades(round_: Round) -> list[tuple[Case, GradeRecord]]:
     """Return each rater's last word on each case that is in play."""
     cases = cases_in_play(round_)
-    by_rater = sorted(last_words(_records(round_, round_.grades_folder)).values(), key=lambda record: record.rater)
+    by_rater = sorted(latest_records(_records(round_, round_.grades_folder)).values(), key=lambda record: record.rater)
     return [(cases[record.case], record) for record in by_rater if record.case in cases]
 
 

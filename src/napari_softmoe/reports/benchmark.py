@@ -52,7 +52,7 @@ def measure_benchmark(heatmaps: Path, benchmark: Path) -> tuple[dict[str, Any], 
     overlaps: dict[str, list[Overlap]] = {}
     models: dict[tuple[str, str, float], str] = {}
     for annotator, slide, path in benchmark_files(benchmark):
-        with contents.going_on():
+        with contents.noting_errors():
             regions = read_regions(path)
             own = paths.get(regions.info.fingerprint, heatmaps / f"{slide}{SUFFIX}")
             if not own.exists():

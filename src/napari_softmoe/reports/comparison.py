@@ -61,7 +61,7 @@ def _measures(contents: Contents, models: Sequence[Results], slides: set[str]) -
 
 
 def _primary_name(contents: Contents, study: Study, names: Sequence[str]) -> str:
-    with contents.going_on():
+    with contents.noting_errors():
         if (primary := read_primary(study)) and primary.model in names:
             contents.methods.append(
                 f"{primary.model} was declared the primary model on {primary.declared[:10]}. Overlap, grades and time "

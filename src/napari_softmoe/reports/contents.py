@@ -71,7 +71,7 @@ class Contents:
         self.problems, self.remarks, self.warnings = map(_once, (self.problems, self.remarks, self.warnings))
 
     @contextmanager
-    def going_on(self) -> Iterator[None]:
+    def noting_errors(self) -> Iterator[None]:
         """Note a fault in one input, and go on with the rest."""
         try:
             yield

@@ -136,7 +136,7 @@ def add_models(contents: Contents, study: Study, columns: Columns) -> list[Resul
     """Evaluate each model that has scored the study, and compare them. Return those that could be evaluated."""
     models = []
     for name in study.scored_models():
-        with contents.going_on():
+        with contents.noting_errors():
             models.append(_add_model(contents, study, name, columns))
     tests = {results.name: results.outcomes() for results in models}
     for first, second in combinations(tests, 2):

@@ -78,7 +78,7 @@ def add_external(contents: Contents, models: Sequence[Results], cohorts: dict[st
             continue
         found = {OWN_COHORT: own}
         for name, other in cohorts.items():
-            with contents.going_on():
+            with contents.noting_errors():
                 found[name] = _results_on(own, other)
                 note_left_out(contents, own.name, found[name].slides, name)
                 for slide in found[name].slides:

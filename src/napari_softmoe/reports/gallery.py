@@ -73,7 +73,7 @@ def add_errors(contents: Contents, study: Study, results: Results) -> None:
         wrong.sort(key=lambda slide: slide.outcome.score or 0, reverse=not malignant)
         for place, result in enumerate(wrong):
             entry = result.entry
-            with contents.going_on():
+            with contents.noting_errors():
                 checked = results.heatmaps.of(entry)
                 heatmap = checked.require()
                 row = {"model": results.name, "error": kind, "slide": entry.slide, "organ": entry.organ}

@@ -77,7 +77,7 @@ def add_drawings(contents: Contents, study: Study) -> Drawn:
     drawn: Drawn = {}
     counts: dict[str, dict[str, int]] = {}
     for file in drawn_files(study):
-        with contents.going_on():
+        with contents.noting_errors():
             regions = read_regions(file.path)
             if regions.info.status != "draft":
                 regions = _placed(contents, study, file.scene, regions)
@@ -87,7 +87,7 @@ def add_drawings(contents: Contents, study: Study) -> Drawn:
             own["heatmap_seen"] += regions.info.heatmap_seen
             own["model_assisted"] += regions.info.model_assisted
     _leave_out_unfinished(contents, study, drawn)
-    with contents.going_on():
+    with contents.noting_errors():
         for rater, scene, note in slide_notes(study):
             about = {"annotator": rater, "slide": scene.entry.slide, "scene": scene.number}
             contents.add("annotator_notes", **about, unsure=note.unsure, comment=note.comment)
@@ -105,7 +105,7 @@ def _add_model_overlap(contents: Contents, results: Results, drawn: Drawn) -> No
     for entry in entries:
         checked = results.heatmaps.of(entry)
         for rater, scenes in drawn[entry.slide].items():
-            with contents.going_on():
+            with contents.noting_errors():
                 checked.require()
                 pairs = [(checked.scenes[at - 1], one) for at, one in scenes.items() if at <= len(checked.scenes)]
                 overlap = sum((measure_overlap(*pair) for pair in pairs), Overlap())

@@ -56,7 +56,7 @@ def _flat(row: dict[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _without_places(messages: Sequence[str], studies: Sequence[Path]) -> list[str]:
+def _without_folders(messages: Sequence[str], studies: Sequence[Path]) -> list[str]:
     """The page is for sending on, so it does not say where the studies are kept."""
     for folder in sorted(studies, key=lambda folder: -len(str(folder))):
         messages = [message.replace(str(folder), folder.name) for message in messages]
@@ -99,8 +99,8 @@ def write_folder(folder: Path, contents: Contents, title: str, studies: Sequence
         "study": title,
         "synthetic": synthetic,
         "answer": answer(contents),
-        "problems": _without_places(contents.problems, studies),
-        "warnings": _without_places([*contents.remarks, *contents.warnings], studies),
+        "problems": _without_folders(contents.problems, studies),
+        "warnings": _without_folders([*contents.remarks, *contents.warnings], studies),
         "methods": contents.methods,
     }
     page = _render(about, contents)

@@ -59,7 +59,7 @@ def gather(study: Study, progress: Progress = silent, options: ReportOptions = U
     for results in models:
         add_cases(contents, results)
         history = History()
-        with contents.going_on():
+        with contents.noting_errors():
             history = read_history(results)
         add_history(contents, results, history)
         contents.methods.append(prose.model_methods(results, history))
@@ -69,7 +69,7 @@ def gather(study: Study, progress: Progress = silent, options: ReportOptions = U
     contents.methods += prose.overlap_methods(contents)
     progress("Report", 3, 4)
     for name in round_names(study):
-        with contents.going_on():
+        with contents.noting_errors():
             round_ = open_round(study, name)
             add_iou_by_grade(contents, round_, add_round(contents, round_), drawn)
             contents.methods.append(prose.round_methods(contents, round_))

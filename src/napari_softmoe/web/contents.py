@@ -49,7 +49,7 @@ def rater_key(round_: Round, rater: str) -> str:
 
 def saved_grades(book: GradeBook) -> dict[str, dict[str, Any]]:
     """Describe a rater's own grades, by alias. ``revision`` tells the later of two such descriptions."""
-    with book.held():
+    with book.locked():
         return {
             alias: asdict(Grade.of(book.latest[alias]))
             | {"time": max(record.time for record in history), "revision": len(history)}

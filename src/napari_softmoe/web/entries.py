@@ -13,7 +13,7 @@ from napari_softmoe.core.storage import Record, parse_record, read_document
 from napari_softmoe.grading.blind import BlindError
 from napari_softmoe.grading.rounds import Round, open_rounds
 from napari_softmoe.grading.store import GivenIn, GradeName, Reason
-from napari_softmoe.grading.submission import MAX_COMMENT_CHARACTERS, Circumstances, Grade, Outcome, Part, RoundStore
+from napari_softmoe.grading.submission import MAX_COMMENT_CHARACTERS, GradeContext, Grade, Outcome, Part, RoundStore
 from napari_softmoe.grading.tally import heatmap_alias, revealed_cases
 from napari_softmoe.study.study import Study
 from napari_softmoe.web.contents import rater_key
@@ -35,7 +35,7 @@ class Display(Record):
     undo: bool | None = None
 
 
-class Entry(Record):
+class GradeEntry(Record):
     request_id: str = Field(pattern=r"^\w{1,64}$")
     case: str = Field(pattern=r"^\w{1,64}$")
     heatmap_hash: str = Field(pattern=r"^\w{1,64}$")
@@ -58,7 +58,7 @@ class Entry(Record):
 
     def submit(self, store: RoundStore, rater: str, given_in: GivenIn, time: datetime) -> Outcome:
         grade = Grade(self.grade, self.reason, self.comment, self.flagged)
-        how = Circumstances(given_in, self.parts, self.display.model_dump(exclude_none=True), self.seconds, time)
+        how = GradeContext(given_in, self.parts, self.display.model_dump(exclude_none=True), self.seconds, time)
         return store.submit(rater, self.case, self.heatmap_hash, grade, self.request_id, how).outcome
 
 
@@ -71,11 +71,11 @@ class GradesFile(Record):
     rater: str
     rater_key: str
     exported: AwareDatetime
-    entries: tuple[Entry, ...] = Field(max_length=MAX_ENTRIES)
+    entries: tuple[GradeEntry, ...] = Field(max_length=MAX_ENTRIES)
 
 
 @dataclass
-class Intake:
+class ImportedGrades:
     """What became of a file's entries."""
 
     round: Round
@@ -105,7 +105,7 @@ def _read(path: Path, study: Study) -> tuple[GradesFile, RoundStore]:
     return file, store
 
 
-def _in_order(file: GradesFile, round_: Round) -> list[Entry]:
+def _in_order(file: GradesFile, round_: Round) -> list[GradeEntry]:
     """A case that a consensus has opened takes one grade and no change, so there the rater's last word goes first."""
     revealed = revealed_cases(round_)
     closed = {case.alias for case in round_.plan.cases if heatmap_alias(case) in revealed}
@@ -114,7 +114,7 @@ def _in_order(file: GradesFile, round_: Round) -> list[Entry]:
 
 
 def _times(file: GradesFile, store: RoundStore, *, trusted: bool) -> dict[str, datetime]:
-    """Date each entry after those before it in the file, whatever its clock or an earlier intake made of them."""
+    """Date each entry after those before it in the file, whatever its clock or an earlier import made of them."""
     known = store.book(file.rater).requests
     times = {}
     time = min(file.exported, datetime.now(UTC))
@@ -129,18 +129,18 @@ def _times(file: GradesFile, store: RoundStore, *, trusted: bool) -> dict[str, d
     return times
 
 
-def take_in(path: Path, study: Study) -> Intake:
+def import_file(path: Path, study: Study) -> ImportedGrades:
     """Save a file's entries. None is saved twice, and none replaces what the rater said later."""
     file, store = _read(path, study)
-    intake = Intake(store.round, store.book(file.rater).rater)
+    imported = ImportedGrades(store.round, store.book(file.rater).rater)
     trusted = all(entry.time < datetime.now(UTC) + _CLOCKS_DIFFER for entry in file.entries)
     if not trusted:
-        intake.remarks.append("it is dated in the future. Its grades count as given when the folder was made.")
+        imported.remarks.append("it is dated in the future. Its grades count as given when the folder was made.")
     times = _times(file, store, trusted=trusted)
     for entry in _in_order(file, store.round):
         try:
-            intake.outcomes[entry.submit(store, file.rater, "folder", times[entry.request_id])] += 1
+            imported.outcomes[entry.submit(store, file.rater, "folder", times[entry.request_id])] += 1
         except BlindError as refusal:
-            intake.outcomes["refused"] += 1
-            intake.remarks.append(f"a grade of case {entry.case} is refused. {refusal.subject} {refusal.cause}.")
-    return intake
+            imported.outcomes["refused"] += 1
+            imported.remarks.append(f"a grade of case {entry.case} is refused. {refusal.subject} {refusal.cause}.")
+    return imported

@@ -14,7 +14,7 @@ from napari_softmoe.grading.tally import cases_in_play
 from napari_softmoe.study.folder import COHORT_FILE
 from napari_softmoe.study.study import open_study
 from napari_softmoe.web.contents import case_script, heat_png
-from napari_softmoe.web.entries import Entry
+from napari_softmoe.web.entries import GradeEntry
 from napari_softmoe.web.pyramid import Pyramid, Tile, as_jpeg
 
 _OPEN_CASES = 12
@@ -90,7 +90,7 @@ class ServedRound:
     def note_showing(self, rater: str, alias: str) -> None:
         self.book(rater).note_showing(self._in_play(alias).alias)
 
-    def submit(self, rater: str, entry: Entry) -> Outcome:
+    def submit(self, rater: str, entry: GradeEntry) -> Outcome:
         return entry.submit(self.store, rater, "link", entry.time)
 
     def tell_progress(self, rater: str) -> None:

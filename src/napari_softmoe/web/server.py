@@ -21,7 +21,7 @@ from napari_softmoe.core.errors import SoftMoEError
 from napari_softmoe.grading.blind import TELL_THE_OWNER, BlindError
 from napari_softmoe.web.address import Address
 from napari_softmoe.web.contents import INDEX, failed_case_script, page_files, round_script, saved_grades
-from napari_softmoe.web.entries import Entry
+from napari_softmoe.web.entries import GradeEntry
 from napari_softmoe.web.guard import Guard
 from napari_softmoe.web.pyramid import Tile
 from napari_softmoe.web.served import ServedRound
@@ -82,7 +82,7 @@ class _Endpoints:
 
     async def submit(self, request: Request) -> Response:
         try:
-            entry = Entry.model_validate_json(await request.body())
+            entry = GradeEntry.model_validate_json(await request.body())
         except ClientDisconnect:
             return Response(status_code=400)
         except ValidationError:

@@ -16,7 +16,7 @@ from napari_softmoe.web import server
 from napari_softmoe.web.address import LOOPBACK, PORT, Address
 from napari_softmoe.web.certificates import fingerprint
 from napari_softmoe.web.contents import INDEX, rater_key
-from napari_softmoe.web.entries import take_in
+from napari_softmoe.web.entries import import_file
 from napari_softmoe.web.folder import MAGNIFICATION, FolderExport
 from napari_softmoe.web.guard import LINK_MARK
 from napari_softmoe.web.links import Links
@@ -39,7 +39,7 @@ class _Printing(Listener):
 _PRINTING = _Printing()
 
 
-def _warn_of_slips(round_: Round, names: Names, listener: Listener) -> None:
+def _warn_of_typos(round_: Round, names: Names, listener: Listener) -> None:
     known = round_raters(round_)
     for name in several(names):
         if meant := lookalike(name, known):
@@ -79,7 +79,7 @@ def serve_round(
     names = distinct(several(raters) or earlier or round_.plan.orders)
     if not names:
         raise UsageError(f"The round {round_.plan.name}", "has no raters yet", "Name each with --rater.", Need.RATERS)
-    _warn_of_slips(round_, names, listener)
+    _warn_of_typos(round_, names, listener)
     given = Address(host, port, optional_path(certificate), optional_path(key), proxy)
     address = given.secured()
     with address.listen() as listening:
@@ -120,7 +120,7 @@ def export_round(
 ) -> int:
     """Write a folder in which one rater grades a round, or finish one. Return its estimated size in bytes."""
     round_ = open_round(current_study(study, listener), round_name)
-    _warn_of_slips(round_, rater, listener)
+    _warn_of_typos(round_, rater, listener)
     export = FolderExport(round_, rater, Path(out), magnification, listener)
     megabytes = export.size_bytes / 1e6
     size = f"{significant(megabytes, 2)} MB" if megabytes < 1000 else f"{significant(megabytes / 1000, 2)} GB"
@@ -142,13 +142,13 @@ def import_grades(study: Study | PathLike, *files: PathLike, listener: Listener 
     rows = []
     for path in map(Path, files):
         try:
-            intake = take_in(path, opened)
+            imported = import_file(path, opened)
         except SoftMoEError as error:
             listener.fail(error)
             continue
-        listener.warn(*(f"{path}: {remark}" for remark in dict.fromkeys(intake.remarks)))
-        counts = {outcome: intake.outcomes[outcome] for outcome in _OUTCOMES}
+        listener.warn(*(f"{path}: {remark}" for remark in dict.fromkeys(imported.remarks)))
+        counts = {outcome: imported.outcomes[outcome] for outcome in _OUTCOMES}
         told = ", ".join(f"{count} {_OUTCOMES[outcome]}" for outcome, count in counts.items() if count)
-        listener.say(f"{path}: {told or 'no grades'}. {_progress(intake.round, intake.rater)}")
-        rows.append({"file": str(path), "round": intake.round.plan.name, "rater": intake.rater, **counts})
+        listener.say(f"{path}: {told or 'no grades'}. {_progress(imported.round, imported.rater)}")
+        rows.append({"file": str(path), "round": imported.round.plan.name, "rater": imported.rater, **counts})
     return data_frame(rows, ["file", "round", "rater", *_OUTCOMES])

@@ -39,7 +39,7 @@ class _Rater:
     high_iou: float
     moderate_iou: float
 
-    def opinion(self, iou: float | None) -> Grade:
+    def grade(self, iou: float | None) -> Grade:
         """There is no IoU where nothing is drawn and nothing lights up."""
         if iou is None:
             return Grade("rightly_empty")
@@ -66,26 +66,26 @@ def _draw(folder: Path, progress: Progress) -> Study:
     take_in(folder, folder / "labels.csv", folder / "slides", synthetic=True)
     study = open_study(folder)
     for rater in _RATERS:
-        queue = AnnotationSession(study, rater.name)
+        session = AnnotationSession(study, rater.name)
         for entry in study.entries():
             area = areas_of(shapely.buffer(lesions[entry.slide], rater.wider_px))
             regions = Regions((Region(area),) if entry.malignant else ())
-            queue.receive(Scene(entry), regions, "done" if entry.malignant else "no_tumor", heatmap_seen=False)
-        queue.close()
+            session.receive(Scene(entry), regions, "done" if entry.malignant else "no_tumor", heatmap_seen=False)
+        session.close()
     return study
 
 
 def _grade(study: Study) -> None:
     round_, _ = draw_round(study, "practice", RoundOptions([STARTER], len(_SLIDES), repeats=1))
     for rater in _RATERS:
-        sitting = RoundSession(round_, rater.name)
-        for case in sitting.cases:
+        session = RoundSession(round_, rater.name)
+        for case in session.cases:
             heatmap = round_.heatmap(case)
-            sitting.show(case.alias, heatmap)
+            session.show(case.alias, heatmap)
             drawn = read_regions(regions_path(study, rater.name, case.slide))
             iou = measure_overlap(heatmap, drawn).figures()["iou"]
-            sitting.save(rater.opinion(iou), {"synthetic": True})
-        sitting.book.close()
+            session.save(rater.grade(iou), {"synthetic": True})
+        session.book.close()
 
 
 def build_practice_study(folder: Path, progress: Progress = silent) -> Study:
