@@ -14,7 +14,7 @@ from napari_softmoe.core.words import counted
 from napari_softmoe.regions import files, masks
 from napari_softmoe.regions.regions import DrawingStatus, Regions
 from napari_softmoe.slides.files import slide_id
-from napari_softmoe.study.cohort import Entry
+from napari_softmoe.study.cohort import Entry, by_id
 from napari_softmoe.study.study import Study
 
 _SUFFIXES = (*files.SUFFIXES, *masks.SUFFIXES)
@@ -121,8 +121,7 @@ def receive_folder(
 ) -> ImportedRegions:
     """Take each file as the drawing of the slide that it is named after. One bad file does not stop the rest."""
     received = ImportedRegions()
-    # Of an excluded slide and one that takes part under the same id, the latter is meant.
-    entries = {entry.slide.casefold(): entry for entry in (*study.cohort, *study.entries())}
+    entries = by_id(study.cohort)
     paths: dict[Scene, list[Path]] = {}
     for path in _region_files(study, source):
         try:

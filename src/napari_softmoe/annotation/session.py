@@ -12,15 +12,14 @@ from napari_softmoe.annotation.editing import Drawing, changed_at, with_status
 from napari_softmoe.core.errors import RegionsError, SoftMoEError, StorageError, StudyError
 from napari_softmoe.core.storage import data_folder, locked, now, writing
 from napari_softmoe.grading.rounds import open_rounds
-from napari_softmoe.grading.session import round_raters
 from napari_softmoe.grading.store import cases_shown
-from napari_softmoe.grading.tally import consensus_folder
+from napari_softmoe.grading.tally import consensus_folder, round_raters
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.regions.files import read_regions, write_regions
 from napari_softmoe.regions.regions import DrawingStatus, Regions
 from napari_softmoe.slides.address import list_scenes, scene_id, stored_under
 from napari_softmoe.slides.slide import Slide
-from napari_softmoe.study.cohort import Entry
+from napari_softmoe.study.cohort import Entry, by_id
 from napari_softmoe.study.folder import folder_name, names_in
 from napari_softmoe.study.names import checked_name, distinct, name_key, original_of
 from napari_softmoe.study.study import Study, is_study
@@ -131,7 +130,7 @@ class DrawnFile:
 
 def drawn_files(study: Study) -> Iterator[DrawnFile]:
     """Yield all that has been drawn on the slides that take part, in the cohort's order."""
-    entries = {entry.slide.casefold(): entry for entry in study.entries()}
+    entries = by_id(study.entries())
     places = {entry: place for place, entry in enumerate(entries.values())}
     for rater in annotators(study):
         spellings = _spellings(study, rater)
@@ -143,7 +142,7 @@ def drawn_files(study: Study) -> Iterator[DrawnFile]:
 
 def slide_notes(study: Study) -> Iterator[tuple[str, Scene, notes.Note]]:
     """Yield what each annotator has noted, also of slides that they did not draw on."""
-    entries = {entry.slide.casefold(): entry for entry in study.entries()}
+    entries = by_id(study.entries())
     names = names_in(study.folder / "regions", f"{notes.FOLDER}/[!.]*.json")
     for name in (name for name in names if not _copied_from(study, name, names)):
         for path in sorted(_folder(study, name).glob(f"{notes.FOLDER}/[!.]*.json")):
@@ -154,8 +153,7 @@ def slide_notes(study: Study) -> Iterator[tuple[str, Scene, notes.Note]]:
 
 
 def placed_on(regions: Regions, slide: Slide) -> Regions:
-    size = slide.width, slide.height
-    return regions.on_slide(slide.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
+    return regions.on_slide(slide.id, slide.fingerprint, slide.mpp, slide.bounds_xy, (slide.width, slide.height))
 
 
 class OpenDrawings:

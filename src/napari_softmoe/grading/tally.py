@@ -17,6 +17,7 @@ from napari_softmoe.grading.store import (
     merged_grades,
     raters_in,
 )
+from napari_softmoe.study.cohort import by_id
 from napari_softmoe.study.names import distinct, name_key
 
 Graded = Sequence[tuple[Case, GradeRecord]]
@@ -38,7 +39,7 @@ def round_raters(round_: Round) -> list[str]:
 
 def cases_in_play(round_: Round) -> dict[str, Case]:
     """Return the cases by alias as the cohort has them today: without excluded slides, and with corrected labels."""
-    entries = {entry.slide.casefold(): entry for entry in round_.study.entries()}
+    entries = by_id(round_.study.entries())
     cases = {}
     for case in round_.plan.cases:
         entry = entries.get(case.slide.casefold())

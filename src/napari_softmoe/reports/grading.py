@@ -30,9 +30,8 @@ def _shares(answers: Sequence[tuple[str, str]], classes: Sequence[str], prefix: 
 
 
 def _add_shares(contents: Contents, round_: Round, by: str, group: str, graded: Graded) -> None:
-    people = {entry.slide.casefold(): entry.person for entry in round_.study.cohort}
     records = [record for _, record in graded]
-    answers = [(people[case.slide.casefold()], record.grade) for case, record in graded if record.grade in ANSWERS]
+    answers = [(round_.study.entry(case.slide).person, one.grade) for case, one in graded if one.grade in ANSWERS]
     contents.add(
         "grade_shares",
         round=round_.plan.name,

@@ -11,6 +11,7 @@ from napari_softmoe.core.storage import file_name
 from napari_softmoe.grading.rounds import ROUND_FILE, copied_rounds, round_names
 from napari_softmoe.heatmaps.scores import SCORES_FILE
 from napari_softmoe.heatmaps.store import SUFFIX
+from napari_softmoe.study.cohort import by_id
 from napari_softmoe.study.folder import COHORT_FILE, INTAKE_FILE, SETTINGS_FILE
 from napari_softmoe.study.names import original_of
 from napari_softmoe.study.study import Study
@@ -31,7 +32,7 @@ def _copies_of(original: Path) -> Iterator[str]:
 
 def _scene_files(study: Study, folder: Path, suffix: str) -> Iterator[tuple[Path, str | None]]:
     """Yield each file that is named after no scene, with the slide whose file it may be a copy of."""
-    entries = {entry.slide.casefold(): entry for entry in study.cohort}
+    entries = by_id(study.cohort)
     for path in sorted(folder.glob(f"[!.]*{suffix}*")):
         name = path.name.removesuffix(suffix)
         if not scene_named(name, entries):

@@ -56,6 +56,10 @@ class Entry(Record):
     def malignant(self) -> bool:
         return self.label == "malignant"
 
+    def as_row(self) -> dict[str, object]:
+        """Return the slide's row of cohort.csv."""
+        return self.model_dump(include=set(COLUMNS)) | dict(self.other)
+
     def identities(self, fingerprint: str, salt: str = "") -> set[str]:
         """Return the hashes by which a model with that salt recognises this patient, or this very slide."""
         key = patient_key(self.patient)
@@ -77,6 +81,12 @@ class IntakeRecord(Record):
 
     format_version: int = 1
     slides: dict[str, SlideRecord] = Field(default_factory=dict)
+
+
+def by_id(cohort: Sequence[Entry]) -> dict[str, Entry]:
+    """Index entries by slide id in small letters. Of two rows with one id, the one that is not excluded counts."""
+    included = [entry for entry in cohort if not entry.excluded]
+    return {entry.slide.casefold(): entry for entry in (*cohort, *included)}
 
 
 def read_intake_record(path: Path) -> dict[str, SlideRecord]:
@@ -238,6 +248,4 @@ def read_cohort(path: Path, slide_records: Mapping[str, SlideRecord] | None = No
 
 def write_cohort(path: Path, cohort: Sequence[Entry]) -> None:
     further = dict.fromkeys(header for entry in cohort for header, _ in entry.other)
-    write_csv(
-        path, [*COLUMNS, *further], (entry.model_dump(include=set(COLUMNS)) | dict(entry.other) for entry in cohort)
-    )
+    write_csv(path, [*COLUMNS, *further], map(Entry.as_row, cohort))

@@ -23,7 +23,7 @@ from napari_softmoe.models.published.catalogue import PREFIX
 from napari_softmoe.slides.address import SlideAddress, list_scenes
 from napari_softmoe.slides.files import slide_id
 from napari_softmoe.slides.slide import Slide, open_slide
-from napari_softmoe.study.cohort import Entry, SlideRecord, Split
+from napari_softmoe.study.cohort import Entry, SlideRecord, Split, by_id
 from napari_softmoe.study.locator import SlideLocator
 from napari_softmoe.study.migrate import FIRST_STARTER, first_starter_folder
 from napari_softmoe.study.names import original_of
@@ -89,9 +89,7 @@ class StudyFolder:
 
     @cached_property
     def _by_id(self) -> dict[str, Entry]:
-        # Of two rows with one id, at most one is not excluded, and that one counts.
-        ordered = sorted(self.cohort, key=lambda entry: not entry.excluded)
-        return {entry.slide.casefold(): entry for entry in ordered}
+        return by_id(self.cohort)
 
     def entry(self, slide: str) -> Entry:
         """Return the entry of a slide id."""
@@ -102,12 +100,13 @@ class StudyFolder:
         return self._by_id[slide.casefold()]
 
     @cached_property
-    def _by_place(self) -> dict[Path, Entry]:
-        return {self.slide_path(entry).resolve(): entry for entry in self._by_id.values() if entry.file}
+    def _by_file(self) -> dict[Path, Entry]:
+        excluded_first = sorted(self._by_id.values(), key=lambda entry: not entry.excluded)
+        return {self.slide_path(entry).resolve(): entry for entry in excluded_first if entry.file}
 
     def entry_of_file(self, path: Path) -> Entry:
         """Return the entry of a slide's file: the one that lies there, or else the one of that name."""
-        return self._by_place.get(path.resolve()) or self.entry(slide_id(path.name))
+        return self._by_file.get(path.resolve()) or self.entry(slide_id(path.name))
 
     @cached_property
     def locator(self) -> SlideLocator:

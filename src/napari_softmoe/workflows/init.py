@@ -1,12 +1,12 @@
 """``init``."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_softmoe.core.progress import PYTHON, Listener
 from napari_softmoe.core.tables import TableOptions
-from napari_softmoe.study.cohort import COLUMNS, Entry, parse_shares, small_test_set
+from napari_softmoe.study.cohort import Entry, parse_shares, small_test_set
 from napari_softmoe.study.folder import COHORT_FILE
 from napari_softmoe.study.intake.patients import PatientsFrom
 from napari_softmoe.study.intake.run import take_in
@@ -17,13 +17,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _table(cohort: Iterable[Entry]) -> "pd.DataFrame":
-    return data_frame(entry.model_dump(include=set(COLUMNS)) | dict(entry.other) for entry in cohort)
-
-
 def cohort_table(study: Study | PathLike) -> "pd.DataFrame":
     """Return a study's cohort: one row per slide, with the columns of cohort.csv."""
-    return _table(current_study(study, PYTHON).cohort)
+    return data_frame(map(Entry.as_row, current_study(study, PYTHON).cohort))
 
 
 def init_study(
@@ -81,4 +77,4 @@ def init_study(
     listener.say("Nothing was written." if dry_run else f"Wrote {Path(folder, COHORT_FILE)}.")
     if intake.problems:
         listener.fail("\n  ".join([f"Left out of {table}; correct these and run init again:", *intake.problems]))
-    return _table(intake.cohort)
+    return data_frame(map(Entry.as_row, intake.cohort))
