@@ -23,7 +23,7 @@ from napari_softmoe.core.errors import UsageError
 
 
 def _thresholds(options: list[str]) -> dict[str, float]:
-    """Read X or MODEL=X, by model in small letters. The one for all other models has no name."""
+    """Read X or MODEL=X, by model. The one for all other models has no name."""
     found = {}
     for option in options:
         model, _, text = option.rpartition("=")
@@ -33,7 +33,7 @@ def _thresholds(options: list[str]) -> dict[str, float]:
             threshold = math.nan
         if not math.isfinite(threshold):
             raise UsageError(f"--threshold {option}", "is not a number", "Give one, such as 0.5.")
-        found[model.strip().casefold()] = threshold
+        found[model.strip()] = threshold
     return found
 
 

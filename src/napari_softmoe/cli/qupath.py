@@ -170,7 +170,8 @@ def grade(
 ) -> None:
     """Record a grade in a round, as unblinded."""
     from napari_softmoe.grading.rounds import locate_round
-    from napari_softmoe.grading.session import Grade, grade_unblinded
+    from napari_softmoe.grading.session import grade_unblinded
+    from napari_softmoe.grading.submission import Grade
     from napari_softmoe.interop.qupath.studies import whole_slide
 
     round_ = locate_round(round_folder)

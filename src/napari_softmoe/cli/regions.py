@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 
 def _read(file: Path, classes: dict[str, str], slide: Path | None) -> "Regions":
+    from napari_softmoe.annotation.session import placed_on
     from napari_softmoe.regions.files import read_regions
     from napari_softmoe.slides.slide import open_slide
 
@@ -30,9 +31,8 @@ def _read(file: Path, classes: dict[str, str], slide: Path | None) -> "Regions":
     if slide is None:
         return found
     with open_slide(slide) as opened:
-        size = opened.width, opened.height
-        placed = found.on_slide(opened.id, opened.fingerprint, opened.mpp, opened.header.bounds_xy, size)
-    for warning in placed.warnings(size):
+        placed = placed_on(found, opened)
+    for warning in placed.warnings((opened.width, opened.height)):
         warn(f"Warning: {warning}")
     return placed
 

@@ -283,7 +283,7 @@ def _cases(study: Study, options: RoundOptions, folder: Path, notes: list[str]) 
     if len(cases) < options.cases * len(models):
         notes.append(f"Only {len(cases) // len(models)} slides could be drawn, not {options.cases}.")
     repeated = sorted(range(len(cases)), key=lambda index: digest(options.seed, "repeat", index))[: options.repeats]
-    # Aliases are dealt at random, so that they betray neither the model nor a repeat.
+    # Aliases are in random order, so that they betray neither the model nor a repeat.
     numbers = sorted(range(len(cases) + len(repeated)), key=lambda index: digest(options.seed, "alias", index))
     aliases = [f"C{number + 1:03}" for number in numbers]
     showings = [*cases, *(cases[index].model_copy(update={"repeat_of": aliases[index]}) for index in repeated)]
@@ -293,6 +293,7 @@ def _cases(study: Study, options: RoundOptions, folder: Path, notes: list[str]) 
 def draw_round(study: Study, name: str, options: RoundOptions) -> tuple[Round, list[str]]:
     """Draw a round from the test slides. Also returns remarks on what could not be drawn."""
     folder = study.folder / "rounds" / folder_name(name)
+    hidden = ("file name", "label photograph", "model", "verdict")
     notes: list[str] = []
     with locked(folder):
         if folder.exists() or name.strip().casefold() in map(str.casefold, round_names(study)):
@@ -304,17 +305,10 @@ def draw_round(study: Study, name: str, options: RoundOptions) -> tuple[Round, l
                 seed=options.seed,
                 cases=tuple(sorted(_cases(study, options, scratch, notes), key=lambda case: case.alias)),
                 colours=options.colours,
-                hidden=(
-                    "file name",
-                    "label photograph",
-                    "model",
-                    "verdict",
-                    *["diagnosis"] * (not options.show_diagnosis),
-                ),
+                hidden=hidden if options.show_diagnosis else (*hidden, "diagnosis"),
             )
-            orders = {
-                rater.strip(): tuple(case.alias for case in plan.order(rater.strip())) for rater in options.raters
-            }
+            raters = map(str.strip, options.raters)
+            orders = {rater: tuple(case.alias for case in plan.order(rater)) for rater in raters}
             write_record(scratch / ROUND_FILE, plan.model_copy(update={"orders": orders}))
             write_launchers(scratch)
     return open_round(study, name.strip()), notes

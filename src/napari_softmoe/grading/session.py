@@ -26,16 +26,7 @@ from napari_softmoe.slides.slide import Slide
 from napari_softmoe.study.names import name_key
 from napari_softmoe.study.worklist import Worklist
 
-__all__ = [
-    "ConsensusSession",
-    "Grade",
-    "GradingSession",
-    "LooseSession",
-    "RoundSession",
-    "grade_unblinded",
-    "round_raters",
-    "standing_grades",
-]
+__all__ = ["Grade", "round_raters"]
 
 SETTLE_S = 0.12
 """A key that was on its way while a case was being drawn arrives within this."""

@@ -130,9 +130,9 @@ class GradeStore:
             is_grading = "grade" in parts
             if after == before and not is_grading:
                 return SubmitResult("repeated" if before.taking(how.parts, grade) == before else "outdated", before)
-            if after.grade == "rightly_empty" != before.grade:
-                for refusal in refusals(self._heatmap(case, heatmap_hash)).values():
-                    raise refusal
+            newly_empty = after.grade == "rightly_empty" != before.grade
+            if newly_empty and (refused := refusals(self._heatmap(case, heatmap_hash))):
+                raise refused["rightly_empty"]
             present = datetime.now(UTC)
             record = GradeRecord(
                 rater=book.rater,

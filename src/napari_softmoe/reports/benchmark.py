@@ -7,7 +7,7 @@ from typing import Any
 from napari_softmoe.annotation.benchmark import benchmark_files
 from napari_softmoe.core.errors import HeatmapError, SoftMoEError
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
-from napari_softmoe.heatmaps.scores import read_scores
+from napari_softmoe.heatmaps.scores import has_failed, read_scores
 from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap, read_info
 from napari_softmoe.regions.files import read_regions
 from napari_softmoe.reports.contents import Contents
@@ -27,7 +27,7 @@ def unfit_for_figures(heatmap: Heatmap, path: Path) -> HeatmapError | None:
 
 
 def _fit_heatmap(path: Path, row: dict[str, str] | None) -> Heatmap:
-    if row and row["error"] and not row["instances"]:
+    if row and has_failed(row):
         raise HeatmapError(path, "is from before the slide's last scoring, which failed", "Score the slide again.")
     heatmap = open_heatmap(path)
     fault = unfit_for_figures(heatmap, path)

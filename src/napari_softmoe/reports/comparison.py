@@ -7,14 +7,13 @@ from scipy.stats import wilcoxon
 
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.results import Results
-from napari_softmoe.reports.statistics.agreement import ANSWERS
+from napari_softmoe.reports.statistics.agreement import ANSWERS, RIGHT
 from napari_softmoe.reports.statistics.classification import Row, compare, evaluate
 from napari_softmoe.study.comparing import read_primary, telltale_grids
 from napari_softmoe.study.study import Study
 
 BySlide = dict[str, dict[str, float]]
 """A value for each slide, by model."""
-_RIGHT = ("high", "rightly_empty")
 
 
 def _on_shared_slides(values: Iterable[tuple[str, str, float]], slides: set[str]) -> BySlide:
@@ -46,7 +45,7 @@ def _measures(contents: Contents, models: Sequence[Results], slides: set[str]) -
             if row["recall"] is not None and not row["model_assisted"]
         ],
         "right_share": [
-            (row["model"], row["slide"], row["grade"] in _RIGHT)
+            (row["model"], row["slide"], row["grade"] in RIGHT)
             for row in grades
             if row["grade"] in ANSWERS and row["model"] in names
         ],
@@ -82,7 +81,7 @@ def add_comparison(contents: Contents, study: Study, models: Sequence[Results]) 
         return
     slides = set.intersection(*({outcome.slide for outcome in own} for own in scored.values()))
     tests = {name: [outcome for outcome in own if outcome.slide in slides] for name, own in scored.items()}
-    patients = {entry.slide: entry.person for entry in study.cohort}
+    patients = {entry.slide: entry.person for entry in study.entries()}
     measures = _measures(contents, models, slides)
     primary = _primary_name(contents, study, list(scored))
     for name in sorted(scored, key=lambda name: name != primary):
@@ -97,7 +96,7 @@ def add_comparison(contents: Contents, study: Study, models: Sequence[Results]) 
             row[measure] = float(np.mean(list(own.values()))) if own else None
             is_paired = is_tested and primary in by_model
             row[f"{measure}_p"] = paired_p(own, by_model[primary], patients) if own and is_paired else None
-        contents.tables.setdefault("overview", []).append(row)
+        contents.add("overview", **row)
     graded: dict[str, list[str]] = {}
     for grade in contents.tables.get("grades", []):
         graded.setdefault(grade["round"], []).append(grade["model"])

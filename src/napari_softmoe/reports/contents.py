@@ -54,7 +54,7 @@ class Contents:
     warnings: list[str] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
 
-    def add(self, table: str, **row: Any) -> None:
+    def add(self, table: str, /, **row: Any) -> None:
         self.tables.setdefault(table, []).append(row)
 
     def add_figure(self, kind: str, svg: str, *subjects: str) -> None:

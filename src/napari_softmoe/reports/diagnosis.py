@@ -93,7 +93,7 @@ def _add_slides(contents: Contents, results: Results, columns: Columns) -> None:
     for slide in results.slides:
         row = slide_row(results, slide)
         further = {header: texts.get(slide.entry.slide, "") for header, texts in columns.items()}
-        contents.tables.setdefault("slides", []).append(row | {k: v for k, v in further.items() if k not in row})
+        contents.add("slides", **row, **{header: text for header, text in further.items() if header not in row})
         if slide.outcome.score is not None:
             scores[str(slide.entry.label)].append(slide.outcome.score)
     point = results.point

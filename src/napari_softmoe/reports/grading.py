@@ -4,28 +4,29 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
 
+import numpy as np
+
 from napari_softmoe.grading.rounds import Case, Round
 from napari_softmoe.grading.store import REASONS, GradeRecord
 from napari_softmoe.grading.tally import Graded, consensus_grades, first_showings, heatmap_alias, standing_grades
 from napari_softmoe.reports.contents import Contents
-from napari_softmoe.reports.statistics.agreement import ANSWERS, SCALE, Row, fleiss_kappa, paired_kappas, paper_class
-from napari_softmoe.reports.statistics.intervals import proportion_interval
+from napari_softmoe.reports.statistics.agreement import ANSWERS, RIGHT, SCALE, fleiss_kappa, paired_kappas, paper_class
+from napari_softmoe.reports.statistics.classification import Row
+from napari_softmoe.reports.statistics.intervals import Patients, share_interval
 
-__all__ = ["Graded", "add_round"]
-
-
-_RIGHT = ("high", "rightly_empty")
+ON_REPEATS = "(the same, on repeats)"
+"""Stands where a second rater would."""
 
 
 def _shares(answers: Sequence[tuple[str, str]], classes: Sequence[str], prefix: str = "") -> Row:
     """Count each class among pairs of a patient and a class."""
-    patients = [patient for patient, _ in answers]
+    patients = Patients.of([patient for patient, _ in answers])
     row: Row = {f"{prefix}grades": len(answers)}
     for grade in classes:
         given = [answer == grade for _, answer in answers]
         row[f"{prefix}{grade}"] = sum(given)
         row[f"{prefix}{grade}_share"] = sum(given) / len(given) if given else None
-        row[f"{prefix}{grade}_share_ci"] = proportion_interval(given, patients)
+        row[f"{prefix}{grade}_share_ci"] = share_interval(np.array(given, bool), patients)
     return row
 
 
@@ -38,7 +39,7 @@ def _add_shares(contents: Contents, round_: Round, by: str, group: str, graded: 
         by=by,
         group=group,
         **_shares(answers, ANSWERS)
-        | _shares([(patient, "right" if answer in _RIGHT else answer) for patient, answer in answers], ["right"]),
+        | _shares([(patient, "right" if answer in RIGHT else answer) for patient, answer in answers], ["right"]),
         **{reason: sum(record.reason == reason for record in records) for reason in REASONS},
         cannot_assess=len(records) - len(answers),
         unblinded=sum(not record.blinded for record in records),
@@ -86,7 +87,7 @@ def _add_agreement(contents: Contents, name: str, standing: Graded, first: Grade
     for rater in raters:
         pairs = _repeated_pairs(standing, rater)
         if pairs:
-            contents.add("agreement", round=name, first=rater, second="(the same, on repeats)", **paired_kappas(pairs))
+            contents.add("agreement", round=name, first=rater, second=ON_REPEATS, **paired_kappas(pairs))
     by_all = [list(by_rater.values()) for by_rater in answers.values() if len(by_rater) == len(raters)]
     if len(raters) > 1 and by_all:
         contents.add("fleiss", round=name, raters=len(raters), cases=len(by_all), fleiss_kappa=fleiss_kappa(by_all))

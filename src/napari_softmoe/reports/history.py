@@ -19,7 +19,6 @@ from napari_softmoe.reports.statistics.classification import evaluate
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.folder import StudyFolder
 from napari_softmoe.study.folds import FOLDS_FILE, FoldRow, read_folds
-from napari_softmoe.study.validity import Validity
 
 _CURVE_COLUMNS = ("step", "train_loss", "validation_loss", "validation_auc")
 
@@ -103,8 +102,7 @@ def _validation_figures(results: Results) -> dict[str, Any]:
         validation = read_results(results.heatmaps.study, results.name, "validation")
     except SoftMoEError:
         return {}
-    standings = {slide.checked.standing for slide in validation.slides}
-    whole = standings and standings <= {Validity.CURRENT, Validity.IMPORTED}
+    whole = validation.slides and all(slide.checked.usable for slide in validation.slides)
     return evaluate(validation.outcomes("validation")) if whole and validation.point == results.point else {}
 
 

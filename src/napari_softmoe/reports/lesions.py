@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from napari_softmoe.heatmaps.cases import CaseSummary, SlideSummary
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.measures import SIZE_CLASSES, Measures, size_class
@@ -11,7 +13,7 @@ from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.results import Results
 from napari_softmoe.reports.statistics.detection import ALARM_RATES, Froc
-from napari_softmoe.reports.statistics.intervals import Patients, proportion_interval
+from napari_softmoe.reports.statistics.intervals import Patients, share_interval
 from napari_softmoe.reports.statistics.overlap import Overlap, placed_under, ratio
 from napari_softmoe.reports.statistics.sizes import bland_altman
 
@@ -58,7 +60,7 @@ def _add_sizes(contents: Contents, about: dict[str, str], slides: Sequence[Compa
             lesions=len(own),
             lesions_found=sum(found),
             sensitivity=ratio(sum(found), len(own)),
-            sensitivity_ci=proportion_interval(found, [patient for patient, _ in own]),
+            sensitivity_ci=share_interval(np.array(found, bool), Patients.of([patient for patient, _ in own])),
         )
 
 

@@ -1,6 +1,5 @@
 """The report's third part: heatmaps against drawn lesions, annotators against each other, and IoU against grade."""
 
-from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
@@ -73,7 +72,6 @@ def _leave_out_unfinished(contents: Contents, study: Study, drawn: Drawn) -> Non
 
 def add_drawings(contents: Contents, study: Study) -> Drawn:
     """Count each annotator's work, and compare annotators. Drafts count in no figure."""
-
     drawn: Drawn = {}
     counts: dict[str, dict[str, int]] = {}
     for file in drawn_files(study):
@@ -98,7 +96,8 @@ def add_drawings(contents: Contents, study: Study) -> Drawn:
     return drawn
 
 
-def _add_model_overlap(contents: Contents, results: Results, drawn: Drawn) -> None:
+def add_overlap(contents: Contents, results: Results, drawn: Drawn) -> None:
+    """Measure a model against each annotator, on the test slides whose heatmaps can be used."""
     # A drawing that began as a model's outline agrees with models too easily to be pooled with the rest.
     compared: dict[tuple[str, bool], list[ComparedSlide]] = {}
     entries = [slide.entry for slide in results.used if slide.entry.split == "test" and slide.entry.slide in drawn]
@@ -129,12 +128,6 @@ def _add_model_overlap(contents: Contents, results: Results, drawn: Drawn) -> No
         if summaries["slides"] < len(own):
             contents.add("false_area", **about, **false_area(own), model_assisted=assisted)
     add_lesions(contents, results.name, {rater: own for (rater, assisted), own in compared.items() if not assisted})
-
-
-def add_overlap(contents: Contents, models: Sequence[Results], drawn: Drawn) -> None:
-    """Measure each model against each annotator, on the test slides whose heatmaps can be used."""
-    for results in models:
-        _add_model_overlap(contents, results, drawn)
 
 
 def _graded_ious(round_: Round, graded: Graded, drawn: Drawn) -> dict[str, float]:

@@ -65,7 +65,8 @@ def gather(study: Study, progress: Progress = silent, options: ReportOptions = U
         contents.methods.append(prose.model_methods(results, history))
     progress("Report", 2, 4)
     drawn = add_drawings(contents, study)
-    add_overlap(contents, models, drawn)
+    for results in models:
+        add_overlap(contents, results, drawn)
     contents.methods += prose.overlap_methods(contents)
     progress("Report", 3, 4)
     for name in round_names(study):

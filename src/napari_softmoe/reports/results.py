@@ -110,7 +110,7 @@ def _slide_result(study: StudyFolder, checked: HeatmapCheck, patient: str) -> Sl
     return SlideResult(light, outcome, heatmap.verdict.reason, heatmap.info, own_mpp, verdict, summary)
 
 
-def _mixture(results: Results, kinds: dict[Settings, Entry]) -> StudyError:
+def _mixture(heatmaps: ModelHeatmaps, kinds: dict[Settings, Entry]) -> StudyError:
     (one, first), (other, second) = list(kinds.items())[:2]
     difference = "weights or operating points"
     if one.quick != other.quick:
@@ -118,13 +118,9 @@ def _mixture(results: Results, kinds: dict[Settings, Entry]) -> StudyError:
     elif one.exclude_flagged != other.exclude_flagged:
         difference = "quality options (--exclude-flagged)"
     cause = f"mixes heatmaps of different {difference}, such as {first.slide} and {second.slide}, so it is left out"
-    if results.heatmaps.owner is None:
-        return StudyError(
-            results.heatmaps.folder, cause, "Import them all with one cutoff, and then calibrate them again."
-        )
-    return StudyError(
-        results.heatmaps.folder, cause, f"Score them all in one way. {results.heatmaps.score_again(first)}"
-    )
+    if heatmaps.owner is None:
+        return StudyError(heatmaps.folder, cause, "Import them all with one cutoff, and then calibrate them again.")
+    return StudyError(heatmaps.folder, cause, f"Score them all in one way. {heatmaps.score_again(first)}")
 
 
 def _judged_at(point: OperatingPoint, checked: HeatmapCheck) -> HeatmapCheck:
@@ -152,6 +148,6 @@ def read_results(study: StudyFolder, model: str, *splits: str, point: OperatingP
         if slide.info:
             kinds.setdefault(Settings.of(slide.info), entry)
     if len(kinds) > 1:
-        raise _mixture(results, kinds)
+        raise _mixture(results.heatmaps, kinds)
     results.settings = next(iter(kinds), None)
     return results

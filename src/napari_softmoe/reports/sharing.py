@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from napari_softmoe.reports.contents import Contents
+from napari_softmoe.reports.grading import ON_REPEATS
 from napari_softmoe.study.aliases import aliases_for
 
-_PEOPLE_COLUMNS = {"agreement": ("first", "second"), "annotator_agreement": ("first", "second")}
+_PAIRS_OF_PEOPLE = ("agreement", "annotator_agreement")
 _LISTS_OF_PEOPLE = ("grades", "first_grades")
 _FREE_TEXT = ("comment", "display", "slide_ids")
 
@@ -22,10 +23,12 @@ class Aliases:
 
 
 def _people_columns(table: str, row: dict[str, Any]) -> list[str]:
-    columns = ["rater", "annotator", *_PEOPLE_COLUMNS.get(table, ())]
+    columns = ["rater", "annotator"]
+    if table in _PAIRS_OF_PEOPLE:
+        columns += ["first", "second"]
     if table == "grade_shares" and row["by"] == "rater":
         columns.append("group")
-    return [column for column in columns if column in row]
+    return [column for column in columns if column in row and row[column] != ON_REPEATS]
 
 
 def _slide_of(row: dict[str, Any]) -> tuple[str, str]:
@@ -43,7 +46,7 @@ def _row(table: str, row: dict[str, Any], aliases: Aliases) -> dict[str, Any]:
     if "slide" in row:
         changed["slide"] = aliases.slides[_slide_of(row)]
     for column in _people_columns(table, row):
-        changed[column] = aliases.people.get(row[column].casefold(), row[column])
+        changed[column] = aliases.people[row[column].casefold()]
     for column in _LISTS_OF_PEOPLE:
         if isinstance(row.get(column), str) and aliases.people:
             changed[column] = _renamed_in(row[column], aliases.people)
@@ -54,10 +57,6 @@ def anonymous(contents: Contents, study: Path) -> Contents:
     """Return the contents without slide ids, people's names, comments and messages that may hold either."""
     rows = [(table, row) for table, own in contents.tables.items() for row in own]
     names = {row[column].casefold() for table, row in rows for column in _people_columns(table, row)}
-    # "(the same, on repeats)" stands where a second rater would.
-    names -= {row["second"].casefold() for table, row in rows if table == "agreement"} - {
-        row["rater"].casefold() for _, row in rows if "rater" in row
-    }
     people = aliases_for(study, "Rater", {("", name) for name in names})
     slides = aliases_for(study, "Slide", {_slide_of(row) for _, row in rows if "slide" in row})
     aliases = Aliases(slides, {name: people["", name] for name in names})

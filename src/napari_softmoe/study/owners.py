@@ -35,13 +35,12 @@ class HeatmapOwner:
 
 def read_owner(study: StudyFolder, folder: Path) -> HeatmapOwner | None:
     """Return the owner of a folder of heatmaps; None if no model of ours is known to have made them."""
-    if (folder / SPEC_FILE).exists():
-        spec = read_record(ModelSpec, folder / SPEC_FILE)
-    else:
-        own = study.folder / "models" / folder.name
-        if not folder.exists() or not (own / SPEC_FILE).exists():
-            return None
-        spec = read_record(ModelSpec, own / SPEC_FILE)
+    path = folder / SPEC_FILE
+    if folder.exists() and not path.exists():
+        path = study.folder / "models" / folder.name / SPEC_FILE
+    if not path.exists():
+        return None
+    spec = read_record(ModelSpec, path)
     if (folder / OWNER_FILE).exists():
         owner = read_record(OwnerRecord, folder / OWNER_FILE)
         return HeatmapOwner(owner.key, owner.source, spec)
@@ -107,7 +106,6 @@ def scoring_name(study: StudyFolder, model: Model, name: str | None = None) -> s
         return name
     with_key = _spelt_as(_name_with_key(model.name, model.key), scored)
     own = _spelt_as(model.name, scored)
-
     return own if with_key not in scored and _is_free_for(study, own, model) else with_key
 
 

@@ -46,8 +46,6 @@ class Validity(StrEnum):
 
 USABLE = (Validity.CURRENT, Validity.IMPORTED)
 """What figures and rounds may rest on."""
-VIEWABLE = (*USABLE, Validity.TAUGHT, Validity.UNFINISHED, Validity.LEAKING)
-"""What lies on the right tissue, and may be shown beside its sentence."""
 
 
 @dataclass(frozen=True)

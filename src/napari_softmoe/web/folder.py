@@ -99,7 +99,7 @@ class FolderExport:
             raise UsageError(f"The magnification {magnification:g}", "is not between 1 and 100", "20 is usual.")
         self._round = round_
         self._store = RoundStore(round_)
-        folder_name(rater)
+        folder_name(rater)  # refuses a name that is empty or too long
         self.rater = checked_name(self._store.spelling(rater), raters_in(self._store.folder))
         self._out = out
         self._listener = listener

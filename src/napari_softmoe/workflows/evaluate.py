@@ -16,9 +16,9 @@ from napari_softmoe.workflows.calling import Names, PathLike, several
 
 
 def _threshold_of(models: list[str], threshold: float | Mapping[str, float]) -> dict[str, float]:
-    given = (
-        {name.casefold(): one for name, one in threshold.items()} if isinstance(threshold, Mapping) else {"": threshold}
-    )
+    if not isinstance(threshold, Mapping):
+        return dict.fromkeys(models, threshold)
+    given = {name.casefold(): one for name, one in threshold.items()}
     for name in given.keys() - {"", *map(str.casefold, models)}:
         raise UsageError(f"--threshold {name}=", "names no model of the table", f"Choose from {', '.join(models)}.")
     for model in models:

@@ -10,7 +10,8 @@ from napari_softmoe.core.errors import StudyError
 from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.core.storage import require_new_folder, write_csv
 from napari_softmoe.grading.rounds import RoundOptions, draw_round, round_names
-from napari_softmoe.grading.session import Grade, RoundSession
+from napari_softmoe.grading.session import RoundSession
+from napari_softmoe.grading.submission import Grade
 from napari_softmoe.models.folder import STARTER, load_model
 from napari_softmoe.models.predictors import open_predictor
 from napari_softmoe.regions.files import read_regions
@@ -85,7 +86,6 @@ def _grade(study: Study) -> None:
             drawn = read_regions(regions_path(study, rater.name, case.slide))
             iou = measure_overlap(heatmap, drawn).figures()["iou"]
             session.save(rater.grade(iou), {"synthetic": True})
-        session.book.close()
 
 
 def build_practice_study(folder: Path, progress: Progress = silent) -> Study:

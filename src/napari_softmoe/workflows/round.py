@@ -29,10 +29,16 @@ def draw_round(
     listener: Listener = PYTHON,
 ) -> "pd.DataFrame":
     """Draw a blinded grading round of one or more models' heatmaps. Return its cases, which raters must not see."""
-    chosen = [model_name(model) for model in models] or [STARTER]
-    shown = show_diagnosis, rounds.ColourScale(shows=colours)
     options = rounds.RoundOptions(
-        chosen, cases, seed, several(organs), several(labels), repeats, several(raters), *shown
+        models=[model_name(model) for model in models] or [STARTER],
+        cases=cases,
+        seed=seed,
+        organs=several(organs),
+        labels=several(labels),
+        repeats=repeats,
+        raters=several(raters),
+        show_diagnosis=show_diagnosis,
+        colours=rounds.ColourScale(shows=colours),
     )
     drawn, notes = rounds.draw_round(current_study(study, listener), name, options)
     listener.warn(*notes)

@@ -98,9 +98,8 @@ def score_slides(
     if primary:
         if plans[0].study is None or out:
             raise UsageError("--primary", "is for a study's own report", "Leave it out.")
-        declare_primary(
-            plans[0].study, primary, {model_name(one): plan.name for one, plan in zip(models, plans, strict=True)}
-        )
+        names = {model_name(one): plan.name for one, plan in zip(models, plans, strict=True)}
+        declare_primary(plans[0].study, primary, names)
     rows = []
     for plan in plans:
         listener.warn(*plan.warnings)
@@ -125,9 +124,8 @@ def score_slides(
 
 def score_study(study: Study | PathLike, model: Models = STARTER, **options: Any) -> "pd.DataFrame":
     """Score the test slides and the gray zone, or the given ``splits``. It is `score_slides`, and returns a table."""
-    return data_frame(score_slides(study, model, **options), COLUMNS).sort_values(
-        "slide", kind="stable", ignore_index=True
-    )
+    table = data_frame(score_slides(study, model, **options), COLUMNS)
+    return table.sort_values("slide", kind="stable", ignore_index=True)
 
 
 def export_features(
@@ -150,15 +148,15 @@ def export_features(
     """
     from napari_softmoe.scoring.feature_export import export_scenes
 
-    plan = make_plan(
-        study, Request(model_name(model), Path(out), several(splits), None, mpp, reader), ["all"], listener
-    )
+    request = Request(model_name(model), Path(out), several(splits), mpp=mpp, reader=reader)
+    plan = make_plan(study, request, ["all"], listener)
     rows = []
     with open_scorer(plan.model, device, exact, scheduler, "features") as scorer:
         for outcome in export_scenes(plan.jobs, scorer, plan.folder, stamp=stamp, progress=listener.progress):
-            (listener.fail if outcome.error else listener.say)(
-                f"{outcome.id}: {outcome.error or f'{outcome.tiles} tiles'}"
-            )
+            if outcome.error:
+                listener.fail(f"{outcome.id}: {outcome.error}")
+            else:
+                listener.say(f"{outcome.id}: {outcome.tiles} tiles")
             rows.append({"slide": outcome.id, "tiles": outcome.tiles, "error": str(outcome.error or "")})
     written = sum(not row["error"] for row in rows)
     listener.say(f"The features of {written} of {len(rows)} slides, by {plan.name}, are in {out}. {RESEARCH_USE}")

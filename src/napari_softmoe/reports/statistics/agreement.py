@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from napari_softmoe.reports.statistics.classification import Row
 from napari_softmoe.reports.statistics.kappa import cohens_kappa, kappa_interval
 
-Row = dict[str, object]
 SCALE = ("high", "moderate", "limited")
 """The paper's three classes, in order."""
 ANSWERS = (*SCALE, "rightly_empty")
 """All that a rater can say of a heatmap that they could assess."""
+RIGHT = ("high", "rightly_empty")
 
 
 def paper_class(answer: str) -> str:

@@ -131,12 +131,6 @@ def share_interval(successes: Flags, patients: Patients) -> Interval | None:
     return wilson(share * patients.effective, patients.effective)
 
 
-def proportion_interval(successes: ArrayLike, patients: Sequence[str] | None) -> Interval | None:
-    """Return the interval of a share of true values, each from a named patient if they are known."""
-    values = np.asarray(successes, dtype=bool)
-    return share_interval(values, Patients.of(patients or [""] * len(values)))
-
-
 def ratio_interval(given: Flags, malignant: Flags, patients: Patients) -> Interval | None:
     """Return the interval of a likelihood ratio. The result must have been ``given`` on slides of both labels."""
     groups = (malignant, ~malignant)

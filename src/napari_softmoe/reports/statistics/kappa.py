@@ -3,10 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from napari_softmoe.reports.statistics.intervals import ENOUGH_EVENTS, Estimate, spanning, wilson
+from napari_softmoe.reports.statistics.intervals import ENOUGH_EVENTS, Estimate, Z, spanning, wilson
 
 MIN_CASES = 5
-_Z = 1.959963984540054
 _UNUSUAL_SHARE = 0.3
 _MANY_UNUSUAL = 50
 
@@ -46,7 +45,7 @@ def kappa_interval(table: ArrayLike) -> Estimate:
     if not unusual_grades:
         return Estimate(None, "A rater gave every case the same grade.")
     kappa, error = cohens_kappa(counts, weighted=True)
-    low, high = kappa - _Z * error, kappa + _Z * error
+    low, high = kappa - Z * error, kappa + Z * error
     agreements = np.trace(counts)
     lopsided = unusual_grades < min(_UNUSUAL_SHARE * cases, _MANY_UNUSUAL)
     if lopsided or min(agreements, cases - agreements, unusual_grades) < ENOUGH_EVENTS or high - low < 1e-6:

@@ -25,6 +25,7 @@ _TIE_BREAK = 1e-10
 """A logit times this orders equal probabilities, and is too small to pass unequal ones."""
 _ONE_LESION_UM = 75.0
 """Drawn tumours that are closer than this are one lesion, as in CAMELYON16."""
+_NOT_REPORTED = ("best_shared_mm2", "best_union_mm2", "scored_mm2", "detections")
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -62,7 +63,7 @@ class Overlap:
             "recall": ratio(hit, hit + missed),
             "precision": ratio(hit, hit + extra),
             "grid_ceiling_iou": ratio(self.best_shared_mm2, self.best_union_mm2),
-            **{name: value for name, value in vars(self).items() if not name.startswith(("best", "scored", "det"))},
+            **{name: value for name, value in vars(self).items() if name not in _NOT_REPORTED},
         }
 
 
@@ -118,7 +119,6 @@ class _Layers:
     """What is compared, each cut into the same blocks, and all inside the area that the drawing speaks for."""
 
     grid: Grid
-
     all_tumour: Shapes
     counted: Shapes
     """What was scored."""

@@ -24,8 +24,6 @@ _NO_PATIENTS = re.compile(
     r"|source|extent|year|notes?|comments?|remarks?|年龄|性别|备注"
 )
 """Headers that surely name no patient. Any other column that groups slides as patients would gets the question."""
-
-
 _ONE_SPLIT = [{split} for split in (*SHARES, "gray_zone")]
 
 

@@ -132,13 +132,12 @@ def _assign_patients(
     if not kept:
         old = {entry.slide.casefold(): entry for entry in study.cohort}
         entries = [old.get(one.plain_id.casefold(), one.entry) for one in listed]
-        open_ = [
-            (one, entry) for one, entry in zip(listed, entries, strict=True) if not (entry.patient or entry.excluded)
-        ]
         in_table = {one.plain_id.casefold() for one in listed}
-        earlier = [entry for key, entry in old.items() if key not in in_table and not (entry.patient or entry.excluded)]
-        open_ += [(TableSlide([Row(0, (), entry)], [study.slide_path(entry)]), entry) for entry in earlier]
-        refuse_hidden_patients(table.path, [one for one, _ in open_], [entry.split for _, entry in open_])
+        earlier = [entry for key, entry in old.items() if key not in in_table]
+        slides = list(zip(listed, entries, strict=True))
+        slides += [(TableSlide([Row(0, (), entry)], [study.slide_path(entry)]), entry) for entry in earlier]
+        unknown = [(one, entry) for one, entry in slides if not (entry.patient or entry.excluded)]
+        refuse_hidden_patients(table.path, [one for one, _ in unknown], [entry.split for _, entry in unknown])
     settings = study.settings.model_copy(update={"patients_from": kept})
     return dataclasses.replace(study, settings=settings), with_patients(listed, kept)
 
