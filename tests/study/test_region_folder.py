@@ -1,7 +1,9 @@
 import json
+import uuid
 
 import numpy as np
 import pytest
+from made.labs import draw, write_csv
 from made.studies import lesion_of
 from PIL import Image
 
@@ -66,3 +68,17 @@ def test_nothing_is_guessed_or_replaced_unasked(study, bring, tmp_path):
     bring(*CLASSES, "--replace", rater="ann")
     (earlier,) = drawing.parent.glob("replaced/*")
     assert [read_regions(path).union("tumor").bounds for path in (earlier, drawing)] == [lesion_of(13), lesion_of(15)]
+
+
+@pytest.mark.parametrize(("scans", "code"), [(1, 0), (2, 1)])
+def test_a_barcode_finds_its_slide_unless_two_have_it(run, tmp_path, scans, code):
+    barcode = "TCGA-AB-1234-01Z-00-DX1"
+    slides = [f"{barcode}.{uuid.UUID(int=scan)}" for scan in range(scans)]
+    for scan, slide in enumerate(slides):
+        draw(tmp_path / "slides" / f"{slide}.tif", malignant=True, seed=scan)
+    table = write_csv(tmp_path / "labels.csv", [{"slide": one, "patient": "p", "label": "tumor"} for one in slides])
+    run("init", tmp_path / "study", "--table", table, "--slides", tmp_path / "slides")
+    regions = tmp_path / f"{barcode}.geojson"
+    regions.write_text(json.dumps({"type": "Polygon", "coordinates": [[(64, 32), (160, 32), (160, 96)]]}))
+    run("regions", regions, "--study", tmp_path / "study", "--rater", "Ann", code=code)
+    assert [path.stem for path in tmp_path.glob("study/regions/Ann/*.geojson")] == ([] if code else slides)

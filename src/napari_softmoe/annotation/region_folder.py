@@ -1,6 +1,7 @@
 """Bringing a folder of region files or masks into a study, as one annotator's drawings."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.core.words import counted
 from napari_softmoe.regions import files, masks
 from napari_softmoe.regions.regions import DrawingStatus, Regions
-from napari_softmoe.slides.files import slide_id
+from napari_softmoe.slides.files import slide_id, without_uuid
 from napari_softmoe.study.cohort import Entry, by_id
 from napari_softmoe.study.study import Study
 
@@ -58,6 +59,13 @@ def _region_files(study: Study, source: Path) -> list[Path]:
         cause = "holds no region file or mask" if source.is_dir() else "does not exist"
         raise RegionsError(source, cause, f"Give a folder with files that end in {', '.join(_SUFFIXES)}.")
     return found
+
+
+def _by_name(study: Study) -> dict[str, Entry]:
+    """Index the slides by id, and also by barcode where only one has it."""
+    entries = by_id(study.cohort)
+    barcodes = Counter(map(without_uuid, entries))
+    return {without_uuid(key): entry for key, entry in entries.items() if barcodes[without_uuid(key)] == 1} | entries
 
 
 def _scene_of(study: Study, path: Path, entries: Mapping[str, Entry]) -> Scene:
@@ -121,7 +129,7 @@ def receive_folder(
 ) -> ImportedRegions:
     """Take each file as the drawing of the slide that it is named after. One bad file does not stop the rest."""
     received = ImportedRegions()
-    entries = by_id(study.cohort)
+    entries = _by_name(study)
     paths: dict[Scene, list[Path]] = {}
     for path in _region_files(study, source):
         try:
