@@ -133,3 +133,10 @@ def test_a_benchmark_passes_on_no_file_name_and_still_finds_its_slides(small_lab
         run("regions", out / "regions/annotator-1", "--study", small_lab.folder, "--rater=Bo", "--json").json["done"]
         == 1
     )
+
+
+def test_init_keeps_a_slide_whose_id_an_excluded_row_repeats(lab, run):
+    rows = read_csv(lab.cohort)
+    write_csv(lab.cohort, [*rows, rows[2] | {"excluded": "entered twice"}])
+    run(*lab.init)
+    assert [entry.slide for entry in lab.study.entries("test")] == ["013", "014", "015", "016"]

@@ -10,7 +10,7 @@ from napari_softmoe.core.ids import patient_key, without_zeros
 from napari_softmoe.core.tables import Table
 from napari_softmoe.slides.address import list_scenes
 from napari_softmoe.slides.slide import Slide, open_slide
-from napari_softmoe.study.cohort import SHARES, Entry, SlideRecord, Split
+from napari_softmoe.study.cohort import SHARES, Entry, SlideRecord, Split, by_id
 from napari_softmoe.study.intake.edits import Merged, merge
 from napari_softmoe.study.intake.listing import TableSlide
 from napari_softmoe.study.locator import fingerprint_of, relative_file
@@ -63,7 +63,7 @@ class CohortMerge:
         self._table = table
         self._mpp = mpp
         self._replace = replace
-        self._old = {entry.slide.casefold(): entry for entry in study.cohort}
+        self._old = by_id(study.cohort)
         self._old_by_number = {without_zeros(key): entry for key, entry in self._old.items()}
         self.cohort = {key: self._relocated(entry) for key, entry in self._old.items()}
         self._old_by_file = {entry.file: self._old[key] for key, entry in self.cohort.items() if entry.file}

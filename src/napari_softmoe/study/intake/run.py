@@ -19,6 +19,7 @@ from napari_softmoe.study.cohort import (
     IntakeRecord,
     SlideRecord,
     assign_splits,
+    by_id,
     check_split,
     spelt_alike,
     write_cohort,
@@ -98,7 +99,7 @@ def _doubts(cohort: Sequence[Entry], slide_records: Mapping[str, SlideRecord]) -
 
 
 def _changes(before: Sequence[Entry], after: Sequence[Entry]) -> list[str]:
-    old = {entry.slide.casefold(): entry for entry in before}
+    old = by_id(before)
     changes = []
     for entry in after:
         earlier = old.get(entry.slide.casefold())
@@ -130,7 +131,7 @@ def _assign_patients(
     """Give the slides of a table without patients theirs, as the user has said now or before. Ask if that is needed."""
     kept = answer_to_keep(answer, table.path, listed) if answer else study.settings.patients_from
     if not kept:
-        old = {entry.slide.casefold(): entry for entry in study.cohort}
+        old = by_id(study.cohort)
         entries = [old.get(one.plain_id.casefold(), one.entry) for one in listed]
         in_table = {one.plain_id.casefold() for one in listed}
         earlier = [entry for key, entry in old.items() if key not in in_table]
