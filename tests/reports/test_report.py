@@ -1,5 +1,6 @@
 import json
 import re
+from importlib.metadata import requires
 
 import pytest
 from made.studies import add_grades_and_regions
@@ -67,3 +68,10 @@ def test_a_benchmark_names_no_one_and_scores_heatmaps(study, run, tmp_path):
     assert not any(re.search("private|patient 1", f"{p.relative_to(tmp_path)}{p.read_text()}") for p in files)
     found = run("overlap", study.heatmap_folder("toy"), tmp_path / "b", "--json").json["annotator-1"]
     assert (found["slides"], found["pooled"]["recall"]) == (3, 1)
+
+
+def test_the_methods_name_only_libraries_that_an_installation_has(small_lab, run):
+    run("report", small_lab.folder)
+    libraries = re.search(r"made with napari-softmoe \S+ \((.+)\)", small_lab.report()["methods"][-1])[1]
+    required = {re.match(r"[\w-]+", line)[0] for line in requires("napari-softmoe") if "extra ==" not in line}
+    assert {library.split()[0] for library in libraries.split(", ")} <= required

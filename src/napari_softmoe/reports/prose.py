@@ -17,7 +17,7 @@ from napari_softmoe.reports.statistics.classification import Row
 from napari_softmoe.study.study import Study
 from napari_softmoe.study.validity import Validity
 
-_LIBRARIES = ("numpy", "scipy", "statsmodels", "shapely")
+_LIBRARIES = ("numpy", "scipy", "shapely")
 _CARD_TRAINING = re.compile(r"^## Training\n\n([^|`#\n][^|\n]*(?:\n[^|\n]+)*)", re.MULTILINE)
 
 
