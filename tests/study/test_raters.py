@@ -23,6 +23,7 @@ from napari_softmoe.grading.tally import standing_grades
 from napari_softmoe.heatmaps.store import open_heatmap, save_heatmap
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.grading import add_round
+from napari_softmoe.reports.prose import round_methods
 
 
 @pytest.fixture
@@ -168,3 +169,9 @@ def test_a_stale_heatmap_is_not_compared_with_and_no_command_is_asked_for(study)
     ):
         queue.heatmap(Scene(study.entry("s13")))
     assert "napari-softmoe" not in str(refused.value)
+
+
+def test_a_comment_alone_is_no_grade_in_the_methods(round_):
+    grade(round_, "Ann", s12="high", s13=Grade(None, comment="later"))
+    add_round(contents := Contents(), round_)
+    assert "1 rater gave 1 grade," in round_methods(contents, round_)

@@ -202,7 +202,7 @@ def overlap_methods(contents: Contents) -> list[str]:
 def round_methods(contents: Contents, round_: Round) -> str:
     plan = round_.plan
     row = next(row for row in contents.tables["rounds"] if row["round"] == plan.name)
-    grades = [one for one in contents.tables.get("grades", []) if one["round"] == plan.name]
+    grades = [one for one in contents.tables.get("grades", []) if one["round"] == plan.name and one["grade"]]
     agreed = sum(one["round"] == plan.name for one in contents.tables.get("consensus", []))
     slides = counted(len({case.slide for case in plan.cases}), "slide")
     models = " and ".join(sorted({round_.model_name(case) for case in plan.cases}))
