@@ -7,6 +7,7 @@ import shutil
 import socket
 import ssl
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -238,3 +239,16 @@ def test_a_start_that_fails_says_why_and_makes_no_link(round_, run, tmp_path):
     (tmp_path / "not.pem").write_text(json.dumps("no certificate"))
     assert re.search("not.pem.*PEM", run(*serve, "--rater=Ann", "--certificate", tmp_path / "not.pem", code=1).err)
     assert Links(round_).raters() == []
+
+
+def test_five_raters_open_no_case_twice(round_, owner, monkeypatch):
+    """The page fetches the next case when it shows one, and asks nothing more of it until the rater gets there."""
+    opened = []
+    monkeypatch.setattr(ServedRound, "_open", lambda _, case: opened.append(case.alias))
+    cases = [round_.plan.cases[0].model_copy(update={"alias": f"C{number}"}) for number in range(30)]
+    served = ServedRound(replace(round_, plan=round_.plan.model_copy(update={"cases": tuple(cases)})), owner)
+    for turn in range(5):
+        for rater in range(5) if turn % 2 else reversed(range(5)):
+            served.case(f"C{6 * rater + turn}")
+            served.case(f"C{6 * rater + turn + 1}")
+    assert sorted(opened) == sorted(case.alias for case in cases)

@@ -72,7 +72,7 @@ def refusals(heatmap: Heatmap) -> dict[GradeName, BlindError]:
     """Return the grades that a heatmap cannot be given."""
     remedy = "Press S to go to it. If there is no tumour, choose 6: limited, with no visible lesion."
     refusal = BlindError("This heatmap", "has an outline, so it is not rightly empty", remedy)
-    return {"rightly_empty": refusal} if heatmap.outlined else {}
+    return {} if heatmap.outline.is_empty else {"rightly_empty": refusal}
 
 
 def _set_after(time: datetime, history: Sequence[GradeRecord]) -> set[Part]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from napari_softmoe.grading.rounds import Case, Round
 from napari_softmoe.grading.store import REASONS, GradeRecord
+from napari_softmoe.grading.submission import refusals
 from napari_softmoe.grading.tally import Graded, consensus_grades, first_showings, heatmap_alias, standing_grades
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.statistics.agreement import ANSWERS, RIGHT, SCALE, fleiss_kappa, paired_kappas, paper_class
@@ -131,7 +132,7 @@ def _without_wrongly_empty(contents: Contents, round_: Round, standing: Graded) 
     """Leave out each "rightly empty" that is stored for a heatmap with an outline."""
     kept = []
     for case, record in standing:
-        if record.grade == "rightly_empty" and round_.heatmap(case).outlined:
+        if record.grade == "rightly_empty" and refusals(round_.heatmap(case)):
             contents.remarks.append(
                 f"Case {case.alias}, round {round_.plan.name}: {record.rater} called it rightly empty, but it has an "
                 "outline. That grade is left out until the case is graded again."

@@ -17,8 +17,8 @@ from napari_softmoe.web.contents import case_script, heat_png
 from napari_softmoe.web.entries import GradeEntry
 from napari_softmoe.web.pyramid import Pyramid, Tile, as_jpeg
 
-_OPEN_CASES = 12
-"""Each rater has one on screen and one ready. A large slide's index of tiles takes some 15 MB."""
+_OPEN_CASES = 16
+"""Three for each of five raters: the last, the present and the next. A large slide's index of tiles takes 15 MB."""
 
 
 @dataclass(frozen=True)
