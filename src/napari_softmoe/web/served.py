@@ -40,7 +40,8 @@ class ServedRound:
     def __init__(self, round_: Round, listener: Listener) -> None:
         self.store = RoundStore(round_)
         self._listener = listener
-        self._told: dict[str, str] = {}
+        self._progress: dict[str, str] = {}
+        self._problems: set[str] = set()
         self._read_study = lru_cache(1)(self._read_again)
         self._recent = lru_cache(_OPEN_CASES)(self._open)
         self._opening = {case.alias: threading.Lock() for case in round_.plan.cases}
@@ -50,26 +51,26 @@ class ServedRound:
         round_ = Round(open_study(first.study.folder), first.folder, first.plan)
         return round_, cases_in_play(round_)
 
-    def _today(self) -> tuple[Round, dict[str, Case]]:
+    def _current(self) -> tuple[Round, dict[str, Case]]:
         """Follow the cohort, so that a slide that is excluded is sent no more."""
         status = (self.store.round.study.folder / COHORT_FILE).stat()
         return self._read_study((status.st_mtime_ns, status.st_size))
 
     @property
     def round(self) -> Round:
-        return self._today()[0]
+        return self._current()[0]
 
     def book(self, rater: str) -> GradeBook:
         return self.store.book(rater)
 
-    def _in_play(self, alias: str) -> Case:
-        case = self._today()[1].get(alias)
+    def _included(self, alias: str) -> Case:
+        case = self._current()[1].get(alias)
         if case is None:
             raise BlindError("This case", "is no longer in the round", "Load the page again.")
         return case
 
     def case(self, alias: str) -> OpenCase:
-        case = self._in_play(alias)
+        case = self._included(alias)
         with self._opening[alias]:
             return self._recent(case)
 
@@ -88,7 +89,7 @@ class ServedRound:
         return OpenCase(script, heat_png(heatmap, round_.plan.colours), pyramid, overview)
 
     def note_showing(self, rater: str, alias: str) -> None:
-        self.book(rater).note_showing(self._in_play(alias).alias)
+        self.book(rater).note_showing(self._included(alias).alias)
 
     def submit(self, rater: str, entry: GradeEntry) -> Outcome:
         return entry.submit(self.store, rater, "link", entry.time)
@@ -96,15 +97,15 @@ class ServedRound:
     def tell_progress(self, rater: str) -> None:
         """Say how far a rater is, if that has changed."""
         book = self.book(rater)
-        cases = self._today()[1]
+        cases = self._current()[1]
         graded = sum(bool(record.grade) for alias, record in book.latest.items() if alias in cases)
         line = f"{book.rater} has graded {graded} of {len(cases)}."
-        if self._told.get(book.rater) != line:
-            self._told[book.rater] = line
+        if self._progress.get(book.rater) != line:
+            self._progress[book.rater] = line
             self._listener.say(line)
 
     def warn(self, problem: str) -> None:
         """A page asks again every few seconds, and the owner needs to hear of a problem once."""
-        if problem not in self._told:
-            self._told[problem] = problem
+        if problem not in self._problems:
+            self._problems.add(problem)
             self._listener.warn(problem)
