@@ -3,7 +3,8 @@ from collections import Counter
 import pytest
 
 from napari_softmoe import SoftMoEError, open_study
-from napari_softmoe.study.cohort import Entry, assign_splits, parse_shares, small_test_set
+from napari_softmoe.study.cohort import Entry
+from napari_softmoe.study.splits import assign_splits, parse_shares, small_test_set
 
 
 def cohort(patients):

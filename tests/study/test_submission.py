@@ -14,7 +14,7 @@ from napari_softmoe.grading.blind import blind_case
 from napari_softmoe.grading.rounds import RoundOptions, draw_round, open_round
 from napari_softmoe.grading.session import RoundSession, grade_unblinded
 from napari_softmoe.grading.store import read_grades
-from napari_softmoe.grading.submission import GradeContext, Grade, RoundStore
+from napari_softmoe.grading.submission import Grade, GradeContext, RoundStore
 from napari_softmoe.grading.tally import standing_grades
 
 

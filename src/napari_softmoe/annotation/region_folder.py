@@ -112,7 +112,7 @@ def _receive(
     regions.require_mapped()
     with study.open_slide(entry, scene=scene.number) as slide:
         size = slide.width, slide.height
-        regions = regions.on_slide(scene.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
+        regions = regions.on_slide(scene.id, slide.fingerprint, slide.mpp, slide.bounds_xy, size)
     received.warnings += regions.warnings(size)
     if regions.skipped:
         skipped = counted(regions.skipped, "object")

@@ -166,9 +166,7 @@ class Round:
             for heatmaps in reversed(candidates):
                 if not heatmaps.model_change(heatmap):
                     return _GradedModel(heatmaps.name, heatmaps)
-        same_weights = next(
-            (heatmaps for heatmaps in candidates if heatmaps.owner and heatmaps.owner.key == key), None
-        )
+        same_weights = next((heatmaps for heatmaps in candidates if heatmaps.owner and heatmaps.owner.key == key), None)
         if same_weights:
             return _GradedModel(f"{name} (earlier operating point)", same_weights)
         return _GradedModel(f"{name} (earlier model {key[:SHORT_KEY]})" if key else name, None)

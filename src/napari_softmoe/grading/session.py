@@ -12,9 +12,9 @@ from napari_softmoe.grading.blind import blind_case, cases_of, open_case
 from napari_softmoe.grading.rounds import Case, Round
 from napari_softmoe.grading.store import GradeRecord, cases_shown, grade_files, grade_words, merged_grades
 from napari_softmoe.grading.submission import (
-    GradeContext,
     ConsensusStore,
     Grade,
+    GradeContext,
     GradeStore,
     Part,
     RoundStore,

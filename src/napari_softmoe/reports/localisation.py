@@ -40,7 +40,7 @@ def _placed(contents: Contents, study: Study, scene: Scene, regions: Regions) ->
         return regions  # each heatmap still checks that it is of the same slide
     with slide:
         size = slide.width, slide.height
-        placed = regions.on_slide(scene.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
+        placed = regions.on_slide(scene.id, slide.fingerprint, slide.mpp, slide.bounds_xy, size)
     contents.remarks += placed.warnings(size)
     return placed
 

@@ -37,7 +37,9 @@ class SlideLocator:
     are, a slide that differs has been scanned again.
     """
 
-    def __init__(self, folder: Path, origin: str, cohort: Sequence[Entry], slide_records: Mapping[str, SlideRecord]) -> None:
+    def __init__(
+        self, folder: Path, origin: str, cohort: Sequence[Entry], slide_records: Mapping[str, SlideRecord]
+    ) -> None:
         self._folder = folder
         self._origin = Path(origin) if Path(origin).is_absolute() else None
         self._cohort = cohort

@@ -8,9 +8,10 @@ from napari_softmoe.core.errors import Need, StudyError
 from napari_softmoe.core.storage import file_name, read_record
 from napari_softmoe.models.folder import STARTER
 from napari_softmoe.models.spec import ModelSpec
-from napari_softmoe.study.cohort import Entry, check_split, read_cohort, read_intake_record
+from napari_softmoe.study.cohort import Entry, read_cohort, read_intake_record
 from napari_softmoe.study.folder import COHORT_FILE, INTAKE_FILE, SETTINGS_FILE, StudyFolder, StudySettings
 from napari_softmoe.study.owners import read_owner, scoring_name
+from napari_softmoe.study.splits import check_split
 from napari_softmoe.study.validity import HeatmapCheck, ModelHeatmaps
 
 

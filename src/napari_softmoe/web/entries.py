@@ -13,7 +13,7 @@ from napari_softmoe.core.storage import Record, parse_record, read_document
 from napari_softmoe.grading.blind import BlindError
 from napari_softmoe.grading.rounds import Round, open_rounds
 from napari_softmoe.grading.store import GivenIn, GradeName, Reason
-from napari_softmoe.grading.submission import MAX_COMMENT_CHARACTERS, GradeContext, Grade, Outcome, Part, RoundStore
+from napari_softmoe.grading.submission import MAX_COMMENT_CHARACTERS, Grade, GradeContext, Outcome, Part, RoundStore
 from napari_softmoe.grading.tally import heatmap_alias, revealed_cases
 from napari_softmoe.study.study import Study
 from napari_softmoe.web.contents import rater_key

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from napari_softmoe.core.progress import PYTHON, Listener
 from napari_softmoe.core.tables import TableOptions
-from napari_softmoe.study.cohort import Entry, parse_shares, small_test_set
+from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.folder import COHORT_FILE
 from napari_softmoe.study.intake.patients import PatientsFrom
 from napari_softmoe.study.intake.run import take_in
+from napari_softmoe.study.splits import parse_shares, small_test_set
 from napari_softmoe.study.study import Study
 from napari_softmoe.workflows.calling import PathLike, current_study, data_frame
 

@@ -13,17 +13,7 @@ from napari_softmoe.core.errors import StudyError, UsageError
 from napari_softmoe.core.storage import locked, now, write_record, write_text, writing
 from napari_softmoe.core.tables import Table, TableOptions, read_table
 from napari_softmoe.slides.slide import check_mpp
-from napari_softmoe.study.cohort import (
-    SHARES,
-    Entry,
-    IntakeRecord,
-    SlideRecord,
-    assign_splits,
-    by_id,
-    check_split,
-    spelt_alike,
-    write_cohort,
-)
+from napari_softmoe.study.cohort import SHARES, Entry, IntakeRecord, SlideRecord, by_id, spelt_alike, write_cohort
 from napari_softmoe.study.folder import COHORT_FILE, INTAKE_FILE, SETTINGS_FILE, StudySettings
 from napari_softmoe.study.intake.cohort_merge import CohortMerge
 from napari_softmoe.study.intake.edits import differences
@@ -31,6 +21,7 @@ from napari_softmoe.study.intake.listing import Row, SlideFolder, TableSlide, re
 from napari_softmoe.study.intake.patients import PatientsFrom, answer_to_keep, refuse_hidden_patients, with_patients
 from napari_softmoe.study.labels import label_meanings
 from napari_softmoe.study.locator import relative_file
+from napari_softmoe.study.splits import assign_splits, check_split
 from napari_softmoe.study.study import Study, is_study, read_study
 
 REQUIRED = ("slide", "label")
