@@ -1,6 +1,7 @@
 """Bringing a folder of region files or masks into a study, as one annotator's drawings."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -13,8 +14,8 @@ from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.core.words import counted
 from napari_softmoe.regions import files, masks
 from napari_softmoe.regions.regions import DrawingStatus, Regions
-from napari_softmoe.slides.files import slide_id
-from napari_softmoe.study.cohort import Entry
+from napari_softmoe.slides.files import slide_id, without_uuid
+from napari_softmoe.study.cohort import Entry, by_id
 from napari_softmoe.study.study import Study
 
 _SUFFIXES = (*files.SUFFIXES, *masks.SUFFIXES)
@@ -60,6 +61,13 @@ def _region_files(study: Study, source: Path) -> list[Path]:
     return found
 
 
+def _by_name(study: Study) -> dict[str, Entry]:
+    """Index the slides by id, and also by barcode where only one has it."""
+    entries = by_id(study.cohort)
+    barcodes = Counter(map(without_uuid, entries))
+    return {without_uuid(key): entry for key, entry in entries.items() if barcodes[without_uuid(key)] == 1} | entries
+
+
 def _scene_of(study: Study, path: Path, entries: Mapping[str, Entry]) -> Scene:
     """Find a file's scene by its name or, for a file of our own such as a benchmark's, by the slide's content."""
     stem = Path(path.name[:-3] if path.suffix.lower() == ".gz" else path.name).stem
@@ -93,43 +101,42 @@ def _status(
 
 
 def _receive(
-    queue: AnnotationSession, scene: Scene, path: Path, delivery: RegionImportOptions, received: ImportedRegions
+    session: AnnotationSession, scene: Scene, path: Path, options: RegionImportOptions, received: ImportedRegions
 ) -> None:
-    study = queue.study
+    study = session.study
     entry = scene.entry
-    if queue.path(scene).exists() and not delivery.replace:
-        received.warnings.append(f"{path}: {queue.rater} already has a drawing of this slide. --replace replaces it.")
+    if session.path(scene).exists() and not options.replace:
+        received.warnings.append(f"{path}: {session.rater} already has a drawing of this slide. --replace replaces it.")
         return
-    regions = files.read_regions(path, delivery.classes, study.slide_path(entry))
+    regions = files.read_regions(path, options.classes, study.slide_path(entry))
     regions.require_mapped()
     with study.open_slide(entry, scene=scene.number) as slide:
         size = slide.width, slide.height
-        regions = regions.on_slide(scene.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
+        regions = regions.on_slide(scene.id, slide.fingerprint, slide.mpp, slide.bounds_xy, size)
     received.warnings += regions.warnings(size)
     if regions.skipped:
         skipped = counted(regions.skipped, "object")
         received.warnings.append(f"{path}: {skipped} without an area, such as points and lines, left out.")
     # With only points or open lines, something was marked that cannot be read: that is not "no tumour".
-    unsure = delivery.draft or (regions.skipped > 0 and not regions.regions)
+    unsure = options.draft or (regions.skipped > 0 and not regions.regions)
     status = "draft" if unsure else _status(entry, regions, path, received, only_scene=len(study.scenes(entry)) == 1)
-    queue.receive(scene, regions, status, heatmap_seen=delivery.heatmap_seen)
+    session.receive(scene, regions, status, heatmap_seen=options.heatmap_seen)
     received.statuses[scene.id] = status
 
 
 def receive_folder(
-    study: Study, source: Path, delivery: RegionImportOptions, progress: Progress = silent
+    study: Study, source: Path, options: RegionImportOptions, progress: Progress = silent
 ) -> ImportedRegions:
     """Take each file as the drawing of the slide that it is named after. One bad file does not stop the rest."""
     received = ImportedRegions()
-    # Of an excluded slide and one that takes part under the same id, the latter is meant.
-    entries = {entry.slide.casefold(): entry for entry in (*study.cohort, *study.entries())}
+    entries = _by_name(study)
     paths: dict[Scene, list[Path]] = {}
     for path in _region_files(study, source):
         try:
             paths.setdefault(_scene_of(study, path, entries), []).append(path)
         except RegionsError as error:
             received.problems.append(str(error))
-    with closing(AnnotationSession(study, delivery.rater, ())) as queue:
+    with closing(AnnotationSession(study, options.rater, ())) as session:
         for done, (scene, (path, *others)) in enumerate(paths.items(), 1):
             entry = scene.entry
             try:
@@ -138,7 +145,7 @@ def receive_folder(
                 elif others:
                     raise RegionsError(path, f"is of the same slide as {others[0]}", "Keep one of them in the folder.")
                 else:
-                    _receive(queue, scene, path, delivery, received)
+                    _receive(session, scene, path, options, received)
             except SoftMoEError as error:
                 received.problems.append(str(error))
             progress("Regions", done, len(paths))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 
 def _read(file: Path, classes: dict[str, str], slide: Path | None) -> "Regions":
+    from napari_softmoe.annotation.session import placed_on
     from napari_softmoe.regions.files import read_regions
     from napari_softmoe.slides.slide import open_slide
 
@@ -30,9 +31,8 @@ def _read(file: Path, classes: dict[str, str], slide: Path | None) -> "Regions":
     if slide is None:
         return found
     with open_slide(slide) as opened:
-        size = opened.width, opened.height
-        placed = found.on_slide(opened.id, opened.fingerprint, opened.mpp, opened.header.bounds_xy, size)
-    for warning in placed.warnings(size):
+        placed = placed_on(found, opened)
+    for warning in placed.warnings((opened.width, opened.height)):
         warn(f"Warning: {warning}")
     return placed
 
@@ -65,14 +65,14 @@ def _one_file(
             warn(f"Warning: {question}")
 
 
-def _into_study(source: Path, study: Path, delivery: "RegionImportOptions", *, as_json: bool) -> None:
+def _into_study(source: Path, study: Path, options: "RegionImportOptions", *, as_json: bool) -> None:
     from napari_softmoe.annotation.region_folder import receive_folder
 
     with terminal() as listener:
-        received = receive_folder(checked_study(study), source, delivery, listener.progress)
+        received = receive_folder(checked_study(study), source, options, listener.progress)
         counts = Counter(received.statuses.values())
         facts = {"done": counts["done"], "no_tumor": counts["no_tumor"], "draft": counts["draft"]}
-        show({"annotator": delivery.rater, **facts, "failed": len(received.problems)}, as_json=as_json)
+        show({"annotator": options.rater, **facts, "failed": len(received.problems)}, as_json=as_json)
         listener.warn(*received.warnings)
         listener.fail(*received.problems)
 

@@ -13,10 +13,11 @@ from napari_softmoe.grading.store import (
     cases_shown,
     grade_files,
     grade_words,
-    last_words,
+    latest_records,
     merged_grades,
     raters_in,
 )
+from napari_softmoe.study.cohort import by_id
 from napari_softmoe.study.names import distinct, name_key
 
 Graded = Sequence[tuple[Case, GradeRecord]]
@@ -38,7 +39,7 @@ def round_raters(round_: Round) -> list[str]:
 
 def cases_in_play(round_: Round) -> dict[str, Case]:
     """Return the cases by alias as the cohort has them today: without excluded slides, and with corrected labels."""
-    entries = {entry.slide.casefold(): entry for entry in round_.study.entries()}
+    entries = by_id(round_.study.entries())
     cases = {}
     for case in round_.plan.cases:
         entry = entries.get(case.slide.casefold())
@@ -60,7 +61,7 @@ def _records(round_: Round, folder: Path) -> list[GradeRecord]:
 def standing_grades(round_: Round) -> list[tuple[Case, GradeRecord]]:
     """Return each rater's last word on each case that is in play."""
     cases = cases_in_play(round_)
-    by_rater = sorted(last_words(_records(round_, round_.grades_folder)).values(), key=lambda record: record.rater)
+    by_rater = sorted(latest_records(_records(round_, round_.grades_folder)).values(), key=lambda record: record.rater)
     return [(cases[record.case], record) for record in by_rater if record.case in cases]
 
 

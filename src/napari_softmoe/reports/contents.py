@@ -54,7 +54,7 @@ class Contents:
     warnings: list[str] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
 
-    def add(self, table: str, **row: Any) -> None:
+    def add(self, table: str, /, **row: Any) -> None:
         self.tables.setdefault(table, []).append(row)
 
     def add_figure(self, kind: str, svg: str, *subjects: str) -> None:
@@ -71,7 +71,7 @@ class Contents:
         self.problems, self.remarks, self.warnings = map(_once, (self.problems, self.remarks, self.warnings))
 
     @contextmanager
-    def going_on(self) -> Iterator[None]:
+    def noting_errors(self) -> Iterator[None]:
         """Note a fault in one input, and go on with the rest."""
         try:
             yield

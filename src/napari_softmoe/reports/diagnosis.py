@@ -51,7 +51,7 @@ def _doubts(results: Results, row: Row) -> list[str]:
     if results.imported:
         why = (
             "its training data is unknown, so it is"
-            if results.heatmaps.scoring
+            if results.heatmaps.owner
             else "its heatmaps were imported, and are"
         )
         doubts.append(f"{why} not checked for leaks.")
@@ -93,7 +93,7 @@ def _add_slides(contents: Contents, results: Results, columns: Columns) -> None:
     for slide in results.slides:
         row = slide_row(results, slide)
         further = {header: texts.get(slide.entry.slide, "") for header, texts in columns.items()}
-        contents.tables.setdefault("slides", []).append(row | {k: v for k, v in further.items() if k not in row})
+        contents.add("slides", **row, **{header: text for header, text in further.items() if header not in row})
         if slide.outcome.score is not None:
             scores[str(slide.entry.label)].append(slide.outcome.score)
     point = results.point
@@ -136,7 +136,7 @@ def add_models(contents: Contents, study: Study, columns: Columns) -> list[Resul
     """Evaluate each model that has scored the study, and compare them. Return those that could be evaluated."""
     models = []
     for name in study.scored_models():
-        with contents.going_on():
+        with contents.noting_errors():
             models.append(_add_model(contents, study, name, columns))
     tests = {results.name: results.outcomes() for results in models}
     for first, second in combinations(tests, 2):

@@ -1,6 +1,5 @@
 """The report's third part: heatmaps against drawn lesions, annotators against each other, and IoU against grade."""
 
-from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
@@ -41,7 +40,7 @@ def _placed(contents: Contents, study: Study, scene: Scene, regions: Regions) ->
         return regions  # each heatmap still checks that it is of the same slide
     with slide:
         size = slide.width, slide.height
-        placed = regions.on_slide(scene.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
+        placed = regions.on_slide(scene.id, slide.fingerprint, slide.mpp, slide.bounds_xy, size)
     contents.remarks += placed.warnings(size)
     return placed
 
@@ -73,11 +72,10 @@ def _leave_out_unfinished(contents: Contents, study: Study, drawn: Drawn) -> Non
 
 def add_drawings(contents: Contents, study: Study) -> Drawn:
     """Count each annotator's work, and compare annotators. Drafts count in no figure."""
-
     drawn: Drawn = {}
     counts: dict[str, dict[str, int]] = {}
     for file in drawn_files(study):
-        with contents.going_on():
+        with contents.noting_errors():
             regions = read_regions(file.path)
             if regions.info.status != "draft":
                 regions = _placed(contents, study, file.scene, regions)
@@ -87,7 +85,7 @@ def add_drawings(contents: Contents, study: Study) -> Drawn:
             own["heatmap_seen"] += regions.info.heatmap_seen
             own["model_assisted"] += regions.info.model_assisted
     _leave_out_unfinished(contents, study, drawn)
-    with contents.going_on():
+    with contents.noting_errors():
         for rater, scene, note in slide_notes(study):
             about = {"annotator": rater, "slide": scene.entry.slide, "scene": scene.number}
             contents.add("annotator_notes", **about, unsure=note.unsure, comment=note.comment)
@@ -98,14 +96,15 @@ def add_drawings(contents: Contents, study: Study) -> Drawn:
     return drawn
 
 
-def _add_model_overlap(contents: Contents, results: Results, drawn: Drawn) -> None:
+def add_overlap(contents: Contents, results: Results, drawn: Drawn) -> None:
+    """Measure a model against each annotator, on the test slides whose heatmaps can be used."""
     # A drawing that began as a model's outline agrees with models too easily to be pooled with the rest.
     compared: dict[tuple[str, bool], list[ComparedSlide]] = {}
     entries = [slide.entry for slide in results.used if slide.entry.split == "test" and slide.entry.slide in drawn]
     for entry in entries:
         checked = results.heatmaps.of(entry)
         for rater, scenes in drawn[entry.slide].items():
-            with contents.going_on():
+            with contents.noting_errors():
                 checked.require()
                 pairs = [(checked.scenes[at - 1], one) for at, one in scenes.items() if at <= len(checked.scenes)]
                 overlap = sum((measure_overlap(*pair) for pair in pairs), Overlap())
@@ -129,12 +128,6 @@ def _add_model_overlap(contents: Contents, results: Results, drawn: Drawn) -> No
         if summaries["slides"] < len(own):
             contents.add("false_area", **about, **false_area(own), model_assisted=assisted)
     add_lesions(contents, results.name, {rater: own for (rater, assisted), own in compared.items() if not assisted})
-
-
-def add_overlap(contents: Contents, models: Sequence[Results], drawn: Drawn) -> None:
-    """Measure each model against each annotator, on the test slides whose heatmaps can be used."""
-    for results in models:
-        _add_model_overlap(contents, results, drawn)
 
 
 def _graded_ious(round_: Round, graded: Graded, drawn: Drawn) -> dict[str, float]:

@@ -17,7 +17,7 @@ from napari_softmoe.reports.statistics.classification import Row
 from napari_softmoe.study.study import Study
 from napari_softmoe.study.validity import Validity
 
-_LIBRARIES = ("numpy", "scipy", "statsmodels", "shapely")
+_LIBRARIES = ("numpy", "scipy", "shapely")
 _CARD_TRAINING = re.compile(r"^## Training\n\n([^|`#\n][^|\n]*(?:\n[^|\n]+)*)", re.MULTILINE)
 
 
@@ -142,13 +142,13 @@ def _threshold(point: OperatingPoint) -> str:
 
 
 def model_methods(results: Results, history: History) -> str:
-    scoring = results.heatmaps.scoring
+    owner = results.heatmaps.owner
     settings = results.settings
-    if scoring is None:
+    if owner is None:
         said = [f"The heatmaps of {results.name} were made elsewhere, and were not checked for leaks."]
     else:
-        spec = scoring.spec
-        said = [f"Model {results.name} (key {scoring.key[:12]}).", network_sentence(spec), *_training(history)]
+        spec = owner.spec
+        said = [f"Model {results.name} (key {owner.key[:12]}).", network_sentence(spec), *_training(history)]
         if not spec.training_is_known:
             said.append("Its training data is unknown, so it was not checked for leaks.")
         said.append(f"Its tiles were {spec.instance_px} pixels wide at {spec.mpp:g} µm per pixel.")
@@ -202,7 +202,7 @@ def overlap_methods(contents: Contents) -> list[str]:
 def round_methods(contents: Contents, round_: Round) -> str:
     plan = round_.plan
     row = next(row for row in contents.tables["rounds"] if row["round"] == plan.name)
-    grades = [one for one in contents.tables.get("grades", []) if one["round"] == plan.name]
+    grades = [one for one in contents.tables.get("grades", []) if one["round"] == plan.name and one["grade"]]
     agreed = sum(one["round"] == plan.name for one in contents.tables.get("consensus", []))
     slides = counted(len({case.slide for case in plan.cases}), "slide")
     models = " and ".join(sorted({round_.model_name(case) for case in plan.cases}))

@@ -23,7 +23,7 @@ from napari_softmoe.models.published.catalogue import PREFIX
 from napari_softmoe.slides.address import SlideAddress, list_scenes
 from napari_softmoe.slides.files import slide_id
 from napari_softmoe.slides.slide import Slide, open_slide
-from napari_softmoe.study.cohort import Entry, SlideRecord, Split
+from napari_softmoe.study.cohort import Entry, SlideRecord, Split, by_id
 from napari_softmoe.study.locator import SlideLocator
 from napari_softmoe.study.migrate import FIRST_STARTER, first_starter_folder
 from napari_softmoe.study.names import original_of
@@ -67,7 +67,7 @@ class StudyFolder:
     folder: Path
     settings: StudySettings
     cohort: tuple[Entry, ...]
-    receipts: Mapping[str, SlideRecord] = field(default_factory=dict, compare=False, repr=False)
+    slide_records: Mapping[str, SlideRecord] = field(default_factory=dict, compare=False, repr=False)
 
     def entries(self, *splits: str) -> list[Entry]:
         """Return the slides that take part: those of the given splits, or all."""
@@ -89,9 +89,7 @@ class StudyFolder:
 
     @cached_property
     def _by_id(self) -> dict[str, Entry]:
-        # Of two rows with one id, at most one is not excluded, and that one counts.
-        ordered = sorted(self.cohort, key=lambda entry: not entry.excluded)
-        return {entry.slide.casefold(): entry for entry in ordered}
+        return by_id(self.cohort)
 
     def entry(self, slide: str) -> Entry:
         """Return the entry of a slide id."""
@@ -102,33 +100,34 @@ class StudyFolder:
         return self._by_id[slide.casefold()]
 
     @cached_property
-    def _by_place(self) -> dict[Path, Entry]:
-        return {self.slide_path(entry).resolve(): entry for entry in self._by_id.values() if entry.file}
+    def _by_file(self) -> dict[Path, Entry]:
+        excluded_first = sorted(self._by_id.values(), key=lambda entry: not entry.excluded)
+        return {self.slide_path(entry).resolve(): entry for entry in excluded_first if entry.file}
 
     def entry_of_file(self, path: Path) -> Entry:
         """Return the entry of a slide's file: the one that lies there, or else the one of that name."""
-        return self._by_place.get(path.resolve()) or self.entry(slide_id(path.name))
+        return self._by_file.get(path.resolve()) or self.entry(slide_id(path.name))
 
     @cached_property
-    def places(self) -> SlideLocator:
-        return SlideLocator(self.folder, self.settings.origin, self.cohort, self.receipts)
+    def locator(self) -> SlideLocator:
+        return SlideLocator(self.folder, self.settings.origin, self.cohort, self.slide_records)
 
     def slide_path(self, entry: Entry) -> Path:
         """Return where a slide's file is now."""
-        return self.places.path(entry)
+        return self.locator.path(entry)
 
     def address(self, entry: Entry, mpp: float | None = None, scene: int = 1) -> SlideAddress:
         """Return what opens a slide, unless the study now lies beside someone else's slide of that name."""
-        if self.places.is_foreign(entry):
+        if self.locator.is_foreign(entry):
             raise SlideError(
                 self.slide_path(entry),
                 "is not the slide that the study was made with, but another of the same name",
                 "Put the study back beside its own slides, or run 'napari-softmoe init' with their folder. "
                 "If these files are to take their place, add --replace.",
             )
-        received = self.receipts.get(entry.slide.casefold())
+        record = self.slide_records.get(entry.slide.casefold())
         # Where the cohort only repeats the file, the file is asked: it may have been scanned again, more finely.
-        is_the_files = received is not None and received.file_mpp == entry.mpp
+        is_the_files = record is not None and record.file_mpp == entry.mpp
         return SlideAddress(self.slide_path(entry), scene, mpp or (None if is_the_files else entry.mpp))
 
     def scenes(self, entry: Entry) -> list[SlideAddress]:
@@ -217,8 +216,8 @@ class StudyFolder:
         for path in islice(sorted((root / file_name(name)).glob(f"[!.]*{SUFFIX}")), 3):
             with suppress(SoftMoEError, OSError):
                 own = read_info(path).model
-                twin = root / file_name(own) / path.name
-                if own != name and own in names and filecmp.cmp(path / ".zattrs", twin / ".zattrs", shallow=False):
+                same = root / file_name(own) / path.name
+                if own != name and own in names and filecmp.cmp(path / ".zattrs", same / ".zattrs", shallow=False):
                     return own
         original = original_of(name, names)
         paths = (root / file_name(name)).glob(f"[!.]*{SUFFIX}")

@@ -13,16 +13,7 @@ from napari_softmoe.core.errors import StudyError, UsageError
 from napari_softmoe.core.storage import locked, now, write_record, write_text, writing
 from napari_softmoe.core.tables import Table, TableOptions, read_table
 from napari_softmoe.slides.slide import check_mpp
-from napari_softmoe.study.cohort import (
-    SHARES,
-    Entry,
-    IntakeRecord,
-    SlideRecord,
-    assign_splits,
-    check_split,
-    spelt_alike,
-    write_cohort,
-)
+from napari_softmoe.study.cohort import SHARES, Entry, IntakeRecord, SlideRecord, by_id, spelt_alike, write_cohort
 from napari_softmoe.study.folder import COHORT_FILE, INTAKE_FILE, SETTINGS_FILE, StudySettings
 from napari_softmoe.study.intake.cohort_merge import CohortMerge
 from napari_softmoe.study.intake.edits import differences
@@ -30,6 +21,7 @@ from napari_softmoe.study.intake.listing import Row, SlideFolder, TableSlide, re
 from napari_softmoe.study.intake.patients import PatientsFrom, answer_to_keep, refuse_hidden_patients, with_patients
 from napari_softmoe.study.labels import label_meanings
 from napari_softmoe.study.locator import relative_file
+from napari_softmoe.study.splits import assign_splits, check_split
 from napari_softmoe.study.study import Study, is_study, read_study
 
 REQUIRED = ("slide", "label")
@@ -78,7 +70,7 @@ class Intake:
         return lines
 
 
-def _doubts(cohort: Sequence[Entry], receipts: Mapping[str, SlideRecord]) -> list[str]:
+def _doubts(cohort: Sequence[Entry], slide_records: Mapping[str, SlideRecord]) -> list[str]:
     """Point out slides with the same content, and patients that are written in two ways."""
     slide_with: dict[str, str] = {}
     spellings: dict[str, set[str]] = {}
@@ -86,10 +78,10 @@ def _doubts(cohort: Sequence[Entry], receipts: Mapping[str, SlideRecord]) -> lis
     for entry in cohort:
         if entry.excluded:
             continue
-        received = receipts.get(entry.slide.casefold())
-        twin = slide_with.setdefault(received.fingerprint, entry.slide) if received and received.fingerprint else None
-        if twin not in (None, entry.slide):
-            doubts.append(f"{entry.slide}: duplicated content, the same as {twin}; exclude one of them")
+        record = slide_records.get(entry.slide.casefold())
+        original = slide_with.setdefault(record.fingerprint, entry.slide) if record and record.fingerprint else None
+        if original not in (None, entry.slide):
+            doubts.append(f"{entry.slide}: duplicated content, the same as {original}; exclude one of them")
         spellings.setdefault(entry.person, set()).add(entry.patient.casefold())
     for written in spellings.values():
         if len(written) > 1:
@@ -98,7 +90,7 @@ def _doubts(cohort: Sequence[Entry], receipts: Mapping[str, SlideRecord]) -> lis
 
 
 def _changes(before: Sequence[Entry], after: Sequence[Entry]) -> list[str]:
-    old = {entry.slide.casefold(): entry for entry in before}
+    old = by_id(before)
     changes = []
     for entry in after:
         earlier = old.get(entry.slide.casefold())
@@ -106,7 +98,7 @@ def _changes(before: Sequence[Entry], after: Sequence[Entry]) -> list[str]:
     return changes
 
 
-def _write(study: Study, intake: Intake, receipts: Mapping[str, SlideRecord]) -> None:
+def _write(study: Study, intake: Intake, slide_records: Mapping[str, SlideRecord]) -> None:
     path = study.folder / COHORT_FILE
     if intake.changes:
         intake.backup = study.folder / "backups" / f"cohort {now().replace(':', '')}.csv"
@@ -116,29 +108,28 @@ def _write(study: Study, intake: Intake, receipts: Mapping[str, SlideRecord]) ->
     # The record of each slide is found by its file, which follows the study when that has moved.
     files = {entry.slide.casefold(): entry.file for entry in intake.cohort}
     slides = {
-        key: received.model_copy(update={"entry": received.entry.model_copy(update={"file": files[key]})})
-        for key, received in receipts.items()
+        key: record.model_copy(update={"entry": record.entry.model_copy(update={"file": files[key]})})
+        for key, record in slide_records.items()
         if key in files
     }
     write_record(study.folder / INTAKE_FILE, IntakeRecord(slides=slides))
     write_text(study.folder / SETTINGS_FILE, tomli_w.dumps(study.settings.model_dump() | {"origin": str(study.folder)}))
 
 
-def _telling_patients(
+def _assign_patients(
     study: Study, table: Table, listed: list[TableSlide], answer: PatientsFrom | None
 ) -> tuple[Study, list[TableSlide]]:
     """Give the slides of a table without patients theirs, as the user has said now or before. Ask if that is needed."""
     kept = answer_to_keep(answer, table.path, listed) if answer else study.settings.patients_from
     if not kept:
-        old = {entry.slide.casefold(): entry for entry in study.cohort}
+        old = by_id(study.cohort)
         entries = [old.get(one.plain_id.casefold(), one.entry) for one in listed]
-        open_ = [
-            (one, entry) for one, entry in zip(listed, entries, strict=True) if not (entry.patient or entry.excluded)
-        ]
         in_table = {one.plain_id.casefold() for one in listed}
-        earlier = [entry for key, entry in old.items() if key not in in_table and not (entry.patient or entry.excluded)]
-        open_ += [(TableSlide([Row(0, (), entry)], [study.slide_path(entry)]), entry) for entry in earlier]
-        refuse_hidden_patients(table.path, [one for one, _ in open_], [entry.split for _, entry in open_])
+        earlier = [entry for key, entry in old.items() if key not in in_table]
+        slides = list(zip(listed, entries, strict=True))
+        slides += [(TableSlide([Row(0, (), entry)], [study.slide_path(entry)]), entry) for entry in earlier]
+        unknown = [(one, entry) for one, entry in slides if not (entry.patient or entry.excluded)]
+        refuse_hidden_patients(table.path, [one for one, _ in unknown], [entry.split for _, entry in unknown])
     settings = study.settings.model_copy(update={"patients_from": kept})
     return dataclasses.replace(study, settings=settings), with_patients(listed, kept)
 
@@ -180,20 +171,20 @@ def take_in(
         if shares:
             study = dataclasses.replace(study, settings=study.settings.model_copy(update={"shares": tuple(shares)}))
         if "patient" not in table.columns:
-            study, listed = _telling_patients(study, table, listed, patients)
+            study, listed = _assign_patients(study, table, listed, patients)
         elif patients:
             raise UsageError(f"--patients {patients}", "is for a table without a patient column", "Leave it out.")
-        admission = CohortMerge(study, table, mpp, replace=replace)
-        admission.add(listed)
-        intake.problems += admission.problems
-        cohort = list(admission.cohort.values())
+        merge = CohortMerge(study, table, mpp, replace=replace)
+        merge.add(listed)
+        intake.problems += merge.problems
+        cohort = list(merge.cohort.values())
         if all(entry.excluded for entry in cohort):
             cause = f"none of its {len(cohort)} slides can be used ({'; '.join(intake.problems[:3])})"
             raise StudyError(table_path, cause, f"Check the table against the files in {slides}.")
         intake.cohort = assign_splits(spelt_alike(cohort), study.settings.seed, study.settings.shares)
         check_split(intake.cohort, table_path)
 
-        intake.notes += [*admission.notes, *_doubts(intake.cohort, admission.receipts)]
+        intake.notes += [*merge.notes, *_doubts(intake.cohort, merge.slide_records)]
         named = {path for one in listed for path in one.files}
         in_study = {entry.file for entry in cohort}
         for path in found.files:
@@ -205,5 +196,5 @@ def take_in(
             intake.kept_seed = study.settings.seed
             intake.changes = _changes(study.cohort, intake.cohort)
         if not dry_run:
-            _write(study, intake, admission.receipts)
+            _write(study, intake, merge.slide_records)
     return intake
