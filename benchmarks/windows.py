@@ -192,12 +192,12 @@ def grading(work: Path) -> None:
     window.close()
 
 
-def mouse(action: Callable[..., None], glass: Any, x: float, y: float) -> float:
+def mouse(action: Callable[..., None], overlay: Any, x: float, y: float) -> float:
     """Press, move or release, and return how long it takes until the window shows all that follows from that."""
-    window = glass.window()
+    window = overlay.window()
     buttons = () if action.__name__ == "mouseMove" else (Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier)
     began = time.monotonic()
-    action(window.windowHandle(), *buttons, glass.mapTo(window, QPoint(round(x), round(y))))
+    action(window.windowHandle(), *buttons, overlay.mapTo(window, QPoint(round(x), round(y))))
     QApplication.processEvents()
     return time.monotonic() - began
 
@@ -205,7 +205,7 @@ def mouse(action: Callable[..., None], glass: Any, x: float, y: float) -> float:
 def drawing(work: Path) -> None:
     window = windows.drawing_window(gigapixel_study(work))
     panel = signed_in(window)
-    glass = panel.looking.glass
+    overlay = panel.toolbar.overlay
     rng = np.random.default_rng(0)
     angle = np.linspace(0, 2 * np.pi, 200, endpoint=False)
     outlines = [
@@ -216,17 +216,17 @@ def drawing(work: Path) -> None:
     panel.change(lambda drawing: drawing.add(regions))
     for view in ("the whole slide", "10x"):
         if view == "10x":
-            panel.looking.objectives[10].click()
+            panel.toolbar.objectives[10].click()
         rest(1)
         moves, saves, wands = [], [], []
         panel.toolbox.tool_buttons["brush"].click()
         for y in range(200, 600, 50):
-            mouse(QTest.mousePress, glass, 200, y)
-            moves += [mouse(QTest.mouseMove, glass, x, y + 20 * np.sin(x / 30)) for x in range(205, 400, 8)]
-            saves.append(mouse(QTest.mouseRelease, glass, 400, y))
+            mouse(QTest.mousePress, overlay, 200, y)
+            moves += [mouse(QTest.mouseMove, overlay, x, y + 20 * np.sin(x / 30)) for x in range(205, 400, 8)]
+            saves.append(mouse(QTest.mouseRelease, overlay, 400, y))
         panel.toolbox.tool_buttons["wand"].click()
         for y in range(200, 600, 80):
-            wands.append(mouse(QTest.mousePress, glass, 600, y) + mouse(QTest.mouseRelease, glass, 600, y))
+            wands.append(mouse(QTest.mousePress, overlay, 600, y) + mouse(QTest.mouseRelease, overlay, 600, y))
         say(f"500 regions, at {view}: a move of the brush drawn", moves)
         say("  a stroke saved and shown", saves)
         say("  the wand's area found, saved and shown", wands)
@@ -245,22 +245,22 @@ def teaching(work: Path) -> None:
     window.window.remove_dock_widget(next(iter(window.window.dock_widgets.values())))
     panel = window.window.add_plugin_dock_widget("napari-softmoe", "Teach")[1]
     gc.freeze()
-    until(lambda: panel.room)
-    panel.looking.objectives[5].click()
-    glass = panel.looking.glass
+    until(lambda: panel.session)
+    panel.toolbar.objectives[5].click()
+    overlay = panel.toolbar.overlay
     views, slides = [], []
     for number in range(10):
         panel.ink_buttons[("tumor", "other")[number % 2]].click()
         rest(0.5)
-        before = panel.stage.heatmap
-        mouse(QTest.mousePress, glass, 100 + 40 * number, 300)
+        before = panel.active.heatmap
+        mouse(QTest.mousePress, overlay, 100 + 40 * number, 300)
         began = time.monotonic()
-        mouse(QTest.mouseRelease, glass, 100 + 40 * number, 300)
-        until(lambda before=before: panel.stage.heatmap is not before)
-        next_frame(panel.looking.screen_widget)
+        mouse(QTest.mouseRelease, overlay, 100 + 40 * number, 300)
+        until(lambda before=before: panel.active.heatmap is not before)
+        next_frame(panel.toolbar.canvas_widget)
         views.append(time.monotonic() - began)
         until(lambda: not panel.busy)
-        next_frame(panel.looking.screen_widget)
+        next_frame(panel.toolbar.canvas_widget)
         slides.append(time.monotonic() - began)
     say("On 200 mm² of tissue, from a dab to the corrected view at 5x", views)
     say("  to the whole slide with its outline", slides)

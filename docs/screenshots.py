@@ -54,15 +54,15 @@ def teaching(skin):
     viewer = windows.scoring_window(slide, heatmap)
     viewer.window.remove_dock_widget(next(iter(viewer.window.dock_widgets.values())))
     panel = viewer.window.add_plugin_dock_widget("napari-softmoe", "Teach")[1]
-    wait(lambda: panel.room)
+    wait(lambda: panel.session)
     canvas.fit_slide(viewer)
     wait()
-    shoot(panel.looking.screen_widget, "teach-before")
+    shoot(panel.toolbar.canvas_widget, "teach-before")
     row, column = np.unravel_index(np.nanargmax(heatmap.fine), heatmap.fine.shape)
     brightest = shapely.Point((column + 0.5) * heatmap.finest_px, (row + 0.5) * heatmap.finest_px)
     panel._dab(shapely.MultiPolygon([brightest.buffer(50 / slide.mpp)]))
     wait(lambda: not panel.busy)
-    shoot(panel.looking.screen_widget, "teach")
+    shoot(panel.toolbar.canvas_widget, "teach")
     viewer.close()
 
 
@@ -71,7 +71,7 @@ def practice(folder):
     first = study.entries()[0]
     viewer = windows.scoring_window(study.open_slide(first), open_heatmap(study.heatmap_path("starter", first.slide)))
     score = next(iter(viewer.window.dock_widgets.values()))
-    wait(lambda: score.session and score.session.per_second and not score.results.measures.busy)
+    wait(lambda: score.scoring and score.scoring.per_second and not score.results.measures.busy)
     shoot(viewer.window._qt_window, "score")
     viewer.window.remove_dock_widget(score)
     widget = viewer.window.add_plugin_dock_widget("napari-softmoe", "Study")[1]

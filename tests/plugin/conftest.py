@@ -90,14 +90,14 @@ class Mouse:
     """Acts at slide positions. Its events go to the window, and Qt finds the widget, as for a real mouse."""
 
     def __init__(self, viewer):
-        self.viewer, self.looking = viewer, toolbar_of(viewer)
+        self.viewer, self.toolbar = viewer, toolbar_of(viewer)
         QApplication.processEvents()  # a bar that has just appeared moves the canvas
-        self.screen = self.looking.screen_widget
+        self.screen = self.toolbar.canvas_widget
         self.window = self.screen.window().windowHandle()
 
     def at(self, x, y):
         camera = self.viewer.scene.camera
-        offset = (slide_to_world((x, y), self.looking.stage.slide.mpp) - camera.center[-2:])[::-1] * camera.zoom
+        offset = (slide_to_world((x, y), self.toolbar.active.slide.mpp) - camera.center[-2:])[::-1] * camera.zoom
         place = offset + np.array([self.screen.width(), self.screen.height()]) / 2
         return self.screen.mapTo(self.screen.window(), QPoint(*place.round().astype(int).tolist()))
 

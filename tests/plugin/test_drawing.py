@@ -17,7 +17,7 @@ from napari_softmoe.plugin.view import canvas
 def window(study, focused, user):
     window = focused(windows.drawing_window, study)
     user.sign_in(window.panel)
-    user.take_time(window.panel.queue.walk)
+    user.take_time(window.panel.session.walk)
     user.wait(lambda: window.panel.ready)
     return window
 
@@ -69,7 +69,7 @@ def test_draw_cut_out_finish_and_undo_after_going_back(window, mouse, saved, use
 
 
 def test_a_doubled_no_tumour_marks_one_slide(window, study, saved, user):
-    walk = window.panel.queue.walk
+    walk = window.panel.session.walk
     now = walk.clock()
     walk.clock = lambda: now
     user.press("n")
@@ -113,15 +113,15 @@ def test_brush_and_eraser_keep_their_size_on_screen_and_a_pen_draws_too(window, 
     mouse.click((400, 250))
     assert len(saved()) == 1
     user.press("l")
-    glass, tip = mouse.looking.glass, Qt.MouseButton.LeftButton
+    overlay, tip = mouse.toolbar.overlay, Qt.MouseButton.LeftButton
     kinds = QInputDevice.DeviceType.Stylus, QPointingDevice.PointerType.Pen, QInputDevice.Capability.Position
     pen = QPointingDevice("pen", 1, *kinds, 1, 2)
     steps = (QEvent.Type.TabletPress, QEvent.Type.TabletMove, QEvent.Type.TabletRelease)
     for step, corner in zip(steps, [(350, 200), (450, 200), (450, 300)], strict=True):
-        at = QPointF(glass.mapFrom(window, mouse.at(*corner)))
+        at = QPointF(overlay.mapFrom(window, mouse.at(*corner)))
         held = Qt.MouseButton.NoButton if step == QEvent.Type.TabletRelease else tip
         state = (0.5, 0, 0, 0, 0, 0, Qt.KeyboardModifier.NoModifier, tip, held)
-        QApplication.sendEvent(glass, QTabletEvent(step, pen, at, glass.mapToGlobal(at), *state))
+        QApplication.sendEvent(overlay, QTabletEvent(step, pen, at, overlay.mapToGlobal(at), *state))
     assert saved().regions[1].geometry.area == pytest.approx(5000, rel=0.03)
 
 
@@ -225,7 +225,7 @@ def test_a_stroke_on_a_full_disk_can_be_saved_again(window, mouse, saved, user, 
         mouse.box(300, 100, 400, 200)
     assert "No space left" in window.panel.notice.text() and "Tumour: 0\xa0mm²" in window.panel.state.text()
     user.press("Right")
-    assert window.panel.queue.walk.index == 0
+    assert window.panel.session.walk.index == 0
     user.click(window.panel.retry_button)
     assert len(saved()) == 2
 
@@ -237,7 +237,7 @@ def test_the_widget_draws_on_the_slide_in_view_and_only_while_it_is_in_front(vie
     dock("Experts")
     canvas.fit_slide(viewer)
     user.press("n")
-    assert user.mouse(viewer).looking.glass.tool is None and not widget.drawing.path.exists()
+    assert user.mouse(viewer).toolbar.overlay.tool is None and not widget.drawing.path.exists()
     widget.parent().raise_()
     user.wait(widget.in_view)
     viewer.layers["s12"].visible = True

@@ -22,7 +22,7 @@ def round_(study):
 
 
 def begin(user, window):
-    user.take_time(window.panel.sitting.walk)
+    user.take_time(window.panel.session.walk)
     user.wait(lambda: window.panel.ready)
     return window
 
@@ -102,7 +102,7 @@ def test_nothing_but_the_heatmap_tells_two_models_apart(study, fine_toy, focused
     for _ in mixed.plan.cases:
         give(user, window, "s")
         layers = [(layer.name, layer.visible) for layer in window.viewer.layers[1:]]
-        seen.append((list(legend_entries(window.panel.looking.stage)), layers, window.panel.looking.power.text()))
+        seen.append((list(legend_entries(window.panel.toolbar.active)), layers, window.panel.toolbar.power.text()))
         give(user, window, "1")
     assert seen[0] == seen[1]
 
@@ -145,7 +145,7 @@ def test_nothing_unblinds_nothing_moves_a_layer_and_a_skipped_case_counts_as_see
     user.press("c", "8", "ctrl+t", "ctrl+y", "ctrl+Delete", "BackSpace")
     user.mouse(window.viewer).drag((300, 300), (350, 330), (420, 380))
     assert state() == before and window.viewer.dims.order == (0, 1) and window.viewer.dims.ndisplay == 2
-    case, widgets = window.panel.sitting.cases[0], window.findChildren((QLabel, QAbstractButton))
+    case, widgets = window.panel.session.cases[0], window.findChildren((QLabel, QAbstractButton))
     shown = " ".join([window.windowTitle(), *(w.text() + w.toolTip() for w in widgets), *(n for n, _, _ in before)])
     assert "Case 1 of 6" in shown and not any(s in shown.lower() for s in (case.slide, "toy", "benign", "malignant"))
     zoom = window.viewer.scene.camera.zoom
@@ -211,7 +211,7 @@ def test_all_goes_on_working_after_closing_napari_is_cancelled(viewer, two_slide
     canvas.add_slide(viewer, study.open_slide(study.entry("s14")))
     user.mouse(viewer).box(100, 100, 400, 300)
     assert read_regions(annotate.drawing.path).area_px == pytest.approx(60_000, rel=0.05)
-    user.wait(lambda: score.session and score.session.slide.id == "s14")
+    user.wait(lambda: score.scoring and score.scoring.slide.id == "s14")
 
 
 def test_grading_drawing_and_reporting_never_import_torch():

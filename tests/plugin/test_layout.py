@@ -48,13 +48,13 @@ def test_grading_to_the_last_case(study, focused, user):
     panel = window.panel
     assert_whole(window)
     user.sign_in(panel)
-    user.take_time(panel.sitting.walk)
+    user.take_time(panel.session.walk)
     user.wait(lambda: panel.ready)
     assert_whole(window)
     before = places(window)
     for key, graded in (("5", 1), ("1", 2)):
         user.press(key)
-        user.wait(lambda graded=graded: panel.sitting.graded == graded and panel.ready)
+        user.wait(lambda graded=graded: panel.session.graded == graded and panel.ready)
     assert "All cases are graded" in panel.caption.text()
     assert panel.who.text() == "Grading as synthetic"
     assert panel.cases.rows.item(0).text() == "1.  Limited (artefact)"
@@ -85,7 +85,7 @@ def test_drawing_with_every_kind_of_message(study, focused, user):
     window = focused(windows.drawing_window, study)
     panel = window.panel
     user.sign_in(panel)
-    user.take_time(panel.queue.walk)
+    user.take_time(panel.session.walk)
     user.wait(lambda: panel.ready)
     assert_whole(window)
     before = places(window)
@@ -133,7 +133,7 @@ def test_the_widgets_in_napari(viewer, dock, study, fine_toy, user, tmp_path):
         assert spoilt_captions(widgets[name], toolbar_of(viewer)) == []
     canvas.show_heatmap(viewer, score_slide(slide, fine_toy, quick=True))
     user.wait(lambda: in_front("Score").results.measures.findings)
-    user.wait(lambda: in_front("Teach").room)
+    user.wait(lambda: in_front("Teach").session)
     for name in widgets:
         assert spoilt_captions(in_front(name), toolbar_of(viewer)) == []
         assert moved(before[name]) == []

@@ -31,8 +31,8 @@ def go_on(widget, user, monkeypatch):
     """Press Score, and hold the run after its first batch until this event is set."""
     go_on, score = threading.Event(), SlideScoring.score
 
-    def held(session):
-        for _ in score(session):
+    def held(scoring):
+        for _ in score(scoring):
             go_on.wait()
             yield
 
@@ -60,7 +60,7 @@ def test_score_stop_continue_and_fly_to_a_lesion(widget, go_on, viewer, user, to
     assert widget.results.verdict.text() == "The model's verdict is malignant."
     assert names(viewer) == ["s", "s heatmap", "s outline", "s lesions"]
     assert viewer.layers["s lesions"].data[5:9, 10:14].tolist() == [[1] * 4] * 4
-    np.testing.assert_array_equal(viewer.layers["s heatmap"].data, score_slide(widget.session.slide, toy).probability)
+    np.testing.assert_array_equal(viewer.layers["s heatmap"].data, score_slide(widget.scoring.slide, toy).probability)
     user.click(widget.results.boxes["lesions"])
     assert viewer.layers["s lesions"].features["area_mm2"].max() >= 16 * 0.064**2 - 1e-9
     assert viewer.layers["s lesions"].visible
@@ -88,7 +88,7 @@ def test_another_slide_leaves_scoring_and_corrections_as_they_were(widget, go_on
     user.click(widget.scope.tissue_button)
     viewer.layers["other tissue"].fill((1, 1), 0)
     go_on.set()
-    user.wait(lambda: not widget.bench.running)
+    user.wait(lambda: not widget.queue.running)
     viewer.layers["s"].visible = True
     user.wait(lambda: "scored in" in widget.status.text())
     assert widget.results.heatmap.finished and viewer.layers["s heatmap"].visible
@@ -99,14 +99,14 @@ def test_another_slide_leaves_scoring_and_corrections_as_they_were(widget, go_on
 
 @pytest.mark.parametrize("action", ["delete the heatmap", "delete the slide", "close the dock"])
 def test_interfering_stops_the_run_and_keeps_what_is_scored(action, widget, go_on, viewer, user):
-    session, bench = widget.session, widget.bench
+    scoring, queue = widget.scoring, widget.queue
     if action == "close the dock":
         viewer.window.remove_dock_widget(widget)
     else:
         viewer.layers.remove("s heatmap" if action == "delete the heatmap" else "s")
     go_on.set()
-    user.wait(lambda: not bench.running)
-    assert session.done < session.wanted and len(bench.kept(session.info.fingerprint).offered()) == 1
+    user.wait(lambda: not queue.running)
+    assert scoring.done < scoring.wanted and len(queue.kept(scoring.info.fingerprint).offered()) == 1
     assert ("s heatmap" in viewer.layers) == (action != "delete the heatmap")
 
 

@@ -13,7 +13,7 @@ from napari_softmoe.grading.rounds import open_round
 def finish(user, widget, button):
     button.click()
     user.wait(lambda: not widget.command.busy, 600)
-    assert widget.command.stage.text() == "Done.", widget.command.log.toPlainText()
+    assert widget.command.status.text() == "Done.", widget.command.log.toPlainText()
 
 
 def test_a_study_is_created_after_an_ambiguous_label_is_explained(dock, user, tmp_path):
@@ -74,7 +74,7 @@ def test_errors_come_first_and_each_step_runs_or_is_copied(viewer, dock, study, 
     assert opened[0].toLocalFile().endswith("report.html")
     widget.training.train_button.click()
     widget.command.cancel_button.click()
-    user.wait(lambda: "Stopped" in widget.command.stage.text())
+    user.wait(lambda: "Stopped" in widget.command.status.text())
     widget.command.copy_only.setChecked(True)
     widget.training.train_button.click()
     assert QApplication.clipboard().text().startswith("napari-softmoe train ") and not widget.command.busy

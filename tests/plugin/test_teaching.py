@@ -10,10 +10,10 @@ from napari_softmoe.plugin.view import canvas
 
 def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, fine_toy, user, tmp_path):
     def lit(x, y):
-        return shapely.contains_xy(teach.stage.heatmap.outline, x, y)
+        return shapely.contains_xy(teach.active.heatmap.outline, x, y)
 
     def taught():
-        user.wait(lambda: teach.room and not teach.busy)
+        user.wait(lambda: teach.session and not teach.busy)
 
     pixels = section(512, 256, lesion=(32, 64, 160, 192))
     pixels[:, 320:] = pixels[:, :192]
@@ -48,23 +48,23 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
     taught()
     assert "s heatmap (quick look, taught)" in viewer.layers
     user.wait(lambda: score.results.verdict.text() == "No verdict: the heatmap was corrected by hand.")
-    assert read_regions(teach.room.strokes.path).union("other").area > 0
+    assert read_regions(teach.session.strokes.path).union("other").area > 0
 
     user.press("b")
-    assert teach.stage.heatmap is own
+    assert teach.active.heatmap is own
     user.press("ctrl+z")
     taught()
-    assert teach.stage.heatmap is own
+    assert teach.active.heatmap is own
     user.press("t")
     user.mouse(viewer).click((240, 40))
     taught()
-    corrected = teach.stage.heatmap
+    corrected = teach.active.heatmap
     assert lit(240, 40)
 
     viewer.window.remove_dock_widget(teach)
     teach = dock("Teach")
     user.wait(lambda: "After" in teach.status.text())
-    np.testing.assert_array_equal(teach.stage.heatmap.fine, corrected.fine)
+    np.testing.assert_array_equal(teach.active.heatmap.fine, corrected.fine)
     user.click(teach.outline_button)
     annotate = viewer.window.dock_widgets["Annotate (napari-softmoe)"]
     user.wait(lambda: annotate.in_view() and annotate.measures.findings)
@@ -78,4 +78,4 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
     canvas.show_heatmap(viewer, study.heatmap("toy", study.entry("s13")).require())
     teach.parent().raise_()
     user.wait(lambda: "has no fine map" in teach.notice.text())
-    assert teach.looking.glass.tool is None
+    assert teach.toolbar.overlay.tool is None

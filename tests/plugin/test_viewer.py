@@ -67,7 +67,7 @@ def test_it_opens_on_plain_he_and_one_button_scores_the_case(window, user):
         assert centre(window) == pytest.approx(np.reshape(lesion, (2, 2)).mean(0), abs=2)
     user.press("Next")
     user.wait(lambda: "No suspicious area" in panel.measures.sentence.text())
-    assert panel.looking.stage.heatmap.info.slide == panel.title.text() == "case1-b"
+    assert panel.toolbar.active.heatmap.info.slide == panel.title.text() == "case1-b"
     assert not panel.measures.lesions.count()
 
 

@@ -1,4 +1,4 @@
-"""What the wide look saw in each patch, kept in a bounded cache so that teaching need not run the trunk."""
+"""What the wide look saw in each patch, kept in a bounded cache so that teaching need not run the encoder."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -41,7 +41,7 @@ def smoothed(values: Plane, sigma: tuple[float, float], radius: int) -> Plane:
 def _level_columns(logits: Plane, patches: int) -> Plane:
     """Take out the steps between neighbouring tiles, spreading each over the nearer half of both.
 
-    The trunk sees one tile at a time, so each leans a little its own way. A step that the slope on either side
+    The encoder sees one tile at a time, so each leans a little its own way. A step that the slope on either side
     continues is the tissue's, and stays.
     """
     tiles = logits.reshape(len(logits), -1, patches).copy()

@@ -63,7 +63,7 @@ def _export(slide: Slide, info: HeatmapInfo, scorer: Scorer, path: Path, stamp: 
             found.update(zip(scores.tiles, scores.features, strict=True))
             progress(info.slide, len(found), len(tiles))
     corners = info.grid.corners(tiles)[:, :2]
-    write_features(path, info, scorer.predictor, corners, np.stack([found[c] for c in tiles]), stamp=stamp)
+    write_features(path, info, scorer.predictor, corners, np.stack([found[tile] for tile in tiles]), stamp=stamp)
     return len(tiles)
 
 

@@ -122,14 +122,14 @@ class HeatmapCorrector:
         return reach_of_denial(self._sureness, marks.other, examples, self._patches)
 
     def _correction(self, marks: Marks, examples: NDArray[np.intp], reach: Reach) -> Correction:
-        manner = reach.manner
+        settings = reach.settings
         side = np.where(marks.tumour.flat[examples], 1, -1)
-        shortfall = np.maximum(manner.aim - side * (self._logit.flat[examples] - self._cutoff), 0)
+        shortfall = np.maximum(settings.aim - side * (self._logit.flat[examples] - self._cutoff), 0)
 
         places = self._patches.at(np.concatenate([examples, reach.held]))
         wanted_change = np.concatenate([side * shortfall, np.zeros(len(reach.held))], dtype=np.float32)
-        ridge = np.repeat(np.array([manner.ridge, _HELD_RIDGE], np.float32), [len(examples), len(reach.held)])
-        return fit_correction(manner.kernel, places, wanted_change, ridge)
+        ridge = np.repeat(np.array([settings.ridge, _HELD_RIDGE], np.float32), [len(examples), len(reach.held)])
+        return fit_correction(settings.kernel, places, wanted_change, ridge)
 
     def _protected(self, strokes: Regions) -> Mask:
         """Return the outlined pixels that are neither near a denial, nor where the user has agreed to lose them."""
@@ -147,7 +147,7 @@ class HeatmapCorrector:
         places = PatchSample(self._patches.embeddings[row[embedded]], positions)
         change = np.full(row.shape, np.nan, np.float32)
         change[embedded] = correction.at(places)
-        sigma = reach.manner.smoothing_patches
+        sigma = reach.settings.smoothing_patches
         return np.nan_to_num(smoothed(change, (sigma, sigma), _SMOOTHING_RADIUS))
 
     def taught(self, strokes: Regions, view: Box | None = None) -> Taught:
@@ -166,7 +166,7 @@ class HeatmapCorrector:
         caution = ""
         if len(examples) and not box.empty:
             reach = self._reach(marks, examples)
-            caution = reach.manner.caution
+            caution = reach.settings.caution
             logit[box.slices()] += self._change(marks, examples, reach, box)
         spared = self._protected(strokes) & ~marks.tumour & (logit < self._cutoff)
         # The outline is interpolated between pixels, so their unlit neighbours keep their values too.

@@ -68,8 +68,8 @@ def teach_into(
             raise HeatmapError(files.heatmap, f"was made by {earlier.info.model}, not by {predictor.name}", remedy)
         untaught = _models_own(slide, scorer, (earlier, stored_heatmap(untaught_path(files.heatmap))), progress)
         save_heatmap(untaught, untaught_path(files.heatmap))
-        lesson = HeatmapCorrector(untaught, gather_patches(untaught, slide, scorer, progress))
-        taught = lesson.taught(agreeing_everywhere(strokes, slide.width, slide.height) if remove_far else strokes)
+        corrector = HeatmapCorrector(untaught, gather_patches(untaught, slide, scorer, progress))
+        taught = corrector.taught(agreeing_everywhere(strokes, slide.width, slide.height) if remove_far else strokes)
         if taught.heatmap is untaught:
             raise RegionsError(strokes.source, f"has no stroke on the tissue of {slide.id}", "Paint on the tissue.")
         files.publish(taught.heatmap, slide.overview(max(slide.width, slide.height) / PICTURE_PX), taught.spared_area)

@@ -54,9 +54,9 @@ _MOST_HELD = 150
 
 @dataclass(frozen=True)
 class Reach:
-    """The manner of a correction, and the flat indices of the pixels that it should leave as they are."""
+    """The settings of a correction, and the flat indices of the pixels that it should leave as they are."""
 
-    manner: KernelSettings
+    settings: KernelSettings
     held: NDArray[np.intp]
 
 
@@ -78,5 +78,5 @@ def reach_of_denial(sureness: Plane, denied: Mask, examples: NDArray[np.intp], p
     standing = sample[coverage.at(patches.at(sample)) < _COVERED]
 
     standing_pixels = surer.sum() * len(standing) / max(len(sample), 1)
-    manner = CAREFUL if standing_pixels > _CAREFUL_SHARE * lit.sum() else SWEEPING
-    return Reach(manner, standing[:: len(standing) // _MOST_HELD + 1])
+    settings = CAREFUL if standing_pixels > _CAREFUL_SHARE * lit.sum() else SWEEPING
+    return Reach(settings, standing[:: len(standing) // _MOST_HELD + 1])

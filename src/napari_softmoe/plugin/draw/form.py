@@ -61,7 +61,7 @@ class DrawForm(Panel):
     def __init__(self, viewer: Any) -> None:
         super().__init__()
         self.viewer = canvas.watch(viewer)
-        self.looking = toolbar_of(viewer)
+        self.toolbar = toolbar_of(viewer)
         self.slide: Slide | None = None
         self.drawing: Drawing | None = None
         self.heatmap: Heatmap | None = None
@@ -75,9 +75,11 @@ class DrawForm(Panel):
         self.notice = Notice()
         self.question = Question()
         self.overlap = OverlapPanel(self.viewer)
-        self.toolbox = Toolbox(self.looking.glass, self._drawn, self._pick, self._reclassify, self._reshape)
-        self.undo_button = keyed_button("Undo", "Ctrl+Z", partial(self._travel, Drawing.undo), "Ctrl+Z")
-        self.redo_button = keyed_button("Redo", "Ctrl+Shift+Z Ctrl+Y", partial(self._travel, Drawing.redo), "Ctrl+Y")
+        self.toolbox = Toolbox(self.toolbar.overlay, self._drawn, self._pick, self._reclassify, self._reshape)
+        self.undo_button = keyed_button("Undo", "Ctrl+Z", partial(self._undo_or_redo, Drawing.undo), "Ctrl+Z")
+        self.redo_button = keyed_button(
+            "Redo", "Ctrl+Shift+Z Ctrl+Y", partial(self._undo_or_redo, Drawing.redo), "Ctrl+Y"
+        )
         self.delete_button = button("Delete", self._delete, "Delete the selected region.")
         self.retry_button = button("Save the stroke again", self._save_strokes)
         self.done_button = keyed_button("Done (D)", "D", partial(self._ask_to_finish, "done"), "All tumour is drawn.")
@@ -99,11 +101,11 @@ class DrawForm(Panel):
             self.messages,
         )
         bind(self.controls, "Delete Backspace", self._delete)
-        self.view_changed.connect(self._hand_tools)
+        self.view_changed.connect(self._update_tools)
         OnClose(self, self._close)
         self.refresh()
 
-    def _hand_tools(self) -> None:
+    def _update_tools(self) -> None:
         self.toolbox.set_active(self.in_view() and self.drawing is not None)
         self._paint()
 
@@ -117,7 +119,7 @@ class DrawForm(Panel):
         self.heatmap = None
         self._unsaved = []
         self.toolbox.start_afresh()
-        self._hand_tools()
+        self._update_tools()
         self._show_note()
         self.refresh()
 
@@ -171,7 +173,7 @@ class DrawForm(Panel):
         if self.picked:
             areas.append(Area(self.picked.polygon, _PICKED_COLOUR, filled=self.picked.region.kind != "reviewed"))
         self.toolbox.select.offer(self.picked.polygon if self.picked else None)
-        self.looking.show_areas(areas if self.in_view() else [], self)
+        self.toolbar.show_areas(areas if self.in_view() else [], self)
         self.delete_button.setEnabled(self.picked is not None)
 
     def change(self, action: Change) -> bool:
@@ -188,10 +190,10 @@ class DrawForm(Panel):
 
     def _edit(self, action: Change) -> bool:
         """Nothing is changed out of sight."""
-        self.looking.stage.show_overlays(True)
-        return self.looking.stage.slide_in_view and self.change(action)
+        self.toolbar.active.show_overlays(True)
+        return self.toolbar.active.slide_in_view and self.change(action)
 
-    def _travel(self, step: Change) -> None:
+    def _undo_or_redo(self, step: Change) -> None:
         """In an open polygon, undo takes back one corner. Any other open line is saved first, to be redone."""
         if step is Drawing.undo and self.toolbox.take_back_corner():
             return
@@ -228,7 +230,7 @@ class DrawForm(Panel):
         piece = self.drawing.piece_at(*at, kind) if self.drawing and at else None
         if piece is not self.picked:
             self.picked = piece
-            self.looking.stage.show_overlays(True)
+            self.toolbar.active.show_overlays(True)
             self._paint()
 
     def _reclassify(self, ink: Ink) -> None:
@@ -274,7 +276,7 @@ class DrawForm(Panel):
         return not (self.toolbox.unfinished or self._unsaved) and self._save_note()
 
     def _ask_to_finish(self, status: DrawingStatus) -> None:
-        if not self.looking.stage.slide_in_view or not self.may_leave():
+        if not self.toolbar.active.slide_in_view or not self.may_leave():
             return
         if status == "done" and self.drawing and unreviewed_warning(self.drawing.regions):
             self.question.ask("Leave that tumour out of the figures?", "Yes, done", partial(self.finish, status))
@@ -290,4 +292,4 @@ class DrawForm(Panel):
         self._save_note()
         self.drawing = None
         self.toolbox.set_active(False)
-        self.looking.show_areas([], self)
+        self.toolbar.show_areas([], self)

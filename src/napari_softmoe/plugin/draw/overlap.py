@@ -12,7 +12,7 @@ from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.controls import Notice, Text, narrow, row, stack
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.active_slide import stage_of
+from napari_softmoe.plugin.view.active_slide import active_slide_of
 from napari_softmoe.plugin.view.layers import LayerData, find_layers, tag_of
 from napari_softmoe.plugin.view.region_layers import OUTCOMES, layer_regions, outcome_layer
 from napari_softmoe.regions.regions import Regions
@@ -20,7 +20,7 @@ from napari_softmoe.reports.statistics.overlap import measure_overlap, outcome_a
 
 ASSISTED = "This drawing began as a model's outline, so its overlap with a heatmap would mean nothing."
 _HINT = "Open a heatmap and an annotation file, or draw the tumour in a Shapes layer."
-_LOOK_MS = 500
+_POLL_MS = 500
 _FIGURES = (
     "Dice {dice}, IoU {iou}, recall {recall}, precision {precision}\n"
     "Lesions found: {overlap.lesions_found} of {overlap.lesions}. False alarms: {overlap.false_alarms}.\n"
@@ -72,7 +72,7 @@ class OverlapPanel(QWidget):  # type: ignore[misc]
 
     def _show(self, heatmap: Heatmap, measured: tuple[str, LayerData]) -> None:
         figures, layer = measured
-        if stage_of(self.viewer).fingerprint == heatmap.info.fingerprint:
+        if active_slide_of(self.viewer).fingerprint == heatmap.info.fingerprint:
             self._removing.stop()
             self.figures.setText(figures)
             canvas.put(self.viewer, layer)
@@ -84,7 +84,7 @@ class OverlapWidget(Panel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
-        self.stage = stage_of(napari_viewer)
+        self.active = active_slide_of(napari_viewer)
         self.shapes = ComboBox(choices=self._shapes_layers)
         self.panel = OverlapPanel(self.viewer)
         self.notice = Notice()
@@ -92,14 +92,14 @@ class OverlapWidget(Panel):
         self._compared: object = None
         self.fill(row("Regions", narrow(self.shapes.native)), self.hint, self.panel, self.notice)
         # A Shapes layer changes in too many ways to listen to.
-        looking = QTimer(self, interval=_LOOK_MS, timeout=self._follow)
-        looking.start()
+        polling = QTimer(self, interval=_POLL_MS, timeout=self._follow)
+        polling.start()
         self.view_changed.connect(self._follow)
-        OnClose(self, looking.stop)
+        OnClose(self, polling.stop)
 
     def _shapes_layers(self, _: object) -> list[tuple[str, Any]]:
         """Offer none that belongs to another slide."""
-        own = find_layers(self.viewer, fingerprint=self.stage.fingerprint) + find_layers(self.viewer, fingerprint="")
+        own = find_layers(self.viewer, fingerprint=self.active.fingerprint) + find_layers(self.viewer, fingerprint="")
         shapes = [layer for layer in self.viewer.layers if hasattr(layer, "shape_type")]
         return [(layer.name, layer) for layer in shapes if layer in own or tag_of(layer) is None]
 
@@ -110,7 +110,7 @@ class OverlapWidget(Panel):
             return
         self.shapes.reset_choices()
         layer = self.shapes.value
-        heatmap = self.stage.heatmap
+        heatmap = self.active.heatmap
         state = None if layer is None else (heatmap, [shape.tobytes() for shape in layer.data], str(layer.features))
         if state == self._compared:
             return
@@ -120,6 +120,6 @@ class OverlapWidget(Panel):
                 self.hint.setText(_HINT)
                 self.panel.clear()
             else:
-                regions = layer_regions(layer, self.stage.slide)
+                regions = layer_regions(layer, self.active.slide)
                 self.hint.setText(ASSISTED if regions.info.model_assisted else "")
                 self.panel.compare(heatmap, regions)

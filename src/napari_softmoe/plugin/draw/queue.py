@@ -34,8 +34,8 @@ class _Loaded:
     drawing: Drawing
 
 
-def _load(queue: AnnotationSession, index: int) -> _Loaded:
-    slide, drawing = queue.load(queue.scenes[index])
+def _load(session: AnnotationSession, index: int) -> _Loaded:
+    slide, drawing = session.load(session.scenes[index])
     thumbnail(slide)
     return _Loaded(slide, drawing)
 
@@ -43,7 +43,7 @@ def _load(queue: AnnotationSession, index: int) -> _Loaded:
 class QueueWidget(DrawForm):
     """A view of an `AnnotationSession`."""
 
-    queue: AnnotationSession | None = None
+    session: AnnotationSession | None = None
 
     def __init__(self, viewer: Any, study: Study, splits: tuple[str, ...]) -> None:
         super().__init__(viewer)
@@ -52,7 +52,7 @@ class QueueWidget(DrawForm):
         self._loader = Loader(self, self._failed)
 
         self._undrawn = False
-        self.looking.screen_widget.frameSwapped.connect(self._frame_drawn)
+        self.toolbar.canvas_widget.frameSwapped.connect(self._frame_drawn)
         self.caption = Line()
         self.who = Line()
         self.first_slide = ""
@@ -68,28 +68,28 @@ class QueueWidget(DrawForm):
     @property
     def ready(self) -> bool:
         """Whether a key would now finish the slide."""
-        return self.queue is not None and self.queue.walk.ready
+        return self.session is not None and self.session.walk.ready
 
     def _start(self, name: str) -> None:
-        self.queue = AnnotationSession(self.study, name, self._splits)
-        self.who.setText(f"Drawing as {self.queue.rater}")
-        ids = [scene.id for scene in self.queue.scenes]
-        self.queue.walk.go(ids.index(self.first_slide) if self.first_slide in ids else None)
+        self.session = AnnotationSession(self.study, name, self._splits)
+        self.who.setText(f"Drawing as {self.session.rater}")
+        ids = [scene.id for scene in self.session.scenes]
+        self.session.walk.go(ids.index(self.first_slide) if self.first_slide in ids else None)
         self.work.show()
         self.setFocus()
-        self._open(self.queue)
+        self._open(self.session)
 
     def _move(self, move: Move) -> None:
-        if self.queue and self.may_leave() and move(self.queue.walk):
-            self._open(self.queue)
+        if self.session and self.may_leave() and move(self.session.walk):
+            self._open(self.session)
         self._show_progress()
 
-    def _open(self, queue: AnnotationSession) -> None:
+    def _open(self, session: AnnotationSession) -> None:
         self._undrawn = False
 
         self.notice.tell()
-        self.title.setText(f"Slide {queue.walk.index + 1} of {len(queue.scenes)}")
-        self._loader.request(partial(_load, queue, queue.walk.index), self._show)
+        self.title.setText(f"Slide {session.walk.index + 1} of {len(session.scenes)}")
+        self._loader.request(partial(_load, session, session.walk.index), self._show)
         self.present(None, None)
 
     def _show(self, loaded: _Loaded) -> None:
@@ -104,25 +104,25 @@ class QueueWidget(DrawForm):
         self.notice.report(error)
 
     def _frame_drawn(self) -> None:
-        if self._undrawn and self.queue:
+        if self._undrawn and self.session:
             self._undrawn = False
-            self.queue.walk.drawn()
+            self.session.walk.drawn()
 
     def refresh(self) -> None:
         super().refresh()
-        if self.queue:
+        if self.session:
             if self.drawing:
-                self.queue.changed(self.drawing)
+                self.session.changed(self.drawing)
             self.compare_button.setChecked(self.heatmap is not None)
             self._show_progress()
 
     def _show_progress(self) -> None:
-        queue = self.queue
-        if queue is None:
+        session = self.session
+        if session is None:
             return
-        self.cases.show_walk(queue.walk, lambda index: f"{index + 1}.  {STATUS_WORDS[queue.statuses[index]]}")
-        scene = queue.scene
-        count = queue.scene_count(scene.entry)
+        self.cases.show_worklist(session.walk, lambda index: f"{index + 1}.  {STATUS_WORDS[session.statuses[index]]}")
+        scene = session.scene
+        count = session.scene_count(scene.entry)
         remarks = [
             "Loading…" if self._loader.busy else capitalised(scene.entry.organ),
             f"Scene {scene.number} of {count} on this glass" if count > 1 else "",
@@ -130,15 +130,15 @@ class QueueWidget(DrawForm):
         self.caption.setText(". ".join(filter(None, remarks)))
 
     def finish(self, status: DrawingStatus) -> None:
-        queue = self.queue
+        session = self.session
         counted = False
-        if queue and self.drawing:
+        if session and self.drawing:
             with self.notice.catching():
-                counted = queue.finish(self.drawing, status)
+                counted = session.finish(self.drawing, status)
             self.refresh()
-        if counted and queue:
-            thanks = " All slides are finished. Thank you." * (queue.walk.finished == len(queue.scenes))
-            self.saved.setText(f"Saved: slide {queue.walk.index + 1}, {STATUS_WORDS[status]}.{thanks}")
+        if counted and session:
+            thanks = " All slides are finished. Thank you." * (session.walk.finished == len(session.scenes))
+            self.saved.setText(f"Saved: slide {session.walk.index + 1}, {STATUS_WORDS[status]}.{thanks}")
             self._move(Worklist.advance)
 
     def _ask_to_compare(self) -> None:
@@ -152,14 +152,14 @@ class QueueWidget(DrawForm):
             self.question.ask(_COMPARE, "Show the heatmap", partial(self.change, self._compare), "Stay blind")
 
     def _compare(self, drawing: Drawing) -> None:
-        if self.queue:
-            heatmap = self.queue.heatmap(self.queue.scene)
+        if self.session:
+            heatmap = self.session.heatmap(self.session.scene)
             drawing.saw_heatmap()  # on disk before it is on screen
             self.heatmap = heatmap
 
     def _close(self) -> None:
         super()._close()
         self._loader.close()
-        if self.queue:
-            self.queue.close()
-        self.queue = None
+        if self.session:
+            self.session.close()
+        self.session = None

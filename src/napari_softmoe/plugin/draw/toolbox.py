@@ -66,7 +66,7 @@ def _choice_button(choice: _Choice, action: Callable[[], object]) -> Any:
 
 
 class Toolbox(QWidget):  # type: ignore[misc]
-    """Puts the chosen tool on the glass while it is `active`.
+    """Puts the chosen tool on the overlay while it is `active`.
 
     ``drawn`` gets each area and whether it came from the eraser; ``picked`` each click of Select, and None when
     that tool is put down; ``ink_chosen`` each class that the user chooses; ``reshaped`` the picked region's
@@ -75,14 +75,14 @@ class Toolbox(QWidget):  # type: ignore[misc]
 
     def __init__(
         self,
-        glass: OverlayWidget,
+        overlay: OverlayWidget,
         drawn: Callable[[shapely.MultiPolygon, bool], object],
         picked: Callable[[Point | None], object],
         ink_chosen: Callable[[Ink], object],
         reshaped: Callable[[shapely.MultiPolygon], object],
     ) -> None:
         super().__init__()
-        self._glass = glass
+        self._overlay = overlay
         self._drawn = drawn
         self._picked = picked
         self._ink_chosen = ink_chosen
@@ -106,7 +106,7 @@ class Toolbox(QWidget):  # type: ignore[misc]
         self.tool_buttons = {name: _choice_button(one, partial(self._choose, name)) for name, one in _TOOLS.items()}
         for ink, made in self.ink_buttons.items():
             made.setIcon(swatch(ink_colour(ink)))
-        self.brush_size = size_slider(glass, self.brush, self.eraser)
+        self.brush_size = size_slider(overlay, self.brush, self.eraser)
         self.tolerance = slider(3, 30, round(TOLERANCE), lambda _: None, "How unlike the tissue may be.")
         self._size_row = row("Size", self.brush_size)
         self._tolerance_row = row("Range", self.tolerance)
@@ -124,9 +124,9 @@ class Toolbox(QWidget):  # type: ignore[misc]
 
     def set_active(self, active: bool) -> None:
         self._active = active
-        self._glass.drop(*self.tools.values())
+        self._overlay.drop(*self.tools.values())
         if active and self.chosen in self.tools:
-            self._glass.take(self.tools[self.chosen])
+            self._overlay.take(self.tools[self.chosen])
 
     def start_afresh(self) -> None:
         """On another slide the first stroke is tumour, and adds to it."""
@@ -139,19 +139,19 @@ class Toolbox(QWidget):  # type: ignore[misc]
             sketch.cancel()
         self.select.cancel()
         self._picked(None)
-        self._glass.update()
+        self._overlay.update()
 
     def finish(self) -> None:
         """Close whatever outline is open, and hand it over."""
         for sketch in self._sketches:
             sketch.finish()
-        self._glass.update()
+        self._overlay.update()
 
     def take_back_corner(self) -> bool:
         """Tell whether there was a polygon to take one from."""
         had_one = bool(self.polygon.points)
         del self.polygon.points[-1:]
-        self._glass.update()
+        self._overlay.update()
         return had_one
 
     def _choose_ink(self, ink: Ink) -> None:
@@ -159,7 +159,7 @@ class Toolbox(QWidget):  # type: ignore[misc]
         for sketch in self._sketches:
             sketch.colour = "#000000" if sketch is self.eraser else ink_colour(ink)
         self._ink_chosen(ink)
-        self._glass.update()
+        self._overlay.update()
 
     def _choose(self, name: str) -> None:
         if name != "move":  # with which one moves the view in the middle of a polygon

@@ -26,21 +26,21 @@ class AnnotateWidget(DrawForm):
         self.measures: MeasuresPanel | None = None
         self._tissue: tuple[Slide, Tissue] | None = None
         super().__init__(napari_viewer)
-        self.measures = MeasuresPanel(self.looking, 104)
+        self.measures = MeasuresPanel(self.toolbar, 104)
         self.measures.lesions.setMinimumHeight(124)
-        self._sketchbook = OpenDrawings()
+        self._drawings = OpenDrawings()
         folder = data_folder("regions")
         about = small_print(f"{HOW} Drawings are kept in {folder}, and come back with their slide. {RESEARCH_USE}")
         self.fill(
             self.title, self.controls, button("Export for QuPath…", self._export), self.measures, about, width=350
         )
-        self.looking.stage.changed.connect(self._follow)
+        self.toolbar.active.changed.connect(self._follow)
         self.view_changed.connect(self._follow)
         self._follow()
 
     def _follow(self) -> None:
-        stage = self.looking.stage
-        slide = stage.slide
+        active = self.toolbar.active
+        slide = active.slide
         self.title.setText(slide.id if slide else "Open a slide")
         if slide is self.slide and self.drawing:
             with self.notice.catching(keep=True):
@@ -51,11 +51,11 @@ class AnnotateWidget(DrawForm):
             self.present(slide, None)
             with self.notice.catching():
                 if slide:
-                    self.present(slide, self._sketchbook.open(slide, loose_path(slide)))
+                    self.present(slide, self._drawings.open(slide, loose_path(slide)))
         # While a heatmap fills, there is a new one twice a second.
-        heatmap = stage.heatmap if stage.heatmap and stage.heatmap.finished else None
+        heatmap = active.heatmap if active.heatmap and active.heatmap.finished else None
         if self.drawing and self.in_view():
-            if stage.heatmap_in_view and not self.drawing.regions.info.heatmap_seen:
+            if active.heatmap_in_view and not self.drawing.regions.info.heatmap_seen:
                 self.change(Drawing.saw_heatmap)
             compared = heatmap if self.drawing.regions.info.heatmap_seen else None
             if compared is not self.heatmap:
@@ -86,6 +86,6 @@ class AnnotateWidget(DrawForm):
                 self.change(lambda drawing: export_regions(drawing.regions, Path(path), replace=True))
 
     def _close(self) -> None:
-        self.looking.stage.changed.disconnect(self._follow)
+        self.toolbar.active.changed.disconnect(self._follow)
         self.view_changed.disconnect(self._follow)
         super()._close()

@@ -25,8 +25,8 @@ class GradeForm(Panel):
     def __init__(self, viewer: Any, rubric: dict[str, str]) -> None:
         super().__init__()
         self.viewer = canvas.watch(viewer)
-        self.looking = toolbar_of(viewer)
-        self.desk: GradingSession | None = None
+        self.toolbar = toolbar_of(viewer)
+        self.session: GradingSession | None = None
         self._hotspot = -1
         self.title = heading("")
         self.caption = Text()
@@ -47,17 +47,17 @@ class GradeForm(Panel):
 
     @property
     def heatmap(self) -> Heatmap | None:
-        return self.desk.shown.heatmap if self.desk and self.desk.shown else None
+        return self.session.shown.heatmap if self.session and self.session.shown else None
 
     def show_saved(self) -> None:
         """Show what is on disk about the heatmap that is on screen."""
-        opinion = self.desk.saved if self.desk else Grade(None)
+        saved = self.session.saved if self.session else Grade(None)
         self._hotspot = -1
-        self.comment.setText(opinion.comment)
-        self.flag.setChecked(opinion.flagged)
-        self.buttons.show_saved(opinion)
+        self.comment.setText(saved.comment)
+        self.flag.setChecked(saved.flagged)
+        self.buttons.show_saved(saved)
         self.flag.setEnabled(self.heatmap is not None)
-        self.undo_button.setEnabled(bool(self.desk and self.desk.can_undo))
+        self.undo_button.setEnabled(bool(self.session and self.session.can_undo))
 
     def _next_hotspot(self) -> None:
         heatmap = self.heatmap
@@ -73,27 +73,27 @@ class GradeForm(Panel):
 
     def remark(self) -> bool:
         """Save the comment and the flag. Tell whether all is saved."""
-        if self.desk is None or self.heatmap is None:
+        if self.session is None or self.heatmap is None:
             return True
         with self.notice.catching():
-            self.desk.remark(self.comment.text().strip(), self.flag.isChecked(), self._display())
+            self.session.remark(self.comment.text().strip(), self.flag.isChecked(), self._display())
             self.remarked()
             return True
         return False
 
     def _grade(self, grade: GradeName, reason: Reason) -> None:
         self.comment.end()
-        if self.desk is None:
+        if self.session is None:
             return
         counted = False
-        opinion = Grade(grade, reason, self.comment.text().strip(), self.flag.isChecked())
+        given = Grade(grade, reason, self.comment.text().strip(), self.flag.isChecked())
         try:
-            counted = self.desk.answer(opinion, self._display())
+            counted = self.session.answer(given, self._display())
         except SoftMoEError as error:
             self.saved.setText("")
             self.notice.tell(error)
-        self.buttons.show_saved(self.desk.saved)
-        self.undo_button.setEnabled(self.desk.can_undo)
+        self.buttons.show_saved(self.session.saved)
+        self.undo_button.setEnabled(self.session.can_undo)
         if counted:
             self.notice.tell()
             because = f": {REASONS[reason]}" if reason else ""
@@ -102,9 +102,9 @@ class GradeForm(Panel):
 
     def _undo(self) -> None:
         self.comment.end()
-        if self.desk and self.desk.can_undo and self.remark():
+        if self.session and self.session.can_undo and self.remark():
             with self.notice.catching():
-                restored = self.desk.opinion(self.desk.undo()).grade
+                restored = self.session.opinion(self.session.undo()).grade
                 self.undone()
                 self.saved.setText(f"Undone. The case is {grade_words(restored or 'not graded').lower()} again.")
 
@@ -119,7 +119,7 @@ class GradeForm(Panel):
         """Act on a grade that has been saved."""
 
     def _close(self) -> None:
-        if self.desk:
+        if self.session:
             self.remark()
-            self.desk.book.close()
-        self.desk = None
+            self.session.book.close()
+        self.session = None

@@ -42,32 +42,33 @@ class _Loaded:
     layers: list[LayerData]
 
 
-def _load(sitting: RoundSession, index: int) -> _Loaded:
+def _load(session: RoundSession, index: int) -> _Loaded:
     """Do all that can be done for a case away from the window's thread. No layer carries the slide's name."""
-    slide, heatmap = sitting.load(index)
+    slide, heatmap = session.load(index)
     thumbnail(slide)
-    overlays = heatmap_layers(heatmap, sitting.round.plan.colours, labels=False)
+    overlays = heatmap_layers(heatmap, session.round.plan.colours, labels=False)
     nameless = [renamed(layer, described_tag(layer).role) for layer in overlays]
     return _Loaded(heatmap, [slide_layer(slide, f"case {index + 1}"), *nameless])
 
 
-def _list_line(sitting: RoundSession, index: int) -> str:
-    reason = sitting.opinion(sitting.cases[index].alias).reason
-    grade, comma, rest = sitting.status(index).partition(",")
+def _list_line(session: RoundSession, index: int) -> str:
+    reason = session.opinion(session.cases[index].alias).reason
+    grade, comma, rest = session.status(index).partition(",")
     return f"{index + 1}.  {grade}{f' ({SHORT_REASONS[reason].lower()})' if reason else ''}{comma}{rest}"
 
 
 class RoundWidget(GradeForm):
     """A view of a `RoundSession`."""
 
+    session: RoundSession | None
+
     def __init__(self, viewer: Any, round_: Round) -> None:
         super().__init__(viewer, round_.plan.rubric)
         self.round = round_
-        self.sitting: RoundSession | None = None
         self._loader = Loader(self, self._failed)
         self._looking_ahead = QTimer(self, interval=_LOOK_AHEAD_MS, singleShot=True, timeout=self._look_ahead)
         self._undrawn = False
-        self.looking.screen_widget.frameSwapped.connect(self._drawn)
+        self.toolbar.canvas_widget.frameSwapped.connect(self._drawn)
         known = distinct([*round_raters(round_), *known_people(round_.study)])
         self.sign_in = SignIn(f"Grade {counted(len(round_.plan.cases), 'heatmap')}", known, [_HOW], self._start)
         self.consensus = QCheckBox("Enter consensus grades", toolTip=_CONSENSUS)
@@ -81,43 +82,42 @@ class RoundWidget(GradeForm):
     @property
     def ready(self) -> bool:
         """Whether a key would now grade the case."""
-        return self.sitting is not None and self.sitting.walk.ready
+        return self.session is not None and self.session.walk.ready
 
     def _start(self, name: str) -> None:
         kind = ConsensusSession if self.consensus.isChecked() else RoundSession
-        self.sitting = kind(self.round, name)
-        self.desk = self.sitting
-        self.who.setText(f"Grading as {self.sitting.book.rater}")
+        self.session = kind(self.round, name)
+        self.who.setText(f"Grading as {self.session.book.rater}")
         self.work.show()
         self.setFocus()
-        self._open(self.sitting)
+        self._open(self.session)
 
     def _move(self, move: Move) -> None:
         self.comment.end()
-        if self.sitting and self.remark() and move(self.sitting.walk):
-            self._open(self.sitting)
+        if self.session and self.remark() and move(self.session.walk):
+            self._open(self.session)
         self._show_progress()
 
-    def _open(self, sitting: RoundSession) -> None:
-        sitting.hide()
+    def _open(self, session: RoundSession) -> None:
+        session.hide()
         self._undrawn = False
         self._looking_ahead.stop()
         self.notice.tell()
         self.show_saved()
-        noun = "Consensus" if isinstance(sitting, ConsensusSession) else "Case"
-        self.title.setText(f"{noun} {sitting.index + 1} of {len(sitting.cases)}")
-        self._loader.request(partial(_load, sitting, sitting.index), partial(self._show, sitting), sitting.index)
+        noun = "Consensus" if isinstance(session, ConsensusSession) else "Case"
+        self.title.setText(f"{noun} {session.index + 1} of {len(session.cases)}")
+        self._loader.request(partial(_load, session, session.index), partial(self._show, session), session.index)
         self._show_progress()
 
-    def _show(self, sitting: RoundSession, loaded: _Loaded) -> None:
+    def _show(self, session: RoundSession, loaded: _Loaded) -> None:
         with self.notice.catching():
-            sitting.show(sitting.cases[sitting.index].alias, loaded.heatmap)
-        if sitting.shown is None:
+            session.show(session.cases[session.index].alias, loaded.heatmap)
+        if session.shown is None:
             canvas.remove(self.viewer)
             return
-        outline_only = self.looking.outline_button.isChecked()
+        outline_only = self.toolbar.outline_button.isChecked()
         canvas.swap(self.viewer, loaded.layers)
-        self.looking.show_heatmap(outline_only)  # no case is graded with its heatmap never shown
+        self.toolbar.show_heatmap(outline_only)  # no case is graded with its heatmap never shown
         self.show_saved()
         self._show_progress()
         self._undrawn = True
@@ -128,42 +128,41 @@ class RoundWidget(GradeForm):
         self.notice.report(error)
 
     def _drawn(self) -> None:
-        if self._undrawn and self.sitting:
+        if self._undrawn and self.session:
             self._undrawn = False
-            self.sitting.walk.drawn()
+            self.session.walk.drawn()
             self._looking_ahead.start()
 
     def _look_ahead(self) -> None:
-        if sitting := self.sitting:
+        if session := self.session:
             gc.collect()  # an earlier slide's tile index lies in reference cycles, and dozens would pile up
-            following = sitting.walk.next_open(sitting.index)
-            if following is not None and following != sitting.index:
-                self._loader.prepare(following, partial(_load, sitting, following))
+            following = session.walk.next_open(session.index)
+            if following is not None and following != session.index:
+                self._loader.prepare(following, partial(_load, session, following))
 
     def _show_progress(self) -> None:
-        sitting = self.sitting
-        if sitting is None:
+        session = self.session
+        if session is None:
             return
-        self.cases.show_walk(sitting.walk, partial(_list_line, sitting))
-        about = "Loading…" if self._loader.busy else sitting.caption(sitting.index)
-        finished = sitting.graded == len(sitting.cases)
+        self.cases.show_worklist(session.walk, partial(_list_line, session))
+        about = "Loading…" if self._loader.busy else session.caption(session.index)
+        finished = session.graded == len(session.cases)
         self.caption.setText(f"{about}\n{_FINISHED}".strip() if finished else about)
 
     def remarked(self) -> None:
         self._show_progress()
 
     def graded(self) -> None:
-        if self.sitting and self.sitting.awaits_reason:
+        if self.session and self.session.awaits_reason:
             self.saved.setText(_WHY)
             self._show_progress()
         else:
             self._move(Worklist.advance)
 
     def undone(self) -> None:
-        if self.sitting:
-            self._open(self.sitting)
+        if self.session:
+            self._open(self.session)
 
     def _close(self) -> None:
         super()._close()
-        self.sitting = None
         self._loader.close()

@@ -49,7 +49,7 @@ def example(grade: str) -> Any:
     return picture
 
 
-def _dress_as_card(made: Any, title: str, rubric: str, grade: str) -> None:
+def _style_as_card(made: Any, title: str, rubric: str, grade: str) -> None:
     """A button's own text neither wraps nor takes two styles, so labels lie on it."""
     picture = QLabel(pixmap=example(grade))
     words = column(Text(title, "font-weight: bold"), Text(rubric, "font-size: 11px"))
@@ -82,13 +82,13 @@ class GradeButtons(QWidget):  # type: ignore[misc]
             if reason:
                 made.setStyleSheet(f"QPushButton {{ font-size: 11px }} QPushButton:checked {{ {CHOSEN} }}")
             elif grade in _LIT:
-                _dress_as_card(made, title, rubric[grade], grade)
+                _style_as_card(made, title, rubric[grade], grade)
             self.by_key[key] = made
         high, moderate, limited, *reasons, empty, unassessable = self.by_key.values()
         because = QLabel("for:")
         because.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
         stack(self, high, moderate, limited, row(because, *reasons), empty, unassessable)
 
-    def show_saved(self, opinion: Grade) -> None:
+    def show_saved(self, saved: Grade) -> None:
         for key, meaning in GRADE_KEYS.items():
-            self.by_key[key].setChecked(meaning == (opinion.grade, opinion.reason))
+            self.by_key[key].setChecked(meaning == (saved.grade, saved.reason))

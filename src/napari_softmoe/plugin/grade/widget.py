@@ -24,24 +24,24 @@ class GradeWidget(GradeForm):
         self.work = column(self.head, self.controls, button("Export all grades…", self._export))
         self.work.hide()
         self.fill(self.sign_in, self.work, small_print(RESEARCH_USE), width=330)
-        self.looking.stage.changed.connect(self._follow)
+        self.toolbar.active.changed.connect(self._follow)
 
     def _start(self, name: str) -> None:
-        self.desk = LooseSession(self._folder, name)
-        self.who.setText(f"Grading as {self.desk.book.rater}")
+        self.session = LooseSession(self._folder, name)
+        self.who.setText(f"Grading as {self.session.book.rater}")
         self.work.show()
         self.setFocus()
         self._follow()
 
     def _follow(self) -> None:
-        """Keep to the heatmap of the slide on stage, which the eye icons, scoring and other widgets change."""
-        stage = self.looking.stage
-        heatmap = stage.heatmap if stage.slide_in_view else None
-        if self.desk and heatmap is not self.heatmap:
+        """Keep to the heatmap of the active slide, which the eye icons, scoring and other widgets change."""
+        active = self.toolbar.active
+        heatmap = active.heatmap if active.slide_in_view else None
+        if self.session and heatmap is not self.heatmap:
             self.remark()
-            self.desk.hide()
+            self.session.hide()
             if heatmap:
-                self.desk.show(LooseSession.case_of(heatmap), heatmap)
+                self.session.show(LooseSession.case_of(heatmap), heatmap)
             self.saved.setText("")
             self.show_saved()
         self.title.setText(heatmap.info.slide if heatmap else "No heatmap")
@@ -50,5 +50,5 @@ class GradeWidget(GradeForm):
     def _export(self) -> None:
         path = QFileDialog.getSaveFileName(self, "Export", "grades.csv", "CSV (*.csv)")[0]
         with self.notice.catching():
-            if path and isinstance(self.desk, LooseSession):
-                self.desk.export(Path(path))
+            if path and isinstance(self.session, LooseSession):
+                self.session.export(Path(path))

@@ -30,7 +30,7 @@ class _Messenger(QObject):  # type: ignore[misc]
         call()
 
 
-def in_turns(owner: Any, steps: Iterator[None]) -> None:
+def run_in_steps(owner: Any, steps: Iterator[None]) -> None:
     """Take steps on the window's thread, letting it repaint and hear the user between them."""
 
     def step() -> None:

@@ -23,17 +23,17 @@ class CaseList(QWidget):  # type: ignore[misc]
         self.progress = QProgressBar(format="%v of %m", alignment=Qt.AlignmentFlag.AlignCenter)
         self.rows = plain_list()
         self.rows.setUniformItemSizes(True)
-        self.rows.clicked.connect(lambda clicked: move(lambda walk: walk.go(clicked.row())))
+        self.rows.clicked.connect(lambda clicked: move(lambda worklist: worklist.go(clicked.row())))
         stack(self, row(self.back_button, self.progress, self.skip_button), self.rows)
         self.layout().setStretchFactor(self.rows, 1)
 
-    def show_walk(self, walk: Worklist, describe: Callable[[int], str]) -> None:
-        if self.rows.count() != walk.count:
+    def show_worklist(self, worklist: Worklist, describe: Callable[[int], str]) -> None:
+        if self.rows.count() != worklist.count:
             self.rows.clear()
-            self.rows.addItems([""] * walk.count)
-        for index in range(walk.count):
+            self.rows.addItems([""] * worklist.count)
+        for index in range(worklist.count):
             self.rows.item(index).setText(describe(index))
-        self.rows.setCurrentRow(walk.index)
-        self.back_button.setEnabled(walk.can_go_back)
-        self.progress.setRange(0, walk.count)
-        self.progress.setValue(walk.finished)
+        self.rows.setCurrentRow(worklist.index)
+        self.back_button.setEnabled(worklist.can_go_back)
+        self.progress.setRange(0, worklist.count)
+        self.progress.setValue(worklist.finished)

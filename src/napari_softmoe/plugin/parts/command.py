@@ -38,7 +38,7 @@ class CommandPanel(QWidget):  # type: ignore[misc]
         super().__init__()
         self._notice = notice
         self.process = QProcess(self)
-        self.stage = Line()
+        self.status = Line()
         self.bar = QProgressBar()
         self.log = QPlainTextEdit(readOnly=True, minimumHeight=70)
         self.copy_only = QCheckBox("Only copy the command, for a server")
@@ -61,7 +61,7 @@ class CommandPanel(QWidget):  # type: ignore[misc]
         self._running.hide()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        for part in (self.copy_only, equal_row(self.stage, self._running), self._messages):
+        for part in (self.copy_only, equal_row(self.status, self._running), self._messages):
             layout.addWidget(part)
         OnClose(self, self.stop)
 
@@ -86,7 +86,7 @@ class CommandPanel(QWidget):  # type: ignore[misc]
             self._errors.clear()
             self.log.clear()
             self._notice.tell()
-            self.stage.setText("Starting…")
+            self.status.setText("Starting…")
             self.bar.setRange(0, 0)
             self._running.show()
             self.process.start(sys.executable, [*OURSELVES, *arguments])
@@ -106,7 +106,7 @@ class CommandPanel(QWidget):  # type: ignore[misc]
             elif found and found[2] != "1":
                 self.bar.setRange(0, int(found[2]))
                 self.bar.setValue(int(found[1]))
-                self.stage.setText(found[3])
+                self.status.setText(found[3])
             else:
                 self.log.appendPlainText(found[3] if found else line)
 
@@ -114,9 +114,9 @@ class CommandPanel(QWidget):  # type: ignore[misc]
         self._read()
         self._running.hide()
         if how != QProcess.ExitStatus.NormalExit:
-            self.stage.setText("Stopped. Start it again to continue.")
+            self.status.setText("Stopped. Start it again to continue.")
         else:
-            self.stage.setText("That did not work in full." if code else "Done.")
+            self.status.setText("That did not work in full." if code else "Done.")
             self._done(code)
             if code:
                 last_words = self.log.toPlainText().splitlines()[-1:]

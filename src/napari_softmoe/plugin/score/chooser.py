@@ -12,7 +12,7 @@ from napari_softmoe.plugin.parts.catalogue import choose_published, open_asking
 from napari_softmoe.plugin.parts.controls import Notice, button, narrow, without_wheel
 from napari_softmoe.plugin.state.recent_models import recent_models, remember_model
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.active_slide import set_mpp, stage_of
+from napari_softmoe.plugin.view.active_slide import set_mpp, active_slide_of
 from napari_softmoe.plugin.view.layers import KEY, find_layers
 from napari_softmoe.slides.files import SUFFIXES
 from napari_softmoe.slides.slide import check_mpp, open_slide
@@ -22,14 +22,14 @@ _DEPEND_ON_MPP = ("probability", "outline", "status", "lesions", "quality", "tis
 
 
 class Chooser(QWidget):  # type: ignore[misc]
-    """The slide is the stage's, so this list and napari's eye icons cannot disagree."""
+    """It shows the `ActiveSlide`, so this list and napari's eye icons cannot disagree."""
 
     model_changed = Signal()
 
     def __init__(self, viewer: Any, notice: Notice) -> None:
         super().__init__()
         self.viewer = viewer
-        self.stage = stage_of(viewer)
+        self.active = active_slide_of(viewer)
         self._notice = notice
         self._models: list[Model] = []
         self.slides = narrow(QComboBox())
@@ -93,15 +93,15 @@ class Chooser(QWidget):  # type: ignore[misc]
         self.models.setCurrentIndex(known.index(identity))
 
     def follow(self) -> None:
-        """List the open slides and scenes, and show the one on stage."""
+        """List the open slides and scenes, and show the active one."""
         names = {layer.metadata[KEY].fingerprint: layer.name for layer in find_layers(self.viewer, "slide")}
         listed = {self.slides.itemData(index): self.slides.itemText(index) for index in range(self.slides.count())}
         if listed != names:
             self.slides.clear()
             for fingerprint, name in names.items():
                 self.slides.addItem(name, fingerprint)
-        self.slides.setCurrentIndex(self.slides.findData(self.stage.fingerprint))
-        slide = self.stage.slide
+        self.slides.setCurrentIndex(self.slides.findData(self.active.fingerprint))
+        slide = self.active.slide
         mpp = round((slide and slide.mpp) or 0, _MPP_DIGITS)
         if mpp != self.mpp.value():  # setting it would wipe out what is being typed
             self.mpp.blockSignals(True)
@@ -109,23 +109,23 @@ class Chooser(QWidget):  # type: ignore[misc]
             self.mpp.blockSignals(False)
 
     def _turn_to_slide(self, index: int) -> None:
-        self.stage.bring(self.slides.itemData(index))
+        self.active.bring(self.slides.itemData(index))
         canvas.fit_slide(self.viewer)
 
     def other_scenes(self) -> int:
-        """Count the open scenes that share the file of the slide on stage."""
-        slide = self.stage.slide
+        """Count the open scenes that share the file of the active slide."""
+        slide = self.active.slide
         opened = (layer.metadata[KEY].value for layer in find_layers(self.viewer, "slide"))
         return len({one.scene for one in opened if slide and one.path == slide.path and one.scene != slide.scene})
 
     def _set_mpp(self, value: float) -> None:
-        layer = self.stage.top("slide")
+        layer = self.active.top("slide")
         if layer is None:
             return
-        with self._notice.catching(), self.stage.arranging():
+        with self._notice.catching(), self.active.arranging():
             check_mpp(value or None)
             # What was computed at the old resolution would lie in the wrong place. It is saved, and offered again.
-            canvas.remove(self.viewer, self.stage.fingerprint, _DEPEND_ON_MPP)
+            canvas.remove(self.viewer, self.active.fingerprint, _DEPEND_ON_MPP)
             set_mpp(layer, value or None)
             canvas.fit_slide(self.viewer)
         self.follow()

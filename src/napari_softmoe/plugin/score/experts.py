@@ -37,7 +37,7 @@ class ExpertsWidget(Panel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
-        self.stage = toolbar_of(napari_viewer).stage
+        self.active = toolbar_of(napari_viewer).active
         self.model = load_model()
         self._reader: ExpertReader | None = None
         self.name = Text(f"Model: {self.model.name}")
@@ -67,7 +67,7 @@ class ExpertsWidget(Panel):
             return self._reader.map(slide, view)
 
         with self.notice.catching():
-            slide = self.stage.slide
+            slide = self.active.slide
             if slide is None:
                 raise UsageError("Experts", "are shown on a slide, and none is open", "Drop one on the window.")
             view = canvas.visible_box(self.viewer, slide.mpp)
@@ -81,7 +81,7 @@ class ExpertsWidget(Panel):
             )
 
     def _show(self, slide: Slide, found: "ExpertMap") -> None:
-        if slide is not self.stage.slide:
+        if slide is not self.active.slide:
             return
         count = len(found.load)
         palette = colormaps["tab10"](range(count)) if count <= 10 else colormaps["turbo"](np.linspace(0, 1, count))

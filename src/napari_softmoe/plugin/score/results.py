@@ -42,13 +42,13 @@ def describe(heatmap: Heatmap, ticked: frozenset[str]) -> list[LayerData]:
 
 
 class ResultsPanel(QWidget):  # type: ignore[misc]
-    """A view of the heatmap on stage. The owner's ``status`` goes before what is said of it."""
+    """A view of the active heatmap. The owner's ``status`` goes before what is said of it."""
 
     def __init__(self, viewer: Any, status: Any) -> None:
         super().__init__()
         self.viewer = viewer
         toolbar = toolbar_of(viewer)
-        self.stage = toolbar.stage
+        self.active = toolbar.active
         self.heatmap: Heatmap | None = None
         self.verdict = Text()
         self.details = small_print("")
@@ -71,7 +71,7 @@ class ResultsPanel(QWidget):  # type: ignore[misc]
         self.layout().setStretchFactor(self.measures, 1)
         self._measuring = QTimer(self, singleShot=True, timeout=self._measure)
         viewer.cursor.events.position.connect(self._hover)
-        self.stage.changed.connect(self._follow)
+        self.active.changed.connect(self._follow)
         self._follow()
 
     @property
@@ -81,10 +81,10 @@ class ResultsPanel(QWidget):  # type: ignore[misc]
     def display(self, heatmap: Heatmap) -> None:
         """Put a heatmap on the canvas."""
         ticked = self.ticked
-        with self.stage.arranging():
+        with self.active.arranging():
             for _ in canvas.heatmap_steps(self.viewer, describe(heatmap, ticked)):
                 pass
-            for layer in self.stage.layers("lesions"):
+            for layer in self.active.layers("lesions"):
                 want(layer, "lesions" in ticked)
 
     def _restyle(self) -> None:
@@ -92,13 +92,13 @@ class ResultsPanel(QWidget):  # type: ignore[misc]
             self.display(self.heatmap)
 
     def _follow(self) -> None:
-        heatmap = self.stage.heatmap
+        heatmap = self.active.heatmap
         for controls in self._controls:
             controls.setEnabled(heatmap is not None)
         if heatmap:
-            self.boxes["rank"].setChecked(self.stage.top("probability").metadata[KEY].colours.shows == "rank")
+            self.boxes["rank"].setChecked(self.active.top("probability").metadata[KEY].colours.shows == "rank")
             for role in ("lesions", "quality"):
-                self.boxes[role].setChecked(any(map(is_wanted, self.stage.layers(role))))
+                self.boxes[role].setChecked(any(map(is_wanted, self.active.layers(role))))
         if heatmap is not self.heatmap:
             self.heatmap = heatmap
             self.measures.clear()
@@ -113,7 +113,7 @@ class ResultsPanel(QWidget):  # type: ignore[misc]
 
     def _measure(self) -> None:
         heatmap = self.heatmap
-        slide = self.stage.slide
+        slide = self.active.slide
         if heatmap:
             self.verdict.setText(verdict_sentence(heatmap))
             self.details.setText(_details(heatmap))

@@ -60,7 +60,7 @@ class ViewerPanel(Panel):
     def __init__(self, viewer: Any, session: ViewingSession, in_napari: Callable[[Slide, Heatmap | None], Any]) -> None:
         super().__init__()
         self.viewer = canvas.watch(viewer)
-        self.looking = toolbar_of(viewer)
+        self.toolbar = toolbar_of(viewer)
         self.session = session
         self.running = False
         self.slide: Slide | None = None
@@ -71,14 +71,14 @@ class ViewerPanel(Panel):
         self.warning = Notice(CAUTION)
         self.verdict = Text()
         self.about_case = Text()
-        self.measures = MeasuresPanel(self.looking, 200, self.warning, self.verdict, self.about_case)
+        self.measures = MeasuresPanel(self.toolbar, 200, self.warning, self.verdict, self.about_case)
         self.measures.messages.put_first(self.notice)
         self.slides = plain_list()
         self.slides.setToolTip("Page Down and Page Up step through the slides.")
         self.slides.clicked.connect(lambda clicked: self.turn_to(clicked.row()))
         holder = QWidget(minimumWidth=_OVERVIEW_PX, maximumWidth=_OVERVIEW_PX)
-        self.looking.overview.live_in(holder)
-        self.looking.overview_button.hide()
+        self.toolbar.overview.place_in(holder)
+        self.toolbar.overview_button.hide()
         top = row(holder, self.slides)
         top.setFixedHeight(_OVERVIEW_PX)
         self.find_button = keyed_button("Find tumour", "Return Enter", self._find, "Score this slide, then the next.")
@@ -120,7 +120,7 @@ class ViewerPanel(Panel):
         bind(self, "M", self.measures.margin_button.click)
         bind(self, "PgDown", lambda: self.turn_to(self.session.index + 1))
         bind(self, "PgUp", lambda: self.turn_to(self.session.index - 1))
-        self.looking.move_by_keys("")
+        self.toolbar.move_by_keys("")
 
     @property
     def busy(self) -> bool:
@@ -154,12 +154,12 @@ class ViewerPanel(Panel):
         else:
             self.slide = slide
             canvas.swap(self.viewer, [slide_layer(slide), *layers])
-            self.looking.show_heatmap(outline_only=False)
+            self.toolbar.show_heatmap(outline_only=False)
         self._tell_of(heatmap, "" if self.session.current.problem else _INVITATION)
 
     def _show_layers(self, layers: list[LayerData]) -> None:
         if layers:
-            with self.looking.stage.arranging():
+            with self.toolbar.active.arranging():
                 for _ in canvas.heatmap_steps(self.viewer, layers):
                     pass
 
@@ -228,7 +228,7 @@ class ViewerPanel(Panel):
         scoring = self.session.scoring
         self.progress.setRange(0, 100 if scoring and scoring.done else 0)
         self.progress.setValue(scoring.percent if scoring else 0)
-        if self.slide and self.session.in_hand is self.session.current:
+        if self.slide and self.session.being_scored is self.session.current:
             self.verdict.setText("")
             self.measures.clear(scoring.summary() if scoring else "Finding tissue…")
             if scoring and scoring.info.fingerprint == self.slide.fingerprint and not self._describer.busy:

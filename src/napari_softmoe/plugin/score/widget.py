@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QCheckBox, QComboBox, QProgressBar
 from napari_softmoe.core.storage import RESEARCH_USE
 from napari_softmoe.heatmaps.store import open_heatmap
 from napari_softmoe.models.folder import Model
-from napari_softmoe.plugin.parts.background import Loader, in_background, in_turns
+from napari_softmoe.plugin.parts.background import Loader, in_background, run_in_steps
 from napari_softmoe.plugin.parts.controls import (
     CAUTION,
     CHOSEN,
@@ -44,14 +44,14 @@ _LOADING = "Loading the model; the first time takes a minute."
 
 
 class ScoreWidget(Panel):
-    """A view of a `ScoringQueue`, turned to the slide on stage."""
+    """A view of a `ScoringQueue`, turned to the active slide."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
-        self.stage = toolbar_of(napari_viewer).stage
-        self.bench = ScoringQueue()
-        self.session: SlideScoring | None = None
+        self.active = toolbar_of(napari_viewer).active
+        self.queue = ScoringQueue()
+        self.scoring: SlideScoring | None = None
         self._task: Task | None = None
         self._offered: list[SavedHeatmap] = []
         self._closed = False
@@ -60,7 +60,7 @@ class ScoreWidget(Panel):
         self.caution = Notice(CAUTION)
         self.status = Text(_EMPTY)
         self.chooser = Chooser(self.viewer, self.notice)
-        self.scope = Scope(self.viewer, self.bench, self.notice)
+        self.scope = Scope(self.viewer, self.queue, self.notice)
         tip = "Half the magnification, for a quarter of the work. You can have it look closely later."
         self.quick = QCheckBox("Quick look", toolTip=tip)
         tip = "Leave tiles with a quality flag out of the verdict. The heatmap records this."
@@ -90,7 +90,7 @@ class ScoreWidget(Panel):
         self._refreshing = QTimer(self, timeout=self._refresh)
         # Deferred, so that a reader has added all its layers by then.
         self._syncing = QTimer(self, interval=0, singleShot=True, timeout=self._sync)
-        self.stage.changed.connect(self._sync_soon)
+        self.active.changed.connect(self._sync_soon)
         self.chooser.model_changed.connect(self._sync_soon)
         self.view_changed.connect(self._came_into_view)
         self.quick.clicked.connect(self._replan)
@@ -103,8 +103,8 @@ class ScoreWidget(Panel):
 
     @property
     def running(self) -> bool:
-        """Whether the slide on stage is being scored, or waits for its turn."""
-        return self.session in self.bench.running
+        """Whether the active slide is being scored, or waits for its turn."""
+        return self.scoring in self.queue.running
 
     @property
     def _choices(self) -> Choices:
@@ -115,7 +115,7 @@ class ScoreWidget(Panel):
         self.chooser.use_model(model)
 
     def _came_into_view(self) -> None:
-        if self.in_view() and not self.bench.running:
+        if self.in_view() and not self.queue.running:
             self.chooser.follow_recent()
 
     def _sync_soon(self) -> None:
@@ -126,20 +126,20 @@ class ScoreWidget(Panel):
         tag = tag_of(event.value)
         if tag and not find_layers(self.viewer, tag.role, tag.fingerprint):
             if tag.role == "slide":
-                self.bench.forget(tag.fingerprint)
+                self.queue.forget(tag.fingerprint)
             elif tag.role == "probability":
-                self.bench.stop(tag.fingerprint)
+                self.queue.stop(tag.fingerprint)
 
     def _sync(self) -> None:
-        """Bring the session in line with the slide, its resolution and the model."""
+        """Bring the scoring in line with the slide, its resolution and the model."""
         self.chooser.adopt_foreign_slides()
         self.chooser.follow()
-        slide = self.stage.slide
+        slide = self.active.slide
         task = Task(slide, self.chooser.model) if slide else None
         if task != self._task:
             self._task = task
-            self.session = None
-            self.scope.show_session(None)
+            self.scoring = None
+            self.scope.show_scoring(None)
             self.notice.tell()
             if task:
                 self._begin(task)
@@ -147,15 +147,15 @@ class ScoreWidget(Panel):
 
     def _begin(self, task: Task) -> None:
         def prepare() -> Generator[SlideScoring]:
-            session = self.bench.open(task)
-            yield session
-            self.bench.warm_up(session)
-            yield session
+            scoring = self.queue.open(task)
+            yield scoring
+            self.queue.warm_up(scoring)
+            yield scoring
 
-        def prepared(session: SlideScoring) -> None:
-            if self._task is task and self.session is not session and self.stage.slide is task.slide:
-                self.session = session
-                self.scope.show_session(session)
+        def prepared(scoring: SlideScoring) -> None:
+            if self._task is task and self.scoring is not scoring and self.active.slide is task.slide:
+                self.scoring = scoring
+                self.scope.show_scoring(scoring)
                 self._replan()
             self._show_state()
 
@@ -164,19 +164,19 @@ class ScoreWidget(Panel):
                 self.notice.report(error)
                 self._show_state()
 
-        self.bench.turn_to(task)
+        self.queue.turn_to(task)
         self._list_saved(task.slide.fingerprint)
         if task.slide.mpp:
             in_background(self, prepare, result=prepared, errored=failed)
 
     def _list_saved(self, fingerprint: str) -> None:
-        self._offered = self.bench.kept(fingerprint).offered()
+        self._offered = self.queue.kept(fingerprint).offered()
         self.saved.clear()
         self.saved.addItems([str(kept) for kept in self._offered])
 
     def _replan(self) -> None:
-        if self.session and not self.running:
-            self.bench.plan(self.session, self._choices, self.stage.heatmap, None)
+        if self.scoring and not self.running:
+            self.queue.plan(self.scoring, self._choices, self.active.heatmap, None)
         self._show_state()
 
     def _status_words(self) -> str:
@@ -184,10 +184,10 @@ class ScoreWidget(Panel):
             return _EMPTY
         if self._task.slide.mpp is None:
             return _NO_MPP
-        if self.session is None:
+        if self.scoring is None:
             return "" if self.notice.text() else "Finding tissue…"
-        loading = self.session.per_second is None and not self.bench.running
-        return f"{self.session.summary()} {_LOADING}" if loading else self.session.summary()
+        loading = self.scoring.per_second is None and not self.queue.running
+        return f"{self.scoring.summary()} {_LOADING}" if loading else self.scoring.summary()
 
     def _cautions(self) -> list[str]:
         if self._task is None:
@@ -196,23 +196,23 @@ class ScoreWidget(Panel):
         if others := self.chooser.other_scenes():
             cautions.append(f"This file has {others + 1} scenes. Score each: they are in the list of slides above.")
         # Beside a heatmap, the verdict says it.
-        if self.session and self.session.info.stain_warning and self.stage.heatmap is None:
-            warning = self.session.info.stain_warning
+        if self.scoring and self.scoring.info.stain_warning and self.active.heatmap is None:
+            warning = self.scoring.info.stain_warning
             cautions.append(warning[:1].upper() + warning[1:])
         return cautions
 
     def _show_state(self) -> None:
-        session = self.session
+        scoring = self.scoring
         running = self.running
-        self.status.setText(f"{self._status_words()} {self.bench.elsewhere(session)}".strip())
+        self.status.setText(f"{self._status_words()} {self.queue.elsewhere(scoring)}".strip())
         self.caution.tell("\n".join(self._cautions()))
-        self.score_button.setEnabled(session is not None and not running)
-        self.score_button.setText("Continue" if session and not running and session.can_continue else "Score")
-        self.cancel_button.setEnabled(bool(self.bench.running))
+        self.score_button.setEnabled(scoring is not None and not running)
+        self.score_button.setText("Continue" if scoring and not running and scoring.can_continue else "Score")
+        self.cancel_button.setEnabled(bool(self.queue.running))
         self.quick.setEnabled("wide" in self.chooser.model.spec.looks and not running)
         self.progress.setVisible(running)
-        self.progress.setValue(session.percent if session else 0)
-        self.offer.setVisible(bool(self._task and self._offered) and self.stage.heatmap is None)
+        self.progress.setValue(scoring.percent if scoring else 0)
+        self.offer.setVisible(bool(self._task and self._offered) and self.active.heatmap is None)
         self.scope.refresh()
 
     def _show_saved(self) -> None:
@@ -224,76 +224,76 @@ class ScoreWidget(Panel):
 
     def _set_exclusion(self, excluded: bool) -> None:
         change = {"exclude_flagged": excluded}
-        if self.session:
-            self.session.run.info = self.session.run.info.model_copy(update=change)
-        if heatmap := self.stage.heatmap:
+        if self.scoring:
+            self.scoring.run.info = self.scoring.run.info.model_copy(update=change)
+        if heatmap := self.active.heatmap:
             self.results.display(replace(heatmap, info=heatmap.info.model_copy(update=change)))
 
     def _score(self) -> None:
-        session = self.session
-        if session is None or self.running or self.stage.fingerprint != session.info.fingerprint:
+        scoring = self.scoring
+        if scoring is None or self.running or self.active.fingerprint != scoring.info.fingerprint:
             return
         with self.notice.catching():
             self.scope.save_tissue()
-            self.bench.start(session, self._choices, self.stage.heatmap, self.scope.drawn(session.info.mpp))
+            self.queue.start(scoring, self._choices, self.active.heatmap, self.scope.drawn(scoring.info.mpp))
             self.scope.put_tissue_away()
             self._show_state()
-            in_turns(self, self._start(session))
+            run_in_steps(self, self._start(scoring))
 
-    def _start(self, session: SlideScoring) -> Generator[None]:
-        for _ in canvas.heatmap_steps(self.viewer, describe(session.run.snapshot(), self.results.ticked)):
+    def _start(self, scoring: SlideScoring) -> Generator[None]:
+        for _ in canvas.heatmap_steps(self.viewer, describe(scoring.run.snapshot(), self.results.ticked)):
             yield
-            if session.cancelled or self.stage.fingerprint != session.info.fingerprint:
+            if scoring.cancelled or self.active.fingerprint != scoring.info.fingerprint:
                 break
         self._refresh()
         self._refreshing.start()
-        job = partial(self.bench.carry_out, session)
-        in_background(self, job, finished=partial(self._finished, session), errored=self.notice.report)
+        job = partial(self.queue.carry_out, scoring)
+        in_background(self, job, finished=partial(self._finished, scoring), errored=self.notice.report)
 
     def _refresh(self) -> None:
-        session = self.session
-        self._refreshing.setInterval(_FIRST_TILES_MS if session and self.running and not session.done else _REFRESH_MS)
-        if session and self.running and not self._describer.busy:
-            session.look_at(canvas.visible_box(self.viewer, session.info.mpp))
+        scoring = self.scoring
+        self._refreshing.setInterval(_FIRST_TILES_MS if scoring and self.running and not scoring.done else _REFRESH_MS)
+        if scoring and self.running and not self._describer.busy:
+            scoring.look_at(canvas.visible_box(self.viewer, scoring.info.mpp))
             ticked = self.results.ticked
             self._describer.request(
-                lambda: describe(session.run.snapshot(), ticked), partial(self._show_so_far, session, ticked)
+                lambda: describe(scoring.run.snapshot(), ticked), partial(self._show_so_far, scoring, ticked)
             )
         self._show_state()
 
-    def _show_so_far(self, session: SlideScoring, ticked: frozenset[str], described: list[LayerData]) -> None:
-        if session is self.session and self.running and ticked == self.results.ticked:
-            self._update_layers(session, described)
+    def _show_so_far(self, scoring: SlideScoring, ticked: frozenset[str], described: list[LayerData]) -> None:
+        if scoring is self.scoring and self.running and ticked == self.results.ticked:
+            self._update_layers(scoring, described)
 
-    def _update_layers(self, session: SlideScoring, described: list[LayerData]) -> None:
+    def _update_layers(self, scoring: SlideScoring, described: list[LayerData]) -> None:
         """Fill the layers that were made for this run. Any that were deleted or replaced since are left alone."""
-        shown = find_value(self.viewer, "probability", session.info.fingerprint)
-        if shown and shown.info.scoring_key == session.run.info.scoring_key:
-            with self.stage.arranging():
+        shown = find_value(self.viewer, "probability", scoring.info.fingerprint)
+        if shown and shown.info.scoring_key == scoring.run.info.scoring_key:
+            with self.active.arranging():
                 for _ in canvas.heatmap_steps(self.viewer, described, create=False):
                     pass
 
-    def _finished(self, session: SlideScoring) -> None:
-        self.bench.ended(session)
+    def _finished(self, scoring: SlideScoring) -> None:
+        self.queue.ended(scoring)
         if self._closed:
             return
-        if not self.bench.running:
+        if not self.queue.running:
             self._refreshing.stop()
-        ticked = self.results.ticked if session is self.session else frozenset()
-        self._update_layers(session, describe(session.run.snapshot(), ticked))
+        ticked = self.results.ticked if scoring is self.scoring else frozenset()
+        self._update_layers(scoring, describe(scoring.run.snapshot(), ticked))
         if self._task:
             self._list_saved(self._task.slide.fingerprint)
         self._show_state()
 
     def _stop(self) -> None:
-        self.bench.stop(self.stage.fingerprint if self.running else None)
+        self.queue.stop(self.active.fingerprint if self.running else None)
 
     def _close(self) -> None:
         self._closed = True
-        self.bench.stop()
-        self.scope.show_session(None)
+        self.queue.stop()
+        self.scope.show_scoring(None)
         self._describer.close()
         self._refreshing.stop()
         self._syncing.stop()
         self._task = None
-        self.session = None
+        self.scoring = None

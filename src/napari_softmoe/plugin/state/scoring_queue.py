@@ -52,7 +52,7 @@ class ScoringQueue:
         """In the order in which they were started."""
         self.only_region: dict[str, bool] = {}
         """By the slide's fingerprint: a region that was drawn on one slide means nothing on the next."""
-        self._sessions: dict[tuple[object, ...], SlideScoring] = {}
+        self._scorings: dict[tuple[object, ...], SlideScoring] = {}
         self._scorer: tuple[Model, Scorer] | None = None
         self._turn = threading.Lock()
         self._opening = threading.Lock()
@@ -63,87 +63,87 @@ class ScoringQueue:
         return Autosave(self._folder / fingerprint)
 
     def open(self, task: Task) -> SlideScoring:
-        """Return the task's session, as it was left."""
+        """Return the task's scoring, as it was left."""
         with self._opening:
-            if task.key not in self._sessions:
+            if task.key not in self._scorings:
                 if self._scorer is None or self._scorer[0] is not task.model:
                     self._scorer = task.model, Scorer(open_predictor(task.model))
-                self._sessions[task.key] = SlideScoring(task.slide, self._scorer[1])
-            return self._sessions[task.key]
+                self._scorings[task.key] = SlideScoring(task.slide, self._scorer[1])
+            return self._scorings[task.key]
 
-    def warm_up(self, session: SlideScoring) -> None:
+    def warm_up(self, scoring: SlideScoring) -> None:
         """Load the model and time it, unless it is at work."""
-        others = (one.per_second for one in list(self._sessions.values()) if one.scorer is session.scorer)
-        session.per_second = session.per_second or next(filter(None, others), None)
-        if session.per_second is None and not self.running:
+        others = (one.per_second for one in list(self._scorings.values()) if one.scorer is scoring.scorer)
+        scoring.per_second = scoring.per_second or next(filter(None, others), None)
+        if scoring.per_second is None and not self.running:
             with self._turn:
-                session.warm_up()
+                scoring.warm_up()
 
-    def tissue(self, session: SlideScoring) -> Tissue:
+    def tissue(self, scoring: SlideScoring) -> Tissue:
         """Return the slide's tissue with the user's corrections."""
-        return self.kept(session.info.fingerprint).tissue(session.tissue)
+        return self.kept(scoring.info.fingerprint).tissue(scoring.tissue)
 
-    def correct_tissue(self, session: SlideScoring, mask: NDArray[np.integer] | NDArray[np.bool_]) -> None:
-        corrected = replace(session.tissue, mask=np.asarray(mask) > 0)
-        self.kept(session.info.fingerprint).keep_tissue(session.tissue, corrected)
+    def correct_tissue(self, scoring: SlideScoring, mask: NDArray[np.integer] | NDArray[np.bool_]) -> None:
+        corrected = replace(scoring.tissue, mask=np.asarray(mask) > 0)
+        self.kept(scoring.info.fingerprint).keep_tissue(scoring.tissue, corrected)
 
     def plan(
-        self, session: SlideScoring, choices: Choices, shown: Heatmap | None, region: shapely.Geometry | None
+        self, scoring: SlideScoring, choices: Choices, shown: Heatmap | None, region: shapely.Geometry | None
     ) -> None:
         """Decide what is left to score, given the heatmap on screen and the saved ones."""
-        saved = self.kept(session.info.fingerprint).by_model_of(session.info)
-        session.plan(self.tissue(session).mask, region, *saved, shown, **vars(choices))
+        saved = self.kept(scoring.info.fingerprint).by_model_of(scoring.info)
+        scoring.plan(self.tissue(scoring).mask, region, *saved, shown, **vars(choices))
 
-    def start(self, session: SlideScoring, choices: Choices, shown: Heatmap | None, drawn: shapely.Geometry) -> None:
+    def start(self, scoring: SlideScoring, choices: Choices, shown: Heatmap | None, drawn: shapely.Geometry) -> None:
         """Plan a run and queue it. ``drawn`` limits it only if the user chose so for this slide."""
-        limited = self.only_region.get(session.info.fingerprint, False)
-        self.plan(session, choices, shown, drawn if limited else None)
-        self.running.append(session)
+        limited = self.only_region.get(scoring.info.fingerprint, False)
+        self.plan(scoring, choices, shown, drawn if limited else None)
+        self.running.append(scoring)
 
-    def carry_out(self, session: SlideScoring) -> None:
-        """Score when it is the session's turn, until it is done or stopped, and save the heatmap."""
+    def carry_out(self, scoring: SlideScoring) -> None:
+        """Score when it is the scoring's turn, until it is done or stopped, and save the heatmap."""
         while not self._turn.acquire(timeout=0.05):
-            if session.cancelled:
+            if scoring.cancelled:
                 return
-        kept = self.kept(session.info.fingerprint)
+        kept = self.kept(scoring.info.fingerprint)
         try:
             due = time.monotonic() + CHECKPOINT_S
-            for _ in session.score():
+            for _ in scoring.score():
                 if time.monotonic() >= due:
-                    kept.keep(session.run.snapshot())
+                    kept.keep(scoring.run.snapshot())
                     due = time.monotonic() + CHECKPOINT_S
         finally:
             self._turn.release()
-            if session.has_results:
-                kept.keep(session.run.snapshot())
+            if scoring.has_results:
+                kept.keep(scoring.run.snapshot())
 
-    def ended(self, session: SlideScoring) -> None:
+    def ended(self, scoring: SlideScoring) -> None:
         """Take a run off the queue. Once its region is scored, going on means the rest of the slide."""
-        self.running.remove(session)
-        if not session.cancelled:
-            self.only_region.pop(session.info.fingerprint, None)
+        self.running.remove(scoring)
+        if not scoring.cancelled:
+            self.only_region.pop(scoring.info.fingerprint, None)
 
     def stop(self, fingerprint: str | None = None) -> None:
         """Stop the runs on one slide, or all. What they have scored is saved."""
-        for session in self.running:
-            if fingerprint in (None, session.info.fingerprint):
-                session.cancel()
+        for scoring in self.running:
+            if fingerprint in (None, scoring.info.fingerprint):
+                scoring.cancel()
 
     def turn_to(self, task: Task) -> None:
         """Other slides go on being scored. This one has one heatmap, so another model's run on it stops."""
-        own = self._sessions.get(task.key)
-        for session in self.running:
-            if session is not own and session.info.fingerprint == task.slide.fingerprint:
-                session.cancel()
+        own = self._scorings.get(task.key)
+        for scoring in self.running:
+            if scoring is not own and scoring.info.fingerprint == task.slide.fingerprint:
+                scoring.cancel()
 
     def forget(self, fingerprint: str) -> None:
         """Let go of a slide that has been closed."""
         self.stop(fingerprint)
-        for key in [key for key in list(self._sessions) if key[0] == fingerprint]:
-            del self._sessions[key]
+        for key in [key for key in list(self._scorings) if key[0] == fingerprint]:
+            del self._scorings[key]
 
-    def elsewhere(self, session: SlideScoring | None) -> str:
+    def elsewhere(self, scoring: SlideScoring | None) -> str:
         """Say which other slides are being scored."""
-        others = [one for one in self.running if one is not session and not one.cancelled]
+        others = [one for one in self.running if one is not scoring and not one.cancelled]
         listed = ", ".join(f"{one.slide.id} ({one.percent}%)" for one in others)
         return f"Still scoring {listed}." if others else ""

@@ -52,10 +52,10 @@ class SlideScoring:
         """Load the model and time it, so that there is an estimate and Score starts at once."""
         first = self.scorer.for_look("wide")
         batch, streams = first.capacity()
-        glass = np.full((batch, first.tiles.input_px, first.tiles.input_px, 3), 255, np.uint8)
-        first.predict(glass[:1])
+        blank = np.full((batch, first.tiles.input_px, first.tiles.input_px, 3), 255, np.uint8)
+        first.predict(blank[:1])
         began = time.monotonic()
-        first.predict(glass)
+        first.predict(blank)
         self.per_second = batch * streams / max(time.monotonic() - began, 1e-3)
 
     def plan(
@@ -136,5 +136,5 @@ class SlideScoring:
         time_left = duration(left / self.per_second)
         if heatmap.fine is None or heatmap.info.quick:
             return f"{text}: about {time_left} to go."
-        stage = "The wide look comes first" if heatmap.unseen.any() else "The wide look is shown; a close one follows"
-        return f"{text}. {stage}: at most about {time_left} to go."
+        order = "The wide look comes first" if heatmap.unseen.any() else "The wide look is shown; a close one follows"
+        return f"{text}. {order}: at most about {time_left} to go."

@@ -77,7 +77,7 @@ class TeachingSession:
         self.strokes = Strokes(slide, study if entry_of(study, slide) else None)
         # The model is needed only for embeddings that have left the cache. If it is another, that is said then.
         model = model_of(untaught, study) or load_model()
-        self.lesson = HeatmapCorrector(
+        self.corrector = HeatmapCorrector(
             untaught, gather_patches(untaught, slide, Scorer(open_predictor(model)), progress)
         )
 
@@ -97,8 +97,8 @@ class TeachingSession:
     def outline_to_study(self, shown: Heatmap, study: Study, entry: Entry, annotator: str) -> None:
         """Start an annotator's drawing in a study from a heatmap's outline, as a draft."""
         outline = self._outline(shown)
-        with closing(AnnotationSession(study, annotator, ())) as queue:
-            _, drawing = queue.load(Scene(entry, self.slide.scene))
+        with closing(AnnotationSession(study, annotator, ())) as session:
+            _, drawing = session.load(Scene(entry, self.slide.scene))
             _refuse_to_mix(drawing.regions)
             drawing.add(outline)
 

@@ -60,7 +60,7 @@ class ViewingSession:
         self.model = model
         self.is_case = is_case and len(slides) > 1
         self.index = 0
-        self.in_hand: ViewedSlide | None = None
+        self.being_scored: ViewedSlide | None = None
         """The slide that is being scored."""
         self.scoring: SlideScoring | None = None
         self._wanted = False
@@ -80,9 +80,9 @@ class ViewingSession:
         return next((slide for slide in in_turn if not (slide.summary or slide.problem)), None)
 
     def turn_to(self, index: int) -> None:
-        """Look at another slide. If it is not scored, the one in hand is put down, and is continued later."""
+        """Look at another slide. If it is not scored, the one being scored is stopped, and is continued later."""
         self.index = index
-        if self._next() is self.current is not self.in_hand:
+        if self._next() is self.current is not self.being_scored:
             self._queue.stop()
 
     def stop(self) -> None:
@@ -90,7 +90,7 @@ class ViewingSession:
         self._queue.stop()
 
     def score_all(self) -> Generator[ViewedSlide]:
-        """Return the work for another thread: it yields each slide that it has finished, put down or failed on."""
+        """Return the work for another thread: it yields each slide that it has finished, stopped or failed on."""
         self._wanted = True
         for slide in self.slides:
             slide.problem = None
@@ -98,13 +98,13 @@ class ViewingSession:
 
     def _steps(self) -> Generator[ViewedSlide]:
         while self._wanted and (viewed := self._next()):
-            self.in_hand = viewed
+            self.being_scored = viewed
             try:
                 self._score(viewed)
             except SoftMoEError as error:
                 viewed.problem = error
             finally:
-                self.in_hand = None
+                self.being_scored = None
                 self.scoring = None
             yield viewed
 
@@ -131,7 +131,7 @@ class ViewingSession:
         """Say in a few words what is known of a slide."""
         summary = viewed.summary
         scoring = self.scoring
-        if viewed is self.in_hand:
+        if viewed is self.being_scored:
             return f"scoring, {scoring.percent}%" if scoring else "finding tissue"
         if summary is None:
             return "could not be scored" if viewed.problem else "not scored"

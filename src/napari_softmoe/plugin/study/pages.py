@@ -63,7 +63,9 @@ class TrainPage(Panel):
         self.mask_values = LineEdit(label="Mask values", tooltip="What the values in the masks mean.")
         self.mask_values.native.setPlaceholderText("2=tumor,1=other")
         self.features = folder_field("Features", "Optional: learn from .h5 files, and not from pixels.")
-        tip = "One .h5 file for each slide, from the starter's trunk, into the folder above or the study's 'features'."
+        tip = (
+            "One .h5 file for each slide, from the starter's encoder, into the folder above or the study's 'features'."
+        )
         self.features_button = button("Write the features", self._write_features, tip)
         self.fill(
             form(self.name, self.start, self.encoder),

@@ -44,7 +44,7 @@ class StudyWidget(Panel):
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
         self.study: Study | None = None
-        self.looking = toolbar_of(napari_viewer)
+        self.toolbar = toolbar_of(napari_viewer)
         self.summary = Line("No study is open.")
         self.notice = Notice()
         self.strays = Notice(CAUTION)
@@ -174,7 +174,7 @@ class StudyWidget(Panel):
         for heatmap in checked.scenes:
             canvas.show_heatmap(self.viewer, heatmap)
         if checked.heatmap:
-            self.looking.stage.bring(checked.heatmap.info.fingerprint)
+            self.toolbar.active.bring(checked.heatmap.info.fingerprint)
             canvas.fit_slide(self.viewer)
         if not checked.usable:
             shown = "is left out of the report" if checked.scenes else "is not shown"

@@ -62,4 +62,4 @@ class LabPanel(QWidget):  # type: ignore[misc]
         if not code:
             with self.notice.catching():
                 remember_model(study.load_model(name))
-                self.command.stage.setText(f"Done. Score now starts from {name}.")
+                self.command.status.setText(f"Done. Score now starts from {name}.")

@@ -67,16 +67,16 @@ class _Answer:
 
 
 class TeachWidget(Panel):
-    """A view of a `TeachingSession`, for the heatmap on stage."""
+    """A view of a `TeachingSession`, for the active heatmap."""
 
     _progressed = Signal(int, int)
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
-        self.looking = toolbar_of(napari_viewer)
-        self.stage = self.looking.stage
-        self.room: TeachingSession | None = None
+        self.toolbar = toolbar_of(napari_viewer)
+        self.active = self.toolbar.active
+        self.session: TeachingSession | None = None
         self.ink: Ink = "other"
         self.brush = Brush(self._dab)
         self._untaught: Heatmap | None = None
@@ -101,8 +101,8 @@ class TeachWidget(Panel):
         self._worker = Loader(self, self._failed)
         self._following = QTimer(self, interval=0, singleShot=True, timeout=self._follow)
         self._progressed.connect(self._show_progress)
-        self.stage.changed.connect(self._stage_changed)
-        self.view_changed.connect(self._stage_changed)
+        self.active.changed.connect(self._active_changed)
+        self.view_changed.connect(self._active_changed)
         self.lab.study_changed.connect(self._start_over)
         OnClose(self, self._close)
         self.ink_buttons[self.ink].click()
@@ -115,9 +115,9 @@ class TeachWidget(Panel):
             made.setIcon(swatch(colour))
             group.addButton(made)
             self.ink_buttons[ink] = made
-        self.move_button = keyed_button("Move (M)", "M", self._hand_brush, "Drag to move the view.", checkable=True)
+        self.move_button = keyed_button("Move (M)", "M", self._update_brush, "Drag to move the view.", checkable=True)
         group.addButton(self.move_button)
-        self.brush_size = size_slider(self.looking.glass, self.brush)
+        self.brush_size = size_slider(self.toolbar.overlay, self.brush)
         self.undo_button = keyed_button("Undo", "Ctrl+Z", partial(self._change, Strokes.undo), "Ctrl+Z")
         self.redo_button = keyed_button("Redo", "Ctrl+Shift+Z Ctrl+Y", partial(self._change, Strokes.redo), "Ctrl+Y")
         tip = "Flip between the model's own heatmap and the taught one."
@@ -140,15 +140,15 @@ class TeachWidget(Panel):
         """Whether the heatmap on screen still lags behind the strokes."""
         return self._worker.busy
 
-    def _stage_changed(self) -> None:
-        if self.room and (self.stage.slide is not self.room.slide or self.stage.heatmap is None):
+    def _active_changed(self) -> None:
+        if self.session and (self.active.slide is not self.session.slide or self.active.heatmap is None):
             self._leave()  # at once: the next dab belongs to another slide
-        self._hand_brush()
+        self._update_brush()
         self._following.start()
 
     def _leave(self) -> None:
         self._worker.forget()
-        self.room = None
+        self.session = None
         self._untaught = None
         self._answer = None
         self._declined = shapely.MultiPolygon()
@@ -161,9 +161,9 @@ class TeachWidget(Panel):
         self._follow()
 
     def _follow(self) -> None:
-        """Turn to the heatmap on stage, unless it is the one being taught."""
-        slide = self.stage.slide
-        layer = self.stage.top("probability")
+        """Turn to the active heatmap, unless it is the one being taught."""
+        slide = self.active.slide
+        layer = self.active.top("probability")
         self.title.setText(slide.id if slide else "Open a slide")
         if not self.in_view():
             return
@@ -189,81 +189,81 @@ class TeachWidget(Panel):
             self._worker.request(partial(TeachingSession, slide, untaught, self.lab.study, self._report), self._enter)
             self._show_state("Getting ready…")
 
-    def _report(self, stage: str, done: int, total: int) -> None:
+    def _report(self, _: str, done: int, total: int) -> None:
         self._progressed.emit(done, total)
 
     def _show_progress(self, done: int, total: int) -> None:
-        if self.room is None and self.busy:
+        if self.session is None and self.busy:
             self.status.setText("Looking at the slide again, since what the model saw of it is no longer kept.")
             self.progress.setRange(0, total)
             self.progress.setValue(done)
             self.progress.show()
 
-    def _enter(self, room: TeachingSession) -> None:
-        self.room = room
+    def _enter(self, session: TeachingSession) -> None:
+        self.session = session
         self._show_state(_HOW)
-        if room.strokes.regions.regions:
-            self._teach(room)
+        if session.strokes.regions.regions:
+            self._teach(session)
 
     def _failed(self, error: Exception) -> None:
         self._show_state("")
         self.notice.report(error)
 
     def _show_state(self, status: str) -> None:
-        strokes = self.room.strokes if self.room else None
+        strokes = self.session.strokes if self.session else None
         self.status.setText(status)
         self.progress.hide()
         self.controls.setEnabled(strokes is not None)
         self.undo_button.setEnabled(bool(strokes and strokes.past))
         self.redo_button.setEnabled(bool(strokes and strokes.future))
-        self._hand_brush()
+        self._update_brush()
 
-    def _hand_brush(self) -> None:
-        teaching = self.room is not None and self.in_view()
+    def _update_brush(self) -> None:
+        teaching = self.session is not None and self.in_view()
         if not teaching or self.move_button.isChecked():
-            self.looking.glass.drop(self.brush)
-        elif not self.looking.glass.holds(self.brush):
-            self.looking.glass.take(self.brush)
-        strokes = self.room.strokes.regions.regions if self.room and teaching else ()
+            self.toolbar.overlay.drop(self.brush)
+        elif not self.toolbar.overlay.holds(self.brush):
+            self.toolbar.overlay.take(self.brush)
+        strokes = self.session.strokes.regions.regions if self.session and teaching else ()
         colours = {"tumor": _INKS["tumor"][2], "other": _INKS["other"][2]}
         areas = [Area(one.geometry, colours[one.kind]) for one in strokes if one.kind in colours]
         if teaching and self._answer and not self.question.isHidden():
             areas.append(Area(self._answer.taught.spared_area, _SPARED_COLOUR))
-        self.looking.show_areas(areas, self)
+        self.toolbar.show_areas(areas, self)
 
     def _choose(self, ink: Ink) -> None:
         self.ink = ink
         self.brush.colour = _INKS[ink][2]
-        self.looking.glass.drop(self.brush)  # taking it anew puts the ruler away
-        self._hand_brush()
+        self.toolbar.overlay.drop(self.brush)  # taking it anew puts the ruler away
+        self._update_brush()
 
     def _dab(self, area: shapely.MultiPolygon) -> None:
         self._change(lambda strokes: strokes.paint(self.ink, area))
 
     def _change(self, action: Callable[[Strokes], object]) -> None:
-        if room := self.room:
+        if session := self.session:
             self.question.hide()
             with self.notice.catching():
-                action(room.strokes)
+                action(session.strokes)
             # Also after a refusal, which may have brought in a colleague's strokes.
             self.before_button.setChecked(False)
-            self.stage.show_overlays(True)
-            self._teach(room)
+            self.active.show_overlays(True)
+            self._teach(session)
 
-    def _teach(self, room: TeachingSession) -> None:
+    def _teach(self, session: TeachingSession) -> None:
         """Correct what is on screen, and then the whole slide."""
-        strokes = room.strokes.regions
+        strokes = session.strokes.regions
         earlier = self._answer
-        colours = self.stage.top("probability").metadata[KEY].colours
-        whole = room.slide.pyramid[0].box
-        view = canvas.visible_box(self.viewer, room.slide.mpp).clip(whole)
+        colours = self.active.top("probability").metadata[KEY].colours
+        whole = session.slide.pyramid[0].box
+        view = canvas.visible_box(self.viewer, session.slide.mpp).clip(whole)
 
         def teach_view(view: Box) -> LayerData:
-            return probability_layer(room.lesson.taught(strokes, view).heatmap, colours)
+            return probability_layer(session.corrector.taught(strokes, view).heatmap, colours)
 
         def teach_slide() -> _Answer:
-            before = earlier.before if earlier else heatmap_layers(room.untaught, colours)
-            taught = room.lesson.taught(strokes)
+            before = earlier.before if earlier else heatmap_layers(session.untaught, colours)
+            taught = session.corrector.taught(strokes)
             return _Answer(before, heatmap_layers(taught.heatmap, colours), taught)
 
         def show_view(fill: LayerData) -> None:
@@ -292,14 +292,14 @@ class TeachWidget(Panel):
 
     def _keep(self, spared: shapely.MultiPolygon) -> None:
         self._declined = spared
-        self._hand_brush()
+        self._update_brush()
 
     def _flip(self) -> None:
         before = self.before_button.isChecked()
         answer = self._answer
         if answer is None or self.busy:
             return
-        with self.stage.arranging():
+        with self.active.arranging():
             for _ in canvas.heatmap_steps(self.viewer, answer.before if before else answer.after, create=False):
                 pass
         earlier, later = (described_tag(layers[0]).value.positive_mm2 for layers in (answer.before, answer.after))
@@ -308,29 +308,29 @@ class TeachWidget(Panel):
         self._show_state(f"{shown}. {areas} {answer.taught.caution}".strip())
 
     def _go_to_unsure(self) -> None:
-        heatmap = self.stage.heatmap
-        if self.room and heatmap:
-            place = self.room.lesson.most_unsure(self.room.strokes.regions, heatmap)
+        heatmap = self.active.heatmap
+        if self.session and heatmap:
+            place = self.session.corrector.most_unsure(self.session.strokes.regions, heatmap)
             if place:
                 canvas.fly_to(self.viewer, place, heatmap.info.mpp, heatmap.info.cell_px)
             self.status.setText("Say what is in the middle of the view." if place else "Strokes cover all the tissue.")
 
     def _to_regions(self) -> None:
-        room = self.room
-        heatmap = self.stage.heatmap
-        if room is None or heatmap is None or self.busy:
+        session = self.session
+        heatmap = self.active.heatmap
+        if session is None or heatmap is None or self.busy:
             return
         study = self.lab.study
-        entry = entry_of(study, room.slide)
+        entry = entry_of(study, session.slide)
         with self.notice.catching():
             if study and entry:
                 name, given = QInputDialog.getItem(self, "Regions", "Who will edit them?", ["", *known_people(study)])
                 if given:
-                    room.outline_to_study(heatmap, study, entry, name)
+                    session.outline_to_study(heatmap, study, entry, name)
                     self.status.setText(f"The outline is a draft of {name}'s. The drawing window is opening.")
                     launch("annotate", str(study.folder), f"--slide={entry.slide}", f"--rater={name}")
             else:
-                room.outline_to_drawing(heatmap)
+                session.outline_to_drawing(heatmap)
                 self._open_annotate()
 
     def _open_annotate(self) -> None:
@@ -342,8 +342,8 @@ class TeachWidget(Panel):
         QTimer.singleShot(0, dock.raise_)  # a new dock becomes a tab only then
 
     def _close(self) -> None:
-        self.stage.changed.disconnect(self._stage_changed)
-        self.view_changed.disconnect(self._stage_changed)
+        self.active.changed.disconnect(self._active_changed)
+        self.view_changed.disconnect(self._active_changed)
         self._following.stop()
         self._leave()
-        self._hand_brush()
+        self._update_brush()

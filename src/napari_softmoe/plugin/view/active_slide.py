@@ -16,16 +16,16 @@ from napari_softmoe.slides.slide import Slide, open_slide
 _WANTED = "softmoe_wanted"
 """In the metadata of a layer that is put away: whether it is visible when it comes back."""
 _EDITABLE = ("tissue", "drawing", "regions")
-_stages: dict[int, "ActiveSlide"] = {}
+_by_viewer: dict[int, "ActiveSlide"] = {}
 
 
-def stage_of(viewer: Any) -> "ActiveSlide":
-    """Return the stage of a viewer, which from now on looks after our layers however they get there."""
+def active_slide_of(viewer: Any) -> "ActiveSlide":
+    """Return the `ActiveSlide` of a viewer, which from now on looks after our layers however they get there."""
     viewer = getattr(viewer, "__wrapped__", viewer)
-    if id(viewer) not in _stages:
-        _stages[id(viewer)] = ActiveSlide(viewer)
-        weakref.finalize(viewer, _stages.pop, id(viewer))
-    return _stages[id(viewer)]
+    if id(viewer) not in _by_viewer:
+        _by_viewer[id(viewer)] = ActiveSlide(viewer)
+        weakref.finalize(viewer, _by_viewer.pop, id(viewer))
+    return _by_viewer[id(viewer)]
 
 
 def _set_visible(layer: Any, visible: bool) -> None:
@@ -76,7 +76,7 @@ class ActiveSlide(QObject):  # type: ignore[misc]
             self._adopt(layer)
 
     def layers(self, role: str) -> list[Any]:
-        """Return the layers of one role that belong to the slide on stage."""
+        """Return the layers of one role that belong to the active slide."""
         return find_layers(self.viewer, role, self.fingerprint)
 
     def top(self, role: str) -> Any:

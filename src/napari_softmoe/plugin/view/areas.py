@@ -1,4 +1,4 @@
-"""Filled areas, painted on the glass and in the overview."""
+"""Filled areas, painted on the overlay and in the overview."""
 
 import math
 from collections.abc import Sequence

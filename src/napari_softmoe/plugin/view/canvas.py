@@ -9,7 +9,7 @@ from napari.layers import Layer
 from napari_softmoe.core.geometry import Box, slide_to_world, world_to_slide
 from napari_softmoe.grading.rounds import ColourScale
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.plugin.view.active_slide import stage_of
+from napari_softmoe.plugin.view.active_slide import active_slide_of
 from napari_softmoe.plugin.view.layers import (
     HEATMAP_ROLES,
     KEY,
@@ -42,7 +42,7 @@ def as_displayed(viewer: Any, yx: Any) -> Any:
 
 def watch(viewer: Any) -> Any:
     """Look after our layers in this viewer, however they get there. Returns the viewer without napari's proxy."""
-    stage_of(viewer)
+    active_slide_of(viewer)
     return getattr(viewer, "__wrapped__", viewer)
 
 
@@ -50,7 +50,7 @@ def put(viewer: Any, described: LayerData, *, create: bool = True) -> Any:
     """Update the layer with this role and slide, or add it. What the user has set on it stays."""
     tag = described_tag(described)
     existing = find_layers(viewer, tag.role, tag.fingerprint)
-    with stage_of(viewer).arranging():
+    with active_slide_of(viewer).arranging():
         if existing:
             return _update(existing[-1], described)
         return viewer.add_layer(Layer.create(*described)) if create else None
@@ -89,7 +89,7 @@ def _fill(layer: Any, data: Any, options: dict[str, Any]) -> None:
 
 def remove(viewer: Any, fingerprint: str | None = None, roles: Sequence[str] | None = None) -> None:
     """Remove our layers: all, or those of one slide, or only those with some roles."""
-    with stage_of(viewer).arranging():
+    with active_slide_of(viewer).arranging():
         for layer in reversed(find_layers(viewer, fingerprint=fingerprint)):
             if roles is None or layer.metadata[KEY].role in roles:
                 viewer.layers.remove(layer)
@@ -97,14 +97,14 @@ def remove(viewer: Any, fingerprint: str | None = None, roles: Sequence[str] | N
 
 def add_slide(viewer: Any, slide: Slide) -> None:
     """Show a slide beside those that are open, and add its file's other scenes out of sight."""
-    stage = stage_of(viewer)
+    active = active_slide_of(viewer)
     addresses = list_scenes(slide.path, slide.address.mpp, reader=slide.reader)
     scenes = [slide if address.scene == slide.scene else open_slide(address) for address in addresses]
-    with stage.arranging():
+    with active.arranging():
         for scene in scenes:
             if not find_layers(viewer, "slide", scene.fingerprint):
                 put(viewer, slide_layer(scene))
-        stage.bring(slide.fingerprint)
+        active.bring(slide.fingerprint)
     fit_slide(viewer)
 
 
@@ -116,9 +116,9 @@ def show_slide(viewer: Any, slide: Slide) -> None:
 
 def swap(viewer: Any, described: list[LayerData]) -> None:
     """Show these layers, a slide's first, in place of all of ours."""
-    stage = stage_of(viewer)
+    active = active_slide_of(viewer)
     roles = [described_tag(one).role for one in described]
-    with stage.arranging():
+    with active.arranging():
         # Filling a layer anew takes a fraction of the time that removing it and adding another does.
         reused: dict[str, Any] = {}
         for layer in find_layers(viewer):
@@ -130,7 +130,7 @@ def swap(viewer: Any, described: list[LayerData]) -> None:
         for role, one in zip(roles, described, strict=True):
             if role not in reused:
                 put(viewer, one)
-        stage.bring(described_tag(described[0]).fingerprint)
+        active.bring(described_tag(described[0]).fingerprint)
     fit_slide(viewer)  # only now has the bar over the canvas taken its room
 
 
@@ -159,12 +159,12 @@ def heatmap_steps(viewer: Any, described: list[LayerData], *, create: bool = Tru
 
 def display_settings(viewer: Any, heatmap: Heatmap) -> dict[str, object]:
     """Describe how a heatmap is shown at this moment."""
-    stage = stage_of(viewer)
-    fills = stage.layers_of(heatmap, "probability")
+    active = active_slide_of(viewer)
+    fills = active.layers_of(heatmap, "probability")
     return {
         "colours": fills[-1].metadata[KEY].colours.shows if fills else None,
         "fill": any(layer.visible for layer in fills),
-        "outline": any(layer.visible for layer in stage.layers_of(heatmap, "outline")),
+        "outline": any(layer.visible for layer in active.layers_of(heatmap, "outline")),
         "opacity": fills[-1].opacity if fills else None,
         "view_px": visible_box(viewer, heatmap.info.mpp),
     }
@@ -180,8 +180,8 @@ def visible_box(viewer: Any, mpp: float | None) -> Box:
 
 
 def fit_slide(viewer: Any) -> None:
-    """Show the whole of the slide on stage."""
-    if layers := stage_of(viewer).layers("slide"):
+    """Show the whole of the active slide."""
+    if layers := active_slide_of(viewer).layers("slide"):
         viewer.fit_to_view(layers=layers[-1:])
 
 

@@ -19,8 +19,8 @@ _PALE_TISSUE = "#f0dce8"
 _SCALE_WORDS = {"probability": "probability of cancer, 0 to 1", "rank": "rank on this slide, low to high"}
 
 
-def _visible(stage: ActiveSlide, role: str) -> Any:
-    layer = stage.top(role)
+def _visible(active: ActiveSlide, role: str) -> Any:
+    layer = active.top(role)
     return layer if layer is not None and layer.visible else None
 
 
@@ -33,19 +33,19 @@ def _ramp(layer: Any) -> Any:
     return ramp
 
 
-def legend_entries(stage: ActiveSlide) -> dict[str, Any]:
+def legend_entries(active: ActiveSlide) -> dict[str, Any]:
     """Return the words for each colour, or scale of colours, that is on the canvas."""
     entries = {}
-    if (fill := _visible(stage, "probability")) is not None:
+    if (fill := _visible(active, "probability")) is not None:
         entries[_SCALE_WORDS[fill.metadata[KEY].colours.shows]] = _ramp(fill)
     # Without its cutoff, which would tell a blind rater one model from another.
-    if _visible(stage, "outline") is not None:
+    if _visible(active, "outline") is not None:
         entries["outline"] = QColor(OUTLINE_COLOUR)
-    status_layer = _visible(stage, "status")
+    status_layer = _visible(active, "status")
     for label, (status, words) in enumerate(STATUS_WORDS.items(), 1):
         if status_layer is not None and (status_layer.data == label).any():
             entries[words] = QColor.fromRgbF(*STATUS_RGBA[status])
-    if _visible(stage, "quality") is not None:
+    if _visible(active, "quality") is not None:
         entries |= {Flag.words(flag): QColor(colour) for flag, colour in FLAG_COLOURS.items()}
     return entries
 
@@ -53,14 +53,14 @@ def legend_entries(stage: ActiveSlide) -> dict[str, Any]:
 class Legend(QWidget):  # type: ignore[misc]
     """It keeps its height while it is empty, so that the canvas does too."""
 
-    def __init__(self, stage: ActiveSlide) -> None:
+    def __init__(self, active: ActiveSlide) -> None:
         super().__init__()
-        self._stage = stage
+        self._active = active
         self.setFixedHeight(_HEIGHT_PX)
-        stage.changed.connect(self.update)
+        active.changed.connect(self.update)
 
     def paintEvent(self, event: Any) -> None:
-        entries = legend_entries(self._stage)
+        entries = legend_entries(self._active)
         swatches = [_SWATCH_PX if isinstance(colour, QColor) else _RAMP_PX for colour in entries.values()]
         texts = [self.fontMetrics().horizontalAdvance(words) + 3 * _GAP_PX for words in entries]
         left = _GAP_PX

@@ -55,7 +55,7 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
         super().__init__()
         self.findings: Findings | None = None
         self._toolbar = toolbar
-        self._glass = toolbar.glass
+        self._overlay = toolbar.overlay
         self._slide: Slide | None = None
         self._flown = False
         self.brush = Brush(self._mark, _BRUSH_PX)
@@ -66,7 +66,7 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
         self.lesions = plain_list()
         self.lesions.setIconSize(QSize(_PICTURE_PX, _PICTURE_PX))
         self.lesions.clicked.connect(lambda clicked: self.go_to(clicked.row()))
-        self.margin_button = button("Mark margin", self._hand_brush, _HOW_TO_MARK, checkable=True)
+        self.margin_button = button("Mark margin", self._update_brush, _HOW_TO_MARK, checkable=True)
         self.clear_button = button("Clear", self._clear_margin, "Measure to the whole edge again.")
         self.node = QCheckBox("Lymph node", toolTip="Give the size class of the longest area.")
         self.node.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -76,20 +76,20 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
         self.layout().setStretchFactor(self.lesions, 1)
         self._measurer = Loader(self, self._failed)
         # A slide that cannot be read shows that on the canvas.
-        self._photographer = Loader(self, errored=lambda error: None)
-        self._glass.painters.append(self._paint)
-        self._glass.tool_changed.connect(self._tool_changed)
+        self._picture_loader = Loader(self, errored=lambda error: None)
+        self._overlay.painters.append(self._paint)
+        self._overlay.tool_changed.connect(self._tool_changed)
         OnClose(self, self._close)
         self.clear()
 
     @property
     def busy(self) -> bool:
-        return self._measurer.busy or self._photographer.busy
+        return self._measurer.busy or self._picture_loader.busy
 
     def clear(self, words: str = "") -> None:
         self._measurer.forget()
         self._slide = None
-        self._glass.drop(self.brush)
+        self._overlay.drop(self.brush)
         self.notice.tell()
         self._show(None)
         self.sentence.setText(words)
@@ -108,7 +108,7 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
     def _show(self, findings: Findings | None) -> None:
         self.findings = findings
         self._flown = False
-        self._photographer.forget()
+        self._picture_loader.forget()
         self.lesions.clear()
         blank = QIcon(pixmap(Image.new("RGBA", (_PICTURE_PX, _PICTURE_PX))))
         for number, lesion in enumerate(findings.lesions[:MOST_LISTED] if findings else (), 1):
@@ -119,8 +119,8 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
             control.setEnabled(findings is not None)
         self.clear_button.setEnabled(bool(findings and findings.margin))
         self._describe()
-        self._take_pictures(0)
-        self._glass.update()
+        self._load_pictures(0)
+        self._overlay.update()
         self.changed.emit()
 
     def _describe(self) -> None:
@@ -131,7 +131,7 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
             cautions.append(f"The list has the {MOST_LISTED} largest.")
         self.caution.tell(_HOW_TO_MARK if self.margin_button.isChecked() else " ".join(cautions))
 
-    def _take_pictures(self, first: int) -> None:
+    def _load_pictures(self, first: int) -> None:
         slide = self._slide
         lesions = self.findings.lesions[first : min(first + _PICTURES_AT_ONCE, MOST_LISTED)] if self.findings else []
 
@@ -140,10 +140,10 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
                 icon = QIcon(pixmap(picture))
                 icon.addPixmap(pixmap(picture), QIcon.Mode.Selected)  # or Qt would tint it
                 self.lesions.item(place).setIcon(icon)
-            self._take_pictures(first + len(pictures))
+            self._load_pictures(first + len(pictures))
 
         if slide and lesions:
-            self._photographer.request(lambda: [close_up(slide, one, 2 * _PICTURE_PX) for one in lesions], show)
+            self._picture_loader.request(lambda: [close_up(slide, one, 2 * _PICTURE_PX) for one in lesions], show)
 
     def step(self, by: int) -> None:
         """Go to the next lesion, or to the one before. The first step goes to the largest."""
@@ -155,12 +155,12 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
             self._flown = True
             self.lesions.setCurrentRow(index)
             lesion = self.findings.lesions[index]
-            self._toolbar.stage.show_overlays(True)
+            self._toolbar.active.show_overlays(True)
             canvas.fly_around(self._toolbar.viewer, lesion.geometry.bounds, self.findings.measures.mpp)
 
     def _paint(self, painter: Any, frame: Frame) -> None:
         findings = self.findings
-        if not (findings and frame.slide is self._slide and self.isVisible() and self._toolbar.stage.overlays_shown):
+        if not (findings and frame.slide is self._slide and self.isVisible() and self._toolbar.active.overlays_shown):
             return
         if findings.margin:
             painter.setPen(QPen(QColor(*MARGIN_RGB), 5, cap=Qt.PenCapStyle.RoundCap))
@@ -173,22 +173,22 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
                 colour = QColor(*TO_EDGE_RGB).name()
                 paint_length(painter, frame, lesion.to_edge, findings.distance(lesion), colour, along=1.0)
 
-    def _hand_brush(self) -> None:
+    def _update_brush(self) -> None:
         if self.margin_button.isChecked():
-            self._glass.take(self.brush)
+            self._overlay.take(self.brush)
         else:
-            self._glass.drop(self.brush)
+            self._overlay.drop(self.brush)
 
     def _tool_changed(self) -> None:
-        self.margin_button.setChecked(self._glass.tool is self.brush)
+        self.margin_button.setChecked(self._overlay.tool is self.brush)
         if self.findings:
             self._describe()
 
     def hideEvent(self, event: Any) -> None:
-        self._glass.drop(self.brush)
+        self._overlay.drop(self.brush)
 
     def showEvent(self, event: Any) -> None:
-        self._glass.update()
+        self._overlay.update()
 
     def _mark(self, area: shapely.MultiPolygon) -> None:
         if self.findings and self._slide:
@@ -205,11 +205,11 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
         findings = self.findings
         if findings and self._slide:
             autosave_of(self._slide.fingerprint).keep_margin(painted, self._slide)
-            self._toolbar.stage.show_overlays(True)
+            self._toolbar.active.show_overlays(True)
             if not self._measurer.busy:  # a newer outline is on its way
                 self.measure(self._slide, lambda: findings)
 
     def _close(self) -> None:
         self.clear()
-        self._glass.painters.remove(self._paint)
-        self._glass.tool_changed.disconnect(self._tool_changed)
+        self._overlay.painters.remove(self._paint)
+        self._overlay.tool_changed.disconnect(self._tool_changed)

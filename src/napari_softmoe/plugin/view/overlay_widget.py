@@ -60,7 +60,7 @@ Painter = Callable[[Any, Frame], None]
 
 
 class Tool:
-    """What the left button, or a pen's tip, does on the glass. All positions are the slide's, so the view may move."""
+    """What the left button, or a pen's tip, does on the overlay. All positions are the slide's, so the view may move."""
 
     cursor = Qt.CursorShape.CrossCursor
 
@@ -81,7 +81,7 @@ class Tool:
         """Drop whatever is unfinished."""
 
     def paint(self, painter: Any, frame: Frame, pointer: Point | None) -> None:
-        """Show what is unfinished. ``pointer`` is where the mouse is, if it is on the glass."""
+        """Show what is unfinished. ``pointer`` is where the mouse is, if it is on the overlay."""
 
 
 def pan(viewer: Any, frame: Frame, start: Any, end: Any) -> None:
@@ -98,9 +98,9 @@ class OverlayWidget(QWidget):  # type: ignore[misc]
     moved = Signal()
     """The camera has moved, or the canvas has another size."""
 
-    def __init__(self, canvas: Any, stage: ActiveSlide) -> None:
+    def __init__(self, canvas: Any, active: ActiveSlide) -> None:
         super().__init__(canvas)
-        self.stage = stage
+        self.active = active
         self.painters: list[Painter] = []
         self._tools: list[Tool] = []
         self._pressed: Tool | None = None
@@ -111,15 +111,15 @@ class OverlayWidget(QWidget):  # type: ignore[misc]
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)
         self.setGeometry(canvas.rect())
         canvas.installEventFilter(self)
-        camera = stage.viewer.scene.camera
+        camera = active.viewer.scene.camera
         for event in (
             camera.events.center,
             camera.events.zoom,
             camera.events.orientation,
-            stage.viewer.dims.events.order,
+            active.viewer.dims.events.order,
         ):
             event.connect(self._camera_moved)
-        stage.changed.connect(self.update)
+        active.changed.connect(self.update)
         self._tools_changed()
         self.show()
 
@@ -135,9 +135,9 @@ class OverlayWidget(QWidget):  # type: ignore[misc]
 
     def frame(self) -> Frame | None:
         """Return how the slide lies on the canvas; None if none is in view, flat and alone."""
-        viewer = self.stage.viewer
-        slide = self.stage.slide
-        if not slide or not self.stage.slide_in_view or viewer.dims.ndisplay != 2 or viewer.canvas.grid.enabled:
+        viewer = self.active.viewer
+        slide = self.active.slide
+        if not slide or not self.active.slide_in_view or viewer.dims.ndisplay != 2 or viewer.canvas.grid.enabled:
             return None
         world = [viewer.canvas_to_world(position)[-2:] for position in ((0, 0), (0, 1), (1, 0))]
         origin, right, down = world_to_slide(world, slide.mpp)
@@ -199,7 +199,7 @@ class OverlayWidget(QWidget):  # type: ignore[misc]
         if not event.buttons() & ~Qt.MouseButton.LeftButton:
             self._panning_from = None
         if frame and self._panning_from is not None:
-            pan(self.stage.viewer, frame, self._panning_from, self._pointer)
+            pan(self.active.viewer, frame, self._panning_from, self._pointer)
             self._panning_from = self._pointer
         elif frame and self._pressed and event.buttons():
             self._pressed.drag(frame.to_slide(self._pointer), frame)

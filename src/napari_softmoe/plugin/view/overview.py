@@ -71,14 +71,14 @@ class Overview(QWidget):  # type: ignore[misc]
     Unless it is given a place of its own, it lies in a corner of the canvas, and only while the view is zoomed in.
     """
 
-    def __init__(self, glass: OverlayWidget) -> None:
-        super().__init__(glass.parentWidget())
+    def __init__(self, overlay: OverlayWidget) -> None:
+        super().__init__(overlay.parentWidget())
         self.areas = AreaPainter(line_px=1)
         self.trail: Trail | None = None
         self.wanted = True
-        self._glass = glass
+        self._overlay = overlay
         self._holder: Any = None
-        self._stage = glass.stage
+        self._active = overlay.active
         self._slide: Slide | None = None
         self._trails: dict[tuple[str, str], Trail] = {}
         self._tissue = QImage()
@@ -90,9 +90,9 @@ class Overview(QWidget):  # type: ignore[misc]
         self._resting = QTimer(self, interval=_REST_MS, singleShot=True, timeout=self._note_view)
         self.setToolTip("Click to go there. What you have viewed at 2x is brighter, and at 5x or more brightest.")
         self.setCursor(Qt.CursorShape.PointingHandCursor)
-        glass.moved.connect(self._moved)
+        overlay.moved.connect(self._moved)
 
-    def live_in(self, holder: Any) -> None:
+    def place_in(self, holder: Any) -> None:
         self._holder = holder
         self.setParent(holder)
 
@@ -112,30 +112,30 @@ class Overview(QWidget):  # type: ignore[misc]
         self.update()
 
     def _moved(self) -> None:
-        on_screen = self._glass.frame()
+        on_screen = self._overlay.frame()
         if self._slide and on_screen:
             frame = self._frame(self._slide)
             self.resize(frame.width, frame.height)
             if self._holder:
                 self.move(self._holder.rect().center() - self.rect().center())
             else:
-                self.move(self._glass.width() - frame.width - _MARGIN_PX, _MARGIN_PX)
+                self.move(self._overlay.width() - frame.width - _MARGIN_PX, _MARGIN_PX)
             self._resting.start()
         zoomed_in = on_screen is not None and _share_in_view(on_screen) < _ZOOMED_IN
         self.setVisible(bool(self._slide and on_screen and self.wanted and (self._holder or zoomed_in)))
         self.update()
 
     def _note_view(self) -> None:
-        frame = self._glass.frame()
+        frame = self._overlay.frame()
         if frame and self.trail:
             # Without a resolution, take the slide for a 20x scan.
-            power = canvas.magnification(self._stage.viewer) if frame.slide.mpp else 20 / frame.screen_px
+            power = canvas.magnification(self._active.viewer) if frame.slide.mpp else 20 / frame.screen_px
             self.trail.note(frame.box, power)
             self.update()
 
     def _frame(self, slide: Slide) -> Frame:
         zoom = (self._holder.minimumWidth() if self._holder else SIDE_PX) / max(slide.width, slide.height)
-        turned = QTransform.fromScale(zoom, zoom).rotate(90 * canvas.quarter_turns(self._stage.viewer))
+        turned = QTransform.fromScale(zoom, zoom).rotate(90 * canvas.quarter_turns(self._active.viewer))
         extent = turned.mapRect(QRectF(0, 0, slide.width, slide.height))
         transform = turned * QTransform.fromTranslate(-extent.left(), -extent.top())
         return Frame(slide, transform, max(1, round(extent.width())), max(1, round(extent.height())))
@@ -157,8 +157,8 @@ class Overview(QWidget):  # type: ignore[misc]
         if not slide or not self.trail:
             return
         frame = self._frame(slide)
-        heat_layer = self._stage.top("probability")
-        on_screen = self._glass.frame()
+        heat_layer = self._active.top("probability")
+        on_screen = self._overlay.frame()
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
             painter.fillRect(self.rect(), QColor("white"))
@@ -166,13 +166,13 @@ class Overview(QWidget):  # type: ignore[misc]
             whole = QRectF(0, 0, slide.width, slide.height)
             painter.drawImage(whole, self._tissue)
             painter.drawImage(whole, qt_image(Image.fromarray(self.trail.veil())))
-            if heat_layer is not None and self._stage.heatmap_in_view:
+            if heat_layer is not None and self._active.heatmap_in_view:
                 self._picture_heat(heat_layer)
                 painter.setOpacity(0.8)
                 painter.drawImage(QRectF(0, 0, *self._heat_extent_px), self._heat)
                 painter.setOpacity(1)
             painter.resetTransform()
-            if self._stage.overlays_shown:
+            if self._active.overlays_shown:
                 self.areas.paint(painter, frame, opacity=1)
             painter.setPen(QPen(QColor("#404040"), 1))
             painter.drawRect(self.rect().adjusted(0, 0, -1, -1))
@@ -185,7 +185,7 @@ class Overview(QWidget):  # type: ignore[misc]
         if self._slide:
             at = self._frame(self._slide).to_slide(event.position())
             x, y = np.clip(at, 0, [self._slide.width, self._slide.height])
-            canvas.fly_to(self._stage.viewer, (x, y), self._slide.mpp)
+            canvas.fly_to(self._active.viewer, (x, y), self._slide.mpp)
 
     def mouseMoveEvent(self, event: Any) -> None:
         self.mousePressEvent(event)

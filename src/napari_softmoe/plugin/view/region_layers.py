@@ -59,7 +59,7 @@ def layer_regions(layer: Any, slide: Slide | None) -> Regions:
 
 
 def region_areas(regions: Regions) -> list[Area]:
-    """Describe regions for the glass. A reviewed area is only a line, or it would tint all that lies in it."""
+    """Describe regions for the overlay. A reviewed area is only a line, or it would tint all that lies in it."""
     return [Area(one.geometry, hex_colour(one.kind), filled=one.kind != "reviewed") for one in regions.regions]
 
 

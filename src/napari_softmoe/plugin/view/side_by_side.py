@@ -21,9 +21,9 @@ def _read(level_view: Any, box: Box) -> Any:
 class SideBySide(QWidget):  # type: ignore[misc]
     """Dragging or scrolling in it moves both halves."""
 
-    def __init__(self, glass: OverlayWidget) -> None:
+    def __init__(self, overlay: OverlayWidget) -> None:
         super().__init__()
-        self._glass = glass
+        self._overlay = overlay
         self._image = QImage()
         self._covers = QRectF()
         self._source: object = None
@@ -32,8 +32,8 @@ class SideBySide(QWidget):  # type: ignore[misc]
         # Parts that cannot be decoded are read as a colour, as on the canvas.
         self._loader = Loader(self, errored=lambda error: None)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        glass.moved.connect(self._follow)
-        glass.stage.changed.connect(self._follow)
+        overlay.moved.connect(self._follow)
+        overlay.active.changed.connect(self._follow)
         self.hide()
 
     @property
@@ -41,12 +41,12 @@ class SideBySide(QWidget):  # type: ignore[misc]
         return self._wanted is not None and not self._loader.busy
 
     def _follow(self) -> None:
-        frame = self._glass.frame()
+        frame = self._overlay.frame()
         if not self.isVisible() or frame is None:
             self.update()
             return
         slide = frame.slide
-        levels = self._glass.stage.top("slide").data
+        levels = self._overlay.active.top("slide").data
         if levels[0] is not self._source:
             self._source = levels[0]
             self._image = QImage()
@@ -70,9 +70,9 @@ class SideBySide(QWidget):  # type: ignore[misc]
         self._follow()
 
     def paintEvent(self, event: Any) -> None:
-        frame = self._glass.frame()
+        frame = self._overlay.frame()
         with QPainter(self) as painter:
-            painter.fillRect(self.rect(), QColor.fromRgbF(*self._glass.stage.viewer.canvas.background_color))
+            painter.fillRect(self.rect(), QColor.fromRgbF(*self._overlay.active.viewer.canvas.background_color))
             if frame:
                 painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
                 painter.setTransform(frame.transform)
@@ -82,10 +82,10 @@ class SideBySide(QWidget):  # type: ignore[misc]
         self._dragged_from = event.position()
 
     def mouseMoveEvent(self, event: Any) -> None:
-        frame = self._glass.frame()
+        frame = self._overlay.frame()
         if frame and self._dragged_from is not None:
-            pan(self._glass.stage.viewer, frame, self._dragged_from, event.position())
+            pan(self._overlay.active.viewer, frame, self._dragged_from, event.position())
             self._dragged_from = event.position()
 
     def wheelEvent(self, event: Any) -> None:
-        QApplication.sendEvent(self._glass.parentWidget(), event)
+        QApplication.sendEvent(self._overlay.parentWidget(), event)

@@ -12,7 +12,7 @@ from napari_softmoe.heatmaps.picture import OPACITY
 from napari_softmoe.plugin.parts.controls import button, keeping_room, row, slider
 from napari_softmoe.plugin.parts.keys import bind, keyed_button
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.active_slide import is_wanted, stage_of, want
+from napari_softmoe.plugin.view.active_slide import is_wanted, active_slide_of, want
 from napari_softmoe.plugin.view.areas import Area, AreaPainter
 from napari_softmoe.plugin.view.layers import slide_layer
 from napari_softmoe.plugin.view.legend import Legend
@@ -43,27 +43,27 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
     def __init__(self, view: Any) -> None:
         super().__init__()
         self.viewer = view.viewer
-        self.stage = stage_of(self.viewer)
-        self.screen_widget = view.canvas.native
-        self.glass = OverlayWidget(self.screen_widget, self.stage)
-        self.overview = Overview(self.glass)
-        self.twin = SideBySide(self.glass)
-        self.legend = Legend(self.stage)
+        self.active = active_slide_of(self.viewer)
+        self.canvas_widget = view.canvas.native
+        self.overlay = OverlayWidget(self.canvas_widget, self.active)
+        self.overview = Overview(self.overlay)
+        self.side_by_side = SideBySide(self.overlay)
+        self.legend = Legend(self.active)
         self.ruler = Ruler()
         self._areas = AreaPainter()
         self._areas_of: dict[int, Sequence[Area]] = {}
         self._slide: Slide | None = None
         self._groups = self._zoom_group(), self._overlay_group(), self._view_group()
         self._lay_out()
-        self.glass.painters.append(self._paint_areas)
+        self.overlay.painters.append(self._paint_areas)
         self.move_by_keys("Shift+")
-        self.glass.moved.connect(self._show_power)
-        self.glass.tool_changed.connect(self._tool_changed)
+        self.overlay.moved.connect(self._show_power)
+        self.overlay.tool_changed.connect(self._tool_changed)
         self._recolouring = QTimer(self, interval=0, singleShot=True, timeout=self._apply_profile)
-        self.stage.has_legend = True
-        for layer in self.stage.layers("probability"):
+        self.active.has_legend = True
+        for layer in self.active.layers("probability"):
             layer.colorbar.visible = False
-        self.stage.changed.connect(self._follow)
+        self.active.changed.connect(self._follow)
         self._follow()
 
     def _zoom_group(self) -> Any:
@@ -95,7 +95,7 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
 
     def _view_group(self) -> Any:
         tip = "The plain H&E beside the overlay."
-        self.twin_button = keyed_button("Side by side (V)", "V", self._toggle_twin, tip, checkable=True)
+        self.side_by_side_button = keyed_button("Side by side (V)", "V", self._toggle_side_by_side, tip, checkable=True)
         tip = "Drag from one place to another."
         self.ruler_button = keyed_button("Ruler (U)", "U", self._toggle_ruler, tip, checkable=True)
         self.overview_button = button("Overview", self._follow, checkable=True)
@@ -103,7 +103,7 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         tip = "View the slide through its scanner's colour profile (ICC). Scores do not change."
         self.profile_button = button("Scanner colours", self._apply_profile, tip, checkable=True)
         self.rotate_button = keyed_button("Rotate", "Shift+R", self._rotate, "A quarter turn clockwise (Shift+R).")
-        buttons = self.twin_button, self.ruler_button, self.rotate_button, self.overview_button
+        buttons = self.side_by_side_button, self.ruler_button, self.rotate_button, self.overview_button
         return row(*buttons, keeping_room(self.profile_button))
 
     def move_by_keys(self, modifier: str) -> None:
@@ -112,7 +112,7 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
             bind(self, f"{modifier}{key}", partial(self._step_view, across, down), repeats=True)
 
     def _step_view(self, across: int, down: int) -> None:
-        if frame := self.glass.frame():
+        if frame := self.overlay.frame():
             pan(self.viewer, frame, QPointF(), QPointF(across * frame.width, down * frame.height) * _STEP)
 
     def _rotate(self) -> None:
@@ -133,12 +133,12 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         self._lines.addLayout(self._first_line)
         self._lines.addWidget(view, alignment=Qt.AlignmentFlag.AlignLeft)
         self._lines.addStretch(1)
-        around = self.screen_widget.parentWidget().layout()
-        around.removeWidget(self.screen_widget)
+        around = self.canvas_widget.parentWidget().layout()
+        around.removeWidget(self.canvas_widget)
         halves = QHBoxLayout()
         halves.setSpacing(4)
-        halves.addWidget(self.twin, stretch=1)
-        halves.addWidget(self.screen_widget, stretch=1)
+        halves.addWidget(self.side_by_side, stretch=1)
+        halves.addWidget(self.canvas_widget, stretch=1)
         around.insertLayout(0, halves, stretch=1)
         around.insertWidget(0, self)
         around.addWidget(self.legend)
@@ -162,16 +162,16 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         areas = [area for own in self._areas_of.values() for area in own]
         self._areas.show_areas(areas)
         self.overview.areas.show_areas(areas)
-        self.glass.update()
+        self.overlay.update()
         self.overview.update()
 
     def _paint_areas(self, painter: Any, frame: Frame) -> None:
-        if self.stage.overlays_shown:
+        if self.active.overlays_shown:
             self._areas.paint(painter, frame, self.opacity.value() / 100)
 
     def _follow(self) -> None:
-        """Show the state of the stage, whoever changed it."""
-        slide = self.stage.slide
+        """Show the state of the active slide, whoever changed it."""
+        slide = self.active.slide
         if slide is not self._slide:
             self._slide = slide
             self._areas_of = {}
@@ -181,18 +181,18 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
             if canvas.quarter_turns(self.viewer):
                 canvas.turn(self.viewer, 0)
         self.setVisible(slide is not None)
-        self.twin.setVisible(slide is not None and self.twin_button.isChecked())
+        self.side_by_side.setVisible(slide is not None and self.side_by_side_button.isChecked())
         self.legend.setVisible(slide is not None)
         self.overview.wanted = self.overview_button.isChecked()
-        self.overview.show_slide(slide, self.stage.top("slide").name if slide else "")
-        self.overlay_button.setChecked(self.stage.overlays_shown)
+        self.overview.show_slide(slide, self.active.top("slide").name if slide else "")
+        self.overlay_button.setChecked(self.active.overlays_shown)
         self.profile_button.setVisible(bool(slide and slide.has_icc))
         for objective in self.objectives.values():
             objective.setEnabled(bool(slide and slide.mpp))
-        fill = self.stage.top("probability")
+        fill = self.active.top("probability")
         self.outline_button.setEnabled(fill is not None)
         if fill is not None:
-            outlined = any(map(is_wanted, self.stage.layers("outline")))
+            outlined = any(map(is_wanted, self.active.layers("outline")))
             self.outline_button.setChecked(outlined and not is_wanted(fill))
             self.opacity.blockSignals(True)
             self.opacity.setValue(round(100 * fill.opacity))
@@ -217,28 +217,28 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
             canvas.fit_slide(self.viewer)
 
     def _toggle_overlays(self) -> None:
-        self.stage.show_overlays(self.overlay_button.isChecked())
+        self.active.show_overlays(self.overlay_button.isChecked())
 
     def _toggle_outline(self) -> None:
         self.show_heatmap(self.outline_button.isChecked())
 
     def show_heatmap(self, outline_only: bool) -> None:
-        """Show the heatmap on stage, whatever of it was hidden."""
-        heatmap = self.stage.heatmap
+        """Show the active heatmap, whatever of it was hidden."""
+        heatmap = self.active.heatmap
         if heatmap:
-            with self.stage.arranging():
-                for layer in self.stage.layers_of(heatmap, "probability"):
+            with self.active.arranging():
+                for layer in self.active.layers_of(heatmap, "probability"):
                     want(layer, not outline_only)
-                for layer in self.stage.layers_of(heatmap, "outline"):
+                for layer in self.active.layers_of(heatmap, "outline"):
                     want(layer, True)
-                self.stage.show_overlays(True)
+                self.active.show_overlays(True)
 
     def _set_opacity(self, percent: int) -> None:
-        for layer in self.stage.layers("probability"):
+        for layer in self.active.layers("probability"):
             layer.opacity = percent / 100
-        self.glass.update()
+        self.overlay.update()
 
-    def _toggle_twin(self) -> None:
+    def _toggle_side_by_side(self) -> None:
         camera = self.viewer.scene.camera
         zoom = camera.zoom
         self._follow()
@@ -247,12 +247,12 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
     def _toggle_ruler(self) -> None:
         self.ruler.cancel()
         if self.ruler_button.isChecked():
-            self.glass.take(self.ruler)
+            self.overlay.take(self.ruler)
         else:
-            self.glass.drop(self.ruler)
+            self.overlay.drop(self.ruler)
 
     def _tool_changed(self) -> None:
-        if self.glass.tool is not self.ruler:
+        if self.overlay.tool is not self.ruler:
             self._put_ruler_away()
 
     def _put_ruler_away(self) -> None:
@@ -260,8 +260,8 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
             self.ruler_button.click()
 
     def _apply_profile(self) -> None:
-        layer = self.stage.top("slide")
-        slide = self.stage.slide
+        layer = self.active.top("slide")
+        slide = self.active.slide
         wanted = self.profile_button.isChecked()
         if slide and slide.has_icc and layer.data[0].icc != wanted:
             canvas.put(self.viewer, slide_layer(slide, layer.name, icc=wanted))

@@ -1,10 +1,10 @@
-"""Tools for the glass. Each hands an area of the slide to whoever made it, and knows nothing of what becomes of it.
+"""Tools for the overlay. Each hands an area of the slide to whoever made it, and knows nothing of what becomes of it.
 
 A panel that wants a brush needs no more than this::
 
     brush = Brush(on_area)
     brush.colour = "#c80000"
-    toolbar_of(viewer).glass.take(brush)
+    toolbar_of(viewer).overlay.take(brush)
 """
 
 import math
@@ -191,13 +191,13 @@ class Brush(Sketch):
                 painter.drawEllipse(frame.to_screen(pointer), radius, radius)
 
 
-def size_slider(glass: OverlayWidget, *brushes: Brush) -> Any:
+def size_slider(overlay: OverlayWidget, *brushes: Brush) -> Any:
     """Return a slider for the size of some brushes. While it is visible, the keys [ and ] move it."""
 
     def resize(size_px: int) -> None:
         for brush in brushes:
             brush.size_px = size_px
-        glass.update()
+        overlay.update()
 
     made = slider(*_BRUSH_PX, brushes[0].size_px, resize, "On screen, at any zoom. [ and ] change it.")
     bind(made, "[", lambda: made.setValue(round(made.value() / _BRUSH_STEP)))

@@ -24,7 +24,7 @@ def test_magnification_opacity_overview_ruler_and_side_by_side(study, focused, u
     window = focused(windows.drawing_window, study)
     user.sign_in(window.panel)
     user.wait(lambda: window.panel.drawing)
-    looking, camera, slide = window.panel.looking, window.viewer.scene.camera, window.panel.slide
+    toolbar, camera, slide = window.panel.toolbar, window.viewer.scene.camera, window.panel.slide
     fine = np.full((64, 96), 0.01)
     fine[28:36, 44:46] = 0.99
     canvas.show_heatmap(window.viewer, fine_heatmap_of(fine, 4, 32, slide))
@@ -34,36 +34,36 @@ def test_magnification_opacity_overview_ruler_and_side_by_side(study, focused, u
     mouse = user.mouse(window.viewer)
     lit, dark = (colour(window, mouse.at(x, 256)) for x in (360, 378))  # within one tile
     assert lit[2] < dark[2] - 60
-    looking.opacity.setValue(20)
+    toolbar.opacity.setValue(20)
     assert lit[2] + 30 < colour(window, mouse.at(360, 256))[2] < dark[2]
-    looking.opacity.setValue(60)
+    toolbar.opacity.setValue(60)
 
     user.press("u")
     mouse.drag((100, 100), (400, 500))
-    assert float(looking.ruler.reading(2).removesuffix(" mm")) == pytest.approx(1, abs=0.01)
+    assert float(toolbar.ruler.reading(2).removesuffix(" mm")) == pytest.approx(1, abs=0.01)
     assert not window.panel.drawing.path.exists()
     user.press("l")
-    assert not looking.ruler_button.isChecked()
+    assert not toolbar.ruler_button.isChecked()
 
     for key, power in (("F1", 2), ("plus", 5), ("F5", 40), ("minus", 20)):
         user.press(key)
-        assert looking.power.text() == f"{power}x" and 1 / camera.zoom == pytest.approx(10 / power)
-    trail, zoom = looking.overview.trail, looking.overview.width() / slide.width
+        assert toolbar.power.text() == f"{power}x" and 1 / camera.zoom == pytest.approx(10 / power)
+    trail, zoom = toolbar.overview.trail, toolbar.overview.width() / slide.width
     user.wait(lambda: trail.power.max() > 19)
     assert trail.power[0, 0] < 19
-    lit, dark = (looking.overview.grab().toImage().pixelColor(int(zoom * x), int(zoom * 256)) for x in (360, 420))
+    lit, dark = (toolbar.overview.grab().toImage().pixelColor(int(zoom * x), int(zoom * 256)) for x in (360, 420))
     assert lit.blue() < dark.blue() - 60
 
     user.press("v")
-    assert looking.power.text() == "20x" and abs(looking.twin.width() - window.canvas.width()) <= 1
+    assert toolbar.power.text() == "20x" and abs(toolbar.side_by_side.width() - window.canvas.width()) <= 1
     canvas.fly_to(window.viewer, (32, 256), slide.mpp)  # the tissue's left edge
-    user.wait(lambda: looking.twin.up_to_date)
-    middle = looking.twin.rect().center()
-    glass, tissue = (colour(looking.twin, middle + QPoint(step, 0)) for step in (-9, 9))
+    user.wait(lambda: toolbar.side_by_side.up_to_date)
+    middle = toolbar.side_by_side.rect().center()
+    glass, tissue = (colour(toolbar.side_by_side, middle + QPoint(step, 0)) for step in (-9, 9))
     assert glass[1] > 235 and tissue[1] < 170
     canvas.fly_to(window.viewer, (360, 256), slide.mpp)
-    user.wait(lambda: looking.twin.up_to_date)
-    assert colour(looking.twin, middle)[2] > colour(window, mouse.at(360, 256))[2] + 60
+    user.wait(lambda: toolbar.side_by_side.up_to_date)
+    assert colour(toolbar.side_by_side, middle)[2] > colour(window, mouse.at(360, 256))[2] + 60
 
 
 @pytest.mark.parametrize("need", Need)

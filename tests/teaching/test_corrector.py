@@ -20,7 +20,7 @@ KIND = np.tile(np.repeat([0, 1, 2, 0, 1, 2], 16), (32, 1))
 FALSE_ALARM, TUMOUR, MISSED = (np.s_[:, 16 * band + 4 : 16 * band + 12] for band in (3, 4, 5))
 
 
-def lesson_of(probabilities=(0.9, 0.9, 0.1), glass_kind=None, mimicry=0.0, kind=KIND):
+def corrector_of(probabilities=(0.9, 0.9, 0.1), glass_kind=None, mimicry=0.0, kind=KIND):
     """``mimicry`` is the cosine of the first kind's look with that of the others."""
     heatmap = fine_heatmap_of(np.choose(kind, probabilities))
     looks = np.eye(24)[:3]
@@ -35,97 +35,97 @@ def dabs(*places, radius=60):
     return Regions(tuple(Region(areas_of(shapely.Point(x, 400).buffer(radius)), kind) for kind, x in places))
 
 
-def corrected(lesson, strokes, view=None):
+def corrected(corrector, strokes, view=None):
     """The heatmap of a user who agrees to every change."""
-    return lesson.taught(agreeing_everywhere(strokes, 2400, 800), view).heatmap
+    return corrector.taught(agreeing_everywhere(strokes, 2400, 800), view).heatmap
 
 
 def test_far_from_a_dab_nothing_leaves_the_outline_until_the_user_agrees(tmp_path):
-    lesson = lesson_of()
+    corrector = corrector_of()
     strokes = Strokes(open_slide(write_tiff(tmp_path / "a.tif", section(2400, 800))))
     strokes.paint("other", shapely.Point(200, 400).buffer(60))
-    asked = lesson.taught(strokes.regions)
+    asked = corrector.taught(strokes.regions)
     assert not asked.heatmap.outline.intersects(shapely.Point(200, 400).buffer(130))
     assert asked.heatmap.fine[FALSE_ALARM].min() == pytest.approx(0.9)
     assert asked.spared[FALSE_ALARM].all()
     assert not asked.spared[TUMOUR].any()
     strokes.agree(asked.spared_area)
-    agreed = lesson.taught(strokes.regions)
+    agreed = corrector.taught(strokes.regions)
     assert agreed.heatmap.fine[FALSE_ALARM].max() < 0.5
     assert not agreed.spared_words
 
     strokes.paint("other", shapely.Point(600, 400).buffer(60))
-    assert lesson.taught(strokes.regions).heatmap.fine[TUMOUR].min() > 0.5
+    assert corrector.taught(strokes.regions).heatmap.fine[TUMOUR].min() > 0.5
 
 
 @pytest.mark.parametrize(
     ("dab", "changed", "kept"), [(("other", 200), FALSE_ALARM, TUMOUR), (("tumor", 1000), MISSED, TUMOUR)]
 )
 def test_one_dab_corrects_like_tissue_far_away_and_leaves_unlike_tissue(dab, changed, kept):
-    lesson = lesson_of()
-    taught = corrected(lesson, dabs(dab))
+    corrector = corrector_of()
+    taught = corrected(corrector, dabs(dab))
     assert ((taught.fine[changed] > 0.5) == (dab[0] == "tumor")).all()
-    np.testing.assert_allclose(taught.fine[kept], lesson.untaught.fine[kept], atol=0.01)
+    np.testing.assert_allclose(taught.fine[kept], corrector.untaught.fine[kept], atol=0.01)
     assert (taught.info.origin, taught.verdict.label, taught.info.title) == ("taught", "none", "made (taught)")
     assert taught.positive[:, 13].all() == (dab[0] == "tumor")
 
 
 def test_what_lies_under_a_stroke_obeys_it_even_against_other_strokes_on_like_tissue():
     strokes = Regions(dabs(("other", 200)).regions + dabs(("tumor", 1404), radius=2).regions)
-    taught = corrected(lesson_of(), strokes)
+    taught = corrected(corrector_of(), strokes)
     assert taught.outline.contains(strokes.union("tumor"))
     assert not taught.outline.intersects(shapely.Point(200, 400).buffer(58))
 
 
 def test_tumour_dabbed_over_the_edge_of_the_tissue_lights_no_other_glass():
     strokes = dabs(("tumor", 800))
-    all_tissue, with_glass = (corrected(lesson_of((0.1, 0.1, 0.1), kind), strokes).fine for kind in (None, 2))
+    all_tissue, with_glass = (corrected(corrector_of((0.1, 0.1, 0.1), kind), strokes).fine for kind in (None, 2))
     assert with_glass[TUMOUR].min() > 0.5 and with_glass[MISSED].max() < 0.5 < all_tissue[MISSED].min()
 
 
 def test_a_dab_that_agrees_with_a_sure_model_changes_nothing():
-    lesson = lesson_of((0.001, 0.9, 0.1))
-    np.testing.assert_allclose(corrected(lesson, dabs(("other", 200))).fine, lesson.untaught.fine, atol=1e-5)
-    assert corrected(lesson, Regions()) is lesson.untaught
+    corrector = corrector_of((0.001, 0.9, 0.1))
+    np.testing.assert_allclose(corrected(corrector, dabs(("other", 200))).fine, corrector.untaught.fine, atol=1e-5)
+    assert corrected(corrector, Regions()) is corrector.untaught
 
 
 def test_not_tumour_alone_leaves_a_surer_tumour_that_looks_somewhat_alike():
-    lesson, strokes = lesson_of((0.8, 0.95, 0.02), mimicry=0.7), dabs(("other", 200))
-    taught = corrected(lesson, strokes)
+    corrector, strokes = corrector_of((0.8, 0.95, 0.02), mimicry=0.7), dabs(("other", 200))
+    taught = corrected(corrector, strokes)
     assert taught.fine[FALSE_ALARM].max() < 0.5 and taught.fine[TUMOUR].min() > 0.94
-    assert "Brighter places may be tumour" in lesson.taught(strokes).caution
+    assert "Brighter places may be tumour" in corrector.taught(strokes).caution
 
 
 def test_not_tumour_on_the_surest_place_also_clears_weaker_alarms_that_look_somewhat_alike():
-    lesson, strokes = lesson_of((0.8, 0.7, 0.02), mimicry=0.7), dabs(("other", 200))
-    assert corrected(lesson, strokes).fine.max() < 0.5
-    assert not lesson.taught(Regions(strokes.regions + dabs(("tumor", 600)).regions)).caution
+    corrector, strokes = corrector_of((0.8, 0.7, 0.02), mimicry=0.7), dabs(("other", 200))
+    assert corrected(corrector, strokes).fine.max() < 0.5
+    assert not corrector.taught(Regions(strokes.regions + dabs(("tumor", 600)).regions)).caution
 
 
 def test_a_small_sure_focus_is_held_while_the_false_alarms_around_it_are_swept_away():
     focus = np.hypot(*(np.indices(KIND.shape) - 20)) < 5
-    lesson, strokes = lesson_of((0.8, 0.95), mimicry=0.7, kind=focus.astype(int)), dabs(("other", 1500))
-    taught = corrected(lesson, strokes)
+    corrector, strokes = corrector_of((0.8, 0.95), mimicry=0.7, kind=focus.astype(int)), dabs(("other", 1500))
+    taught = corrected(corrector, strokes)
     assert taught.fine[20, 20] > 0.93 and taught.fine[:, 40:].max() < 0.5
 
 
 def test_a_dab_of_tumour_counts_for_more_near_it_than_on_the_same_tissue_far_away():
-    taught = corrected(lesson_of(), dabs(("tumor", 1000)))
+    taught = corrected(corrector_of(), dabs(("tumor", 1000)))
     assert taught.fine[24, 40] > 0.99 > taught.fine[24, 88] > 0.5
 
 
 def test_the_view_alone_is_corrected_as_the_whole_slide_will_be():
-    lesson, strokes = lesson_of(), dabs(("other", 200))
-    early, whole = corrected(lesson, strokes, Box(0, 0, 600, 400)), corrected(lesson, strokes)
+    corrector, strokes = corrector_of(), dabs(("other", 200))
+    early, whole = corrected(corrector, strokes, Box(0, 0, 600, 400)), corrected(corrector, strokes)
     np.testing.assert_allclose(early.fine[:16, :24], whole.fine[:16, :24], atol=1e-5)
     assert early.fine[FALSE_ALARM].min() > 0.5
 
 
 def test_the_next_dab_goes_to_doubtful_tissue_unlike_any_stroke():
-    lesson = lesson_of((0.5, 0.99, 0.45))
-    assert lesson.most_unsure(Regions(), lesson.untaught)[0] // 400 % 3 == 0
+    corrector = corrector_of((0.5, 0.99, 0.45))
+    assert corrector.most_unsure(Regions(), corrector.untaught)[0] // 400 % 3 == 0
     strokes = dabs(("other", 200))
-    assert lesson.most_unsure(strokes, corrected(lesson, strokes))[0] // 400 % 3 == 2
+    assert corrector.most_unsure(strokes, corrected(corrector, strokes))[0] // 400 % 3 == 2
 
 
 @pytest.mark.parametrize(("origin", "cause"), [("model", "no fine map"), ("imported", "another program")])

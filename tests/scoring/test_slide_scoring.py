@@ -37,47 +37,47 @@ def test_a_compact_lesion_is_found_in_the_first_quarter():
 
 
 @pytest.fixture
-def session(tmp_path):
+def scoring(tmp_path):
     slide = open_slide(write_tiff(tmp_path / "s.tif", section(640, 512, lesion=(320, 160, 448, 288))))
     return SlideScoring(slide, Scorer(Purple()))
 
 
-def test_the_view_comes_first_and_the_end_is_that_of_a_plain_run(session):
-    session.plan(None, None, None)
-    session.look_at(Box(512, 384, 640, 512))
-    for _ in session.score():
-        if session.done >= 12:
-            session.cancel()
-    first = session.run.snapshot()
-    assert first.scored[12:, 16:].all() and first.scored.sum() == 16 and session.can_continue
-    session.plan(None, None, None)
-    assert session.wanted == 320 - 16
-    list(session.score())
-    np.testing.assert_array_equal(session.run.snapshot().logit, score_slide(session.slide, Purple()).logit)
+def test_the_view_comes_first_and_the_end_is_that_of_a_plain_run(scoring):
+    scoring.plan(None, None, None)
+    scoring.look_at(Box(512, 384, 640, 512))
+    for _ in scoring.score():
+        if scoring.done >= 12:
+            scoring.cancel()
+    first = scoring.run.snapshot()
+    assert first.scored[12:, 16:].all() and first.scored.sum() == 16 and scoring.can_continue
+    scoring.plan(None, None, None)
+    assert scoring.wanted == 320 - 16
+    list(scoring.score())
+    np.testing.assert_array_equal(scoring.run.snapshot().logit, score_slide(scoring.slide, Purple()).logit)
 
 
-def test_a_region_scores_only_its_cells_and_is_never_benign(session):
-    session.plan(None, shapely.box(0, 0, 64, 96), None)
-    list(session.score())
-    heatmap = session.run.snapshot()
+def test_a_region_scores_only_its_cells_and_is_never_benign(scoring):
+    scoring.plan(None, shapely.box(0, 0, 64, 96), None)
+    list(scoring.score())
+    heatmap = scoring.run.snapshot()
     assert heatmap.scored[:3, :2].all() and heatmap.scored.sum() == 6 and heatmap.verdict.label == "none"
     with pytest.raises(SoftMoEError, match="holds no tissue"):
-        session.plan(None, shapely.box(700, 0, 800, 96), None)
+        scoring.plan(None, shapely.box(700, 0, 800, 96), None)
 
 
-def test_corrected_tissue_is_what_gets_scored(session):
-    mask = session.tissue.mask.astype(np.uint8)
+def test_corrected_tissue_is_what_gets_scored(scoring):
+    mask = scoring.tissue.mask.astype(np.uint8)
     mask[:, mask.shape[1] // 2 :] = 0
-    session.plan(mask, None, None)
-    list(session.score())
-    heatmap = session.run.snapshot()
+    scoring.plan(mask, None, None)
+    list(scoring.score())
+    heatmap = scoring.run.snapshot()
     assert heatmap.scored[:, :10].all() and not heatmap.scored[:, 10:].any()
-    assert heatmap.info.scoring_key != session.info.scoring_key
+    assert heatmap.info.scoring_key != scoring.info.scoring_key
 
 
-def test_experts_are_mapped_patch_by_patch(session, toy):
-    found = ExpertReader(toy).map(session.slide, Box(300, 150, 380, 200))
+def test_experts_are_mapped_patch_by_patch(scoring, toy):
+    found = ExpertReader(toy).map(scoring.slide, Box(300, 150, 380, 200))
     assert (found.leading.shape, found.origin, found.patch_px) == ((12, 12), (288, 128), 8)
     assert found.load.sum() == pytest.approx(1) and len(found.typical) == 4
     with pytest.raises(SoftMoEError, match="Zoom in"):
-        ExpertReader(toy).map(session.slide, Box(0, 0, 640, 512))
+        ExpertReader(toy).map(scoring.slide, Box(0, 0, 640, 512))
