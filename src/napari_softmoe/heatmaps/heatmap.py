@@ -230,6 +230,11 @@ class Heatmap:
         return self.info.cell_px if self.fine is None else self.info.cell_px / self.info.patches
 
     @property
+    def finest_grid(self) -> Grid:
+        """The squares of `finest` that lie on the slide."""
+        return Grid(self.info.width, self.info.height, self.finest_px)
+
+    @property
     def lit(self) -> NDArray[np.bool_]:
         """The squares of `finest` that reach the cutoff."""
         return self.finest >= np.float64(self.cutoff)
@@ -248,7 +253,7 @@ class Heatmap:
 
         NumPy sorts complex numbers by their real part first.
         """
-        rows, columns = Grid(self.info.width, self.info.height, self.finest_px).shape
+        rows, columns = self.finest_grid.shape
         order = np.full(self.finest.shape, np.nan, np.complex64)
         order.real[:rows, :columns] = self.finest[:rows, :columns]
         order.imag = np.nan_to_num(self._raw_patches)
@@ -280,7 +285,7 @@ class Heatmap:
         """Where the heatmap says tumour, in level-0 pixels: from the fine map if there is one, else whole tiles."""
         if self.fine is None:
             return tile_polygons(self.positive, self.grid)
-        return contour_polygons(self.fine, self.cutoff, Grid(self.info.width, self.info.height, self.finest_px))
+        return contour_polygons(self.fine, self.cutoff, self.finest_grid)
 
     @property
     def positive_mm2(self) -> float:

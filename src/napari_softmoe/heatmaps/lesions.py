@@ -7,7 +7,7 @@ import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_softmoe.core.geometry import Box, Grid, TileIndex, area_mm2
+from napari_softmoe.core.geometry import Box, TileIndex, area_mm2
 from napari_softmoe.heatmaps.heatmap import Flag, Heatmap
 
 
@@ -41,7 +41,7 @@ def find_lesions(heatmap: Heatmap) -> Lesions:
     # Squares that share a side lie in one part of the outline, so one of them can speak for all.
     groups, count = ndimage.label(lit)
     firsts = np.argwhere(lit)[np.unique(groups[lit], return_index=True)[1]]
-    centres = Grid(heatmap.info.width, heatmap.info.height, heatmap.finest_px).centres(firsts)
+    centres = heatmap.finest_grid.centres(firsts)
     lesion, group = shapely.STRtree(shapely.points(centres)).query(measures.outlines, "intersects")
     numbers = np.zeros(count + 1, np.int32)
     numbers[group + 1] = lesion + 1
@@ -60,14 +60,13 @@ def find_hotspots(heatmap: Heatmap, count: int = 10, gap_tiles: int = 2, lowest:
     lowest = heatmap.cutoff / 2 if lowest is None else lowest
     order = heatmap.place_order()
     patches = heatmap.info.patches
-    squares = Grid(heatmap.info.width, heatmap.info.height, heatmap.finest_px)
     free = heatmap.peaks >= np.float64(lowest if heatmap.finished else heatmap.cutoff)
     hotspots: list[Hotspot] = []
     while len(hotspots) < count and free.any():
         tile = divmod(int(np.flatnonzero(free)[heatmap.peak_order[free].argmax()]), free.shape[1])
         box = Box(tile[1], tile[0], tile[1] + 1, tile[0] + 1).scaled(patches)
         within = np.argwhere(order[box.slices()] == heatmap.peak_order[tile])[0]
-        x, y = squares.centres(within + np.array([box.top, box.left]))[0].tolist()
+        x, y = heatmap.finest_grid.centres(within + np.array([box.top, box.left]))[0].tolist()
         hotspots.append(Hotspot(tile, (x, y), float(heatmap.peaks[tile]), Flag.words(heatmap.quality[tile])))
         free[tuple(slice(max(0, at - gap_tiles), at + gap_tiles + 1) for at in tile)] = False
     return hotspots

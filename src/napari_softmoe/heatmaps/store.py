@@ -65,14 +65,10 @@ def _add_array(group: zarr.Group, name: str, values: NDArray[Any]) -> None:
     )
 
 
-def is_heatmap(path: Path) -> bool:
-    """Tell a heatmap, even a damaged one, from a slide: that can be called ``x.ome.zarr`` too."""
-    return (path / "logit").is_dir()
-
-
 def check_replaceable(path: Path) -> None:
-    """Refuse a target that holds anything but a heatmap."""
-    if path.exists() and not is_heatmap(path) and (path.is_file() or any(path.iterdir())):
+    """Refuse a target that holds anything but a heatmap, even a damaged one. A slide can have the same suffix."""
+    holds_something = path.is_file() or (path.is_dir() and any(path.iterdir()))
+    if holds_something and not (path / "logit").is_dir():
         raise HeatmapError(path, "already exists and is not a heatmap", "Choose another folder or name.")
 
 

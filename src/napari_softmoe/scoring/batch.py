@@ -16,7 +16,7 @@ from napari_softmoe.heatmaps.picture import PICTURE_PX
 from napari_softmoe.heatmaps.publishing import HeatmapFiles, stored_heatmap
 from napari_softmoe.heatmaps.scores import Row, failure_row, recorded, score_row
 from napari_softmoe.heatmaps.store import save_heatmap
-from napari_softmoe.scoring.reuse import Reuse, can_adopt, is_finished_in_full, reuse
+from napari_softmoe.scoring.reuse import can_adopt, is_up_to_date
 from napari_softmoe.scoring.run import Scorer, ScoringRun
 from napari_softmoe.slides.address import SlideAddress, list_scenes, refuse_shared_ids, scene_id
 from napari_softmoe.slides.slide import Slide, open_slide
@@ -126,7 +126,7 @@ class Batch:
     def _wanted(self, slide: Slide, files: HeatmapFiles, published: Heatmap | None) -> HeatmapInfo:
         """Describe the heatmap to be made. A quick look never takes the place of a finished full one."""
         info = self.scorer.describe(slide, exclude_flagged=self.exclude_flagged)
-        has_full = published is not None and is_finished_in_full(published) and can_adopt(published, info)
+        has_full = published and published.finished and not published.info.quick and can_adopt(published, info)
         if self.quick and not has_full:
             info = self.scorer.describe(slide, exclude_flagged=self.exclude_flagged, quick=True)
         return info.model_copy(update={"slide": files.id, "model": self._model_name})
@@ -136,13 +136,11 @@ class Batch:
         for warning in slide.warnings:
             self.tell(warning)
         info = self._wanted(slide, files, published)
-        if published and reuse(published, info) is Reuse.AS_IT_IS:
+        if published and is_up_to_date(published, info):
             heatmap = published
         else:
             run = self.scorer.begin(slide, info)
-            for earlier in (published, stored_heatmap(files.checkpoint)):
-                if earlier and can_adopt(earlier, info):
-                    run.adopt(earlier)
+            run.continue_from(published, stored_heatmap(files.checkpoint))
             prepared_s = time.monotonic() - began
             with self.scorer.turn():
                 if not self._stopping.is_set():

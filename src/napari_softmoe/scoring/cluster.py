@@ -52,16 +52,16 @@ class ClusterScorer(Scorer):
 
     slides_at_once = 8
 
-    def turn(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
     def __init__(self, predictor: Predictor, client: Any) -> None:
         super().__init__(predictor)
         self._client = client
         self._executor = client.get_executor(pure=False)
 
+    def turn(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
     @contextmanager
-    def _blaming_the_cluster(self, slide: Slide) -> Iterator[None]:
+    def _cluster_errors(self, slide: Slide) -> Iterator[None]:
         from distributed import KilledWorker
 
         try:
@@ -82,18 +82,17 @@ class ClusterScorer(Scorer):
         return self._executor.submit(_with_slide, function, which, *arguments)  # type: ignore[no-any-return]
 
     def find_tiles(self, slide: Slide, info: HeatmapInfo) -> TissueTiles:
-        with self._blaming_the_cluster(slide):
+        with self._cluster_errors(slide):
             return self._submit(find_tiles, slide, info).result()
 
     def overview(self, slide: Slide, downsample: float) -> tuple[Pixels, float]:
-        with self._blaming_the_cluster(slide):
+        with self._cluster_errors(slide):
             return self._submit(Slide.overview, slide, downsample).result()
 
     def score_tiles(self, slide: Slide, take: Callable[[int], list[TileIndex]], look: LookName) -> Generator[Scores]:
-
         running: set[Future[list[Scores]]] = set()
         try:
-            with self._blaming_the_cluster(slide):
+            with self._cluster_errors(slide):
                 while True:
                     # Enough for one large slide to keep every worker busy, as workers come and go.
                     room = 2 * max(1, len(self._client.nthreads()))

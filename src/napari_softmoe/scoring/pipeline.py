@@ -61,7 +61,9 @@ def _infer(
     images = decoding.result()
     lost = [tile for tile in tiles if tile not in images]
     read = [tile for tile in tiles if tile in images]
-    outcomes = [Scores(lost, np.full(len(lost), np.nan, np.float32), np.zeros(len(lost), np.uint8), look)] * bool(lost)
+    outcomes = []
+    if lost:
+        outcomes.append(Scores(lost, np.full(len(lost), np.nan, np.float32), np.zeros(len(lost), np.uint8), look))
     if read:
         pixels = np.stack([images[tile] for tile in read])
         prediction = predictor.predict(pixels)

@@ -26,6 +26,7 @@ from napari_softmoe.scoring import quality
 from napari_softmoe.scoring.buffers import LogitBuffer, Mask, PatchBuffer, TileBuffer
 from napari_softmoe.scoring.order import Order
 from napari_softmoe.scoring.pipeline import Scores, score_batches
+from napari_softmoe.scoring.reuse import can_adopt
 from napari_softmoe.scoring.tiles import tile_grid
 from napari_softmoe.slides import tissue
 from napari_softmoe.slides.address import SlideAddress
@@ -40,7 +41,6 @@ class Work:
 
     done: int
     total: int
-    look: LookName
 
 
 def find_tiles(slide: Slide, info: HeatmapInfo) -> TissueTiles:
@@ -147,7 +147,6 @@ class ScoringRun:
             PatchBuffer(tissue_tiles, info, has_wide=has_wide) if info.fine_px else TileBuffer(tissue_tiles)
         )
         self._within = np.ones_like(tissue_tiles)
-        self._look = self._buffer.looks[0]
         self._done = 0
         self._seconds = 0.0
         self._changing = threading.Lock()
@@ -171,7 +170,7 @@ class ScoringRun:
     @property
     def progress(self) -> Work:
         """How far the latest call of `steps` is."""
-        return Work(self._done, self._done + self.left(), self._look)
+        return Work(self._done, self._done + self.left())
 
     def adopt(self, earlier: Heatmap) -> None:
         """Keep what an earlier run with the same slide, model and engine has scored. Unreadable tiles are retried."""
@@ -180,6 +179,12 @@ class ScoringRun:
             if self._classes and earlier.classes:
                 self._classes.probability[earlier.scored] = earlier.classes.probability[earlier.scored]
             self._seconds = max(self._seconds, earlier.info.seconds)
+
+    def continue_from(self, *earlier: Heatmap | None) -> None:
+        """Adopt those of the heatmaps that hold for this run."""
+        for heatmap in earlier:
+            if heatmap and can_adopt(heatmap, self.info):
+                self.adopt(heatmap)
 
     def record(self, scores: Scores, seconds: float) -> None:
         """Enter the outcome for some tiles."""
@@ -200,14 +205,13 @@ class ScoringRun:
                 heatmap = replace(heatmap, classes=self._classes.without(~heatmap.scored))
         return replace(heatmap, tissue=self.tissue).with_unreadable(self._lost)
 
-    def steps(self, slide: Slide, scorer: Scorer, within: Mask | None = None) -> Generator[int]:
-        """Score the pending tiles, or those of them ``within`` a mask. Yields the size of each finished batch."""
+    def steps(self, slide: Slide, scorer: Scorer, within: Mask | None = None) -> Generator[None]:
+        """Score the pending tiles, or those of them ``within`` a mask. Yields after each batch."""
         self._within = np.ones_like(self._within) if within is None else within
         self._done = 0
         for look in self._buffer.looks:
             wanted = self._waiting(look, self._within)
             if wanted.any():
-                self._look = look
                 yield from self._take_look(slide, scorer, look, self._order(look, wanted))
 
     def finish(self, slide: Slide, scorer: Scorer, progress: Progress = silent, within: Mask | None = None) -> Heatmap:
@@ -239,7 +243,7 @@ class ScoringRun:
             order.learn((row, column), suspicion[row, column])
         return order
 
-    def _take_look(self, slide: Slide, scorer: Scorer, look: LookName, order: Order) -> Generator[int]:
+    def _take_look(self, slide: Slide, scorer: Scorer, look: LookName, order: Order) -> Generator[None]:
         def take(count: int) -> list[TileIndex]:
             focus = self.focus
             return order.take(count, focus.covering(WIDE_TILES) if focus and look == "wide" else focus)
@@ -252,7 +256,7 @@ class ScoringRun:
                 last = now
                 for tile, probability in zip(scores.tiles, np.nan_to_num(expit(scores.logit)), strict=True):
                     order.learn(tile, probability)
-                yield len(scores.tiles)
+                yield
 
 
 def score_slide(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import expit
 
-from napari_softmoe.core.geometry import Box, Grid, area_mm2
+from napari_softmoe.core.geometry import Box, area_mm2
 from napari_softmoe.core.words import significant
 from napari_softmoe.heatmaps.fine_map import SURE_LOGIT, smoothed, tile_logits
 from napari_softmoe.heatmaps.heatmap import Heatmap
@@ -52,8 +52,7 @@ class Taught:
 
     @cached_property
     def spared_area(self) -> shapely.MultiPolygon:
-        info = self.heatmap.info
-        return tile_polygons(self.spared, Grid(info.width, info.height, self.heatmap.finest_px))
+        return tile_polygons(self.spared, self.heatmap.finest_grid)
 
     @property
     def spared_words(self) -> str:
@@ -62,9 +61,10 @@ class Taught:
         return f"{significant(mm2, 2)} mm² of the outline, far from your strokes" if mm2 else ""
 
 
-def _under(geometry: shapely.Geometry, grid: Grid, shape: tuple[int, ...]) -> Mask:
-    """Return the pixels whose centres are covered."""
-    covered = np.zeros(shape, bool)
+def _under(geometry: shapely.Geometry, heatmap: Heatmap) -> Mask:
+    """Return the pixels of a fine map whose centres are covered."""
+    grid = heatmap.finest_grid
+    covered = np.zeros(heatmap.finest.shape, bool)
     for polygon in areas_of(geometry).geoms:
         left, top, right, bottom = polygon.bounds
         box = grid.tiles_in(Box(int(left), int(top), int(right) + 1, int(bottom) + 1))
@@ -81,7 +81,7 @@ class HeatmapCorrector:
         check_teachable(untaught)
         self.untaught = untaught
         self._patches = patches
-        self._grid = Grid(untaught.info.width, untaught.info.height, untaught.finest_px)
+        self._grid = untaught.finest_grid
         self._logit = log_odds(untaught.finest).astype(np.float32).clip(-SURE_LOGIT, SURE_LOGIT)
         self._cutoff = float(log_odds(untaught.cutoff))
         self._sureness = (
@@ -96,8 +96,8 @@ class HeatmapCorrector:
         shown = ~np.isnan(self._logit)
         rim = _RIM_PATCHES * self._grid.cell_px
         areas = strokes.union("tumor"), strokes.union("other")
-        tumour, other = (_under(area, self._grid, shown.shape) for area in areas)
-        by_tumour, by_other = (_under(area.buffer(rim), self._grid, shown.shape) for area in areas)
+        tumour, other = (_under(area, self.untaught) for area in areas)
+        by_tumour, by_other = (_under(area.buffer(rim), self.untaught) for area in areas)
         return Marks(
             tumour=shown & ((tumour & ~other) | (by_tumour & ~by_other)),
             other=shown & ((other & ~tumour) | (by_other & ~by_tumour)),
@@ -134,9 +134,7 @@ class HeatmapCorrector:
     def _protected(self, strokes: Regions) -> Mask:
         """Return the outlined pixels that are neither near a denial, nor where the user has agreed to lose them."""
         near = strokes.union("other").buffer(NEAR_UM / self.untaught.info.mpp)
-        free = _under(near, self._grid, self._logit.shape) | _under(
-            strokes.union("reviewed"), self._grid, self._logit.shape
-        )
+        free = _under(near, self.untaught) | _under(strokes.union("reviewed"), self.untaught)
         return self.untaught.lit & ~free
 
     def _change(self, marks: Marks, examples: NDArray[np.intp], reach: Reach, box: Box) -> NDArray[np.float32]:
@@ -174,11 +172,8 @@ class HeatmapCorrector:
         logit[kept] = np.maximum(logit[kept], self._logit[kept])
         logit = self._obeying(logit, marks)
         tiles = np.where(untaught.scored, tile_logits(logit, untaught.info.patches), np.float32("nan"))
-        info = untaught.info.model_copy(update={"origin": "taught"})
-        taught = replace(
-            untaught, info=info, probability=expit(tiles), logit=tiles, fine=expit(logit), patch_logits=None
-        )
-        return Taught(taught, spared, caution)
+        taught = replace(untaught, probability=expit(tiles), logit=tiles, fine=expit(logit), patch_logits=None)
+        return Taught(taught.with_info(origin="taught"), spared, caution)
 
     def most_unsure(self, strokes: Regions, shown: Heatmap) -> tuple[float, float] | None:
         """Return the slide (x, y) for the next dab, or None if strokes cover everything.

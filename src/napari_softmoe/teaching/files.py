@@ -11,7 +11,6 @@ from napari_softmoe.heatmaps.publishing import HeatmapFiles, stored_heatmap
 from napari_softmoe.heatmaps.store import save_heatmap
 from napari_softmoe.models.predictor import Predictor
 from napari_softmoe.regions.regions import Regions
-from napari_softmoe.scoring.reuse import can_adopt
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.teaching.corrector import HeatmapCorrector, Taught
@@ -37,9 +36,7 @@ def _models_own(slide: Slide, scorer: Scorer, found: Iterable[Heatmap | None], p
     earlier = [heatmap for heatmap in found if heatmap and heatmap.info.origin == "model"]
     quick = bool(earlier) and all(heatmap.info.quick for heatmap in earlier)
     run = scorer.begin(slide, scorer.describe(slide, quick=quick))
-    for heatmap in earlier:
-        if can_adopt(heatmap, run.info):
-            run.adopt(heatmap)
+    run.continue_from(*earlier)
     return run.finish(slide, scorer, progress)
 
 

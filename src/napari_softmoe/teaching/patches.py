@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.core.errors import HeatmapError
-from napari_softmoe.core.geometry import Box, Grid, TileIndex, highest_in_squares
+from napari_softmoe.core.geometry import Box, TileIndex, highest_in_squares
 from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.heatmaps.embeddings import keep_embeddings, recall_embeddings
 from napari_softmoe.heatmaps.heatmap import Heatmap
@@ -75,7 +75,6 @@ def _rebuild(
         cause = f"was made by another model than {scorer.predictor.name}"
         raise HeatmapError(f"The heatmap of {slide.id}", cause, f"Choose {heatmap.info.model}, or score it again.")
     found: dict[TileIndex, NDArray[np.int8]] = {}
-
     done = 0
     with closing(scorer.score_tiles(slide, in_turn(tiles), "wide")) as results:
         for scores in results:
@@ -100,7 +99,7 @@ def gather_patches(heatmap: Heatmap, slide: Slide, scorer: Scorer, progress: Pro
 
 def _on_tissue(heatmap: Heatmap, slide: Slide) -> Mask:
     tissue = find_tissue(slide, heatmap.info.mpp)
-    grid = Grid(slide.width, slide.height, heatmap.finest_px)
+    grid = heatmap.finest_grid
     rows, columns = grid.shape
     on_tissue = np.zeros(heatmap.finest.shape, bool)
     on_tissue[:rows, :columns] = grid.mean_of(tissue.mask, tissue.pixel_px) >= _TISSUE_SHARE

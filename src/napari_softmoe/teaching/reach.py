@@ -27,11 +27,7 @@ WITH_TUMOUR = KernelSettings(
     Kernel(sharpness=4, nearby_patches=12, nearby_sharpness=1), ridge=4.0, aim=7.0, smoothing_patches=1.8
 )
 """For strokes that show some tumour."""
-SWEEPING = KernelSettings(
-    Kernel(sharpness=3),
-    ridge=0.3,
-    aim=3.0,
-)
+SWEEPING = KernelSettings(Kernel(sharpness=3), ridge=0.3, aim=3.0)
 """For "not tumour" on what the model was surest of: the whole slide's false alarms should go."""
 CAREFUL = KernelSettings(
     Kernel(sharpness=9.5, nearby_patches=3.75),

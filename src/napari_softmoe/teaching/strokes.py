@@ -7,6 +7,7 @@ from typing import Literal
 import shapely
 
 from napari_softmoe.annotation.editing import Drawing, changed_at
+from napari_softmoe.annotation.session import placed_on
 from napari_softmoe.core.errors import RegionsError
 from napari_softmoe.core.storage import data_folder
 from napari_softmoe.regions.files import read_regions
@@ -46,10 +47,6 @@ def agreeing_everywhere(strokes: Regions, width: int, height: int) -> Regions:
     return replace(strokes, regions=(*strokes.regions, Region(areas_of(shapely.box(0, 0, width, height)), "reviewed")))
 
 
-def _placed(regions: Regions, slide: Slide, size: tuple[int, int] | None = None) -> Regions:
-    return regions.on_slide(slide.id, slide.fingerprint, slide.mpp, slide.header.bounds_xy, size)
-
-
 def _has_newer_own(slide: Slide, study: Study | None) -> bool:
     """Tell whether this user has painted outside the study since its strokes last changed."""
     own, shared = (changed_at(strokes_path(slide.fingerprint, where)) or 0 for where in (None, study))
@@ -59,7 +56,8 @@ def _has_newer_own(slide: Slide, study: Study | None) -> bool:
 def saved_strokes(slide: Slide, study: Study | None = None) -> Regions:
     """Return what has been painted on a slide, which may be nothing. A user's newer strokes lie over the study's."""
     path = strokes_path(slide.fingerprint, study)
-    strokes = _placed(read_regions(path) if path.exists() else Regions(), slide)
+    stored = read_regions(path) if path.exists() else Regions()
+    strokes = stored.on_slide(slide.id, slide.fingerprint, slide.mpp, slide.bounds_xy)
     if _has_newer_own(slide, study):
         own = saved_strokes(slide)
         for kind in _KINDS:
@@ -75,7 +73,7 @@ def read_strokes(path: Path, slide: Slide, classes: dict[str, str] | None = None
     if not any(region.kind in _KINDS for region in regions.regions):
         remedy = "Class some areas as Tumor, or as anything that is not tumour, such as Stroma."
         raise RegionsError(path, "has no stroke", remedy)
-    return _placed(regions, slide, (slide.width, slide.height))
+    return placed_on(regions, slide)
 
 
 class Strokes(Drawing):

@@ -15,7 +15,7 @@ from napari_softmoe.core.geometry import Box
 from napari_softmoe.core.words import counted
 from napari_softmoe.heatmaps.findings import in_mm
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
-from napari_softmoe.scoring.reuse import can_adopt, with_own_tissue
+from napari_softmoe.scoring.reuse import with_own_tissue
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import find_tissue
@@ -74,9 +74,7 @@ class SlideScoring:
         run = self.scorer.begin(self.slide, info, tissue)
         self._tissue_mm2 = run.snapshot().measures.tissue_mm2 or 0.0
         within = np.ones_like(tissue.tiles) if region is None else run.tiles_within(region)
-        for source in filter(None, (self.run.snapshot(), *earlier)):
-            if can_adopt(source, info):
-                run.adopt(source)
+        run.continue_from(self.run.snapshot(), *earlier)
         self.run = run
         self._within = within
         self.done = 0

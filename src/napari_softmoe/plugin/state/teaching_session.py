@@ -10,12 +10,13 @@ from napari_softmoe.annotation.session import AnnotationSession, Scene, loose_pa
 from napari_softmoe.core.errors import HeatmapError, RegionsError, SoftMoEError
 from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.heatmaps.store import is_heatmap, open_heatmap
+from napari_softmoe.heatmaps.store import open_heatmap
 from napari_softmoe.models.folder import Model, load_model
 from napari_softmoe.models.predictors import open_predictor
 from napari_softmoe.plugin.state.recent_models import recent_models
 from napari_softmoe.regions.regions import Region, Regions, areas_of
 from napari_softmoe.scoring.run import Scorer
+from napari_softmoe.slides.files import is_heatmap
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
@@ -77,9 +78,8 @@ class TeachingSession:
         self.strokes = Strokes(slide, study if entry_of(study, slide) else None)
         # The model is needed only for embeddings that have left the cache. If it is another, that is said then.
         model = model_of(untaught, study) or load_model()
-        self.corrector = HeatmapCorrector(
-            untaught, gather_patches(untaught, slide, Scorer(open_predictor(model)), progress)
-        )
+        patches = gather_patches(untaught, slide, Scorer(open_predictor(model)), progress)
+        self.corrector = HeatmapCorrector(untaught, patches)
 
     def _outline(self, shown: Heatmap) -> Regions:
         simpler = shapely.simplify(shown.outline, _EDITABLE_TOLERANCE * shown.finest_px)
