@@ -80,12 +80,12 @@ def panning(work: Path) -> None:
     (layer,) = viewer.open(scan_at_40x(work, 5, 5), plugin="napari-softmoe")
     next_frame(canvas := viewer.window._qt_viewer.canvas.native)
     pixel = layer.scale[-1]
-    viewer.camera.zoom = 1 / pixel
+    viewer.scene.camera.zoom = 1 / pixel
     for row, step_px in ((5000, 100), (8000, 1000)):
         times = []
         for step in range(14):
             began = time.monotonic()
-            viewer.camera.center = (row * pixel, (3500 + step * step_px) * pixel)
+            viewer.scene.camera.center = (row * pixel, (3500 + step * step_px) * pixel)
             next_frame(canvas)
             next_frame(canvas)
             times.append(time.monotonic() - began)

@@ -18,7 +18,7 @@ from napari_softmoe.annotation.session import regions_path
 from napari_softmoe.grading.rounds import open_round
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.state.opening import open_viewing
-from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import fit_slide
 from napari_softmoe.workflows.practice import build_practice_study
 
 
@@ -55,7 +55,7 @@ def teaching(skin):
     viewer.window.remove_dock_widget(next(iter(viewer.window.dock_widgets.values())))
     panel = viewer.window.add_plugin_dock_widget("napari-softmoe", "Teach")[1]
     wait(lambda: panel.session)
-    canvas.fit_slide(viewer)
+    fit_slide(viewer)
     wait()
     shoot(panel.toolbar.canvas_widget, "teach-before")
     row, column = np.unravel_index(np.nanargmax(heatmap.fine), heatmap.fine.shape)

@@ -11,6 +11,7 @@ from napari_softmoe import read_regions
 from napari_softmoe.annotation.session import regions_path, slide_notes
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import fit_slide
 
 
 @pytest.fixture
@@ -235,7 +236,7 @@ def test_the_widget_draws_on_the_slide_in_view_and_only_while_it_is_in_front(vie
         canvas.add_slide(viewer, study.open_slide(study.entry(name)))
     widget = dock("Annotate")
     dock("Experts")
-    canvas.fit_slide(viewer)
+    fit_slide(viewer)
     user.press("n")
     assert user.mouse(viewer).toolbar.overlay.tool is None and not widget.drawing.path.exists()
     widget.parent().raise_()

@@ -6,6 +6,7 @@ from made.slides import section, write_tiff
 from napari_softmoe import open_slide, read_regions
 from napari_softmoe.plugin.state.recent_models import remember_model
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import fit_slide
 
 
 def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, fine_toy, user, tmp_path):
@@ -34,7 +35,7 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
 
     teach = dock("Teach")
     taught()
-    canvas.fit_slide(viewer)
+    fit_slide(viewer)
     assert lit(96, 128) and lit(416, 128)
     user.mouse(viewer).drag((70, 100), (120, 100), (70, 150), (120, 150))
     taught()

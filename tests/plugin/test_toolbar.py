@@ -11,6 +11,7 @@ from napari_softmoe.core.errors import Need
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.parts.controls import Notice
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import fly_to
 from napari_softmoe.plugin.view.layers import heatmap_layers
 
 
@@ -56,12 +57,12 @@ def test_magnification_opacity_overview_ruler_and_side_by_side(study, focused, u
 
     user.press("v")
     assert toolbar.power.text() == "20x" and abs(toolbar.side_by_side.width() - window.canvas.width()) <= 1
-    canvas.fly_to(window.viewer, (32, 256), slide.mpp)  # the tissue's left edge
+    fly_to(window.viewer, (32, 256), slide.mpp)  # the tissue's left edge
     user.wait(lambda: toolbar.side_by_side.up_to_date)
     middle = toolbar.side_by_side.rect().center()
     glass, tissue = (colour(toolbar.side_by_side, middle + QPoint(step, 0)) for step in (-9, 9))
     assert glass[1] > 235 and tissue[1] < 170
-    canvas.fly_to(window.viewer, (360, 256), slide.mpp)
+    fly_to(window.viewer, (360, 256), slide.mpp)
     user.wait(lambda: toolbar.side_by_side.up_to_date)
     assert colour(toolbar.side_by_side, middle)[2] > colour(window, mouse.at(360, 256))[2] + 60
 

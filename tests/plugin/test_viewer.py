@@ -17,7 +17,7 @@ from napari_softmoe import SoftMoEError
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.score import summary
 from napari_softmoe.plugin.state.opening import open_viewing
-from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import fly_to, visible_box
 
 LARGE, SMALL = (320, 160, 448, 288), (128, 352, 192, 416)
 
@@ -50,7 +50,7 @@ def scored(window, user):
 
 
 def centre(window):
-    box = canvas.visible_box(window.viewer, 2)
+    box = visible_box(window.viewer, 2)
     return (box.left + box.right) / 2, (box.top + box.bottom) / 2
 
 
@@ -95,7 +95,7 @@ def test_turned_the_heatmap_stays_on_its_tissue_and_the_arrows_follow_the_screen
         return np.mean([image.pixelColor(at + QPoint(x, 0)).getRgb()[:3] for x in range(-4, 5)], 0)
 
     scored.measures.lesions.setCurrentRow(1)  # its lines are out of the way
-    canvas.fly_to(window.viewer, (256, 224), 2)
+    fly_to(window.viewer, (256, 224), 2)
     window.viewer.scene.camera.zoom = 0.5
     # The large lesion lies to the right, and then below, to the left and above.
     for way, key in (((1, 0), "Right"), ((0, 1), "Down"), ((-1, 0), "Left"), ((0, -1), "Up")):
@@ -106,7 +106,7 @@ def test_turned_the_heatmap_stays_on_its_tissue_and_the_arrows_follow_the_screen
         assert colour(*np.multiply(way, 128)) == pytest.approx((120, 60, 150), abs=20)
         user.press("h", key)
         assert centre(window)[0] > 300
-        canvas.fly_to(window.viewer, (256, 224), 2)
+        fly_to(window.viewer, (256, 224), 2)
         user.press("shift+r")
 
 

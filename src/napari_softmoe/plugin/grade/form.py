@@ -12,6 +12,7 @@ from napari_softmoe.plugin.parts.controls import Line, Messages, Notice, Text, c
 from napari_softmoe.plugin.parts.keys import CommentBox, keyed_button
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import fly_to
 from napari_softmoe.plugin.view.toolbar import toolbar_of
 
 _MESSAGES_PX = 110
@@ -66,7 +67,7 @@ class GradeForm(Panel):
             self.saved.setText("This heatmap has no hotspot.")
         elif heatmap:
             self._hotspot = (self._hotspot + 1) % len(hotspots)
-            canvas.fly_to(self.viewer, hotspots[self._hotspot].xy, heatmap.info.mpp, _TILE_UM / heatmap.info.mpp)
+            fly_to(self.viewer, hotspots[self._hotspot].xy, heatmap.info.mpp, _TILE_UM / heatmap.info.mpp)
 
     def _display(self) -> dict[str, object]:
         return canvas.display_settings(self.viewer, self.heatmap) if self.heatmap else {}

@@ -12,7 +12,8 @@ from napari_softmoe.plugin.parts.catalogue import choose_published, open_asking
 from napari_softmoe.plugin.parts.controls import Notice, button, narrow, without_wheel
 from napari_softmoe.plugin.state.recent_models import recent_models, remember_model
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.active_slide import set_mpp, active_slide_of
+from napari_softmoe.plugin.view.active_slide import active_slide_of, set_mpp
+from napari_softmoe.plugin.view.camera import fit_slide
 from napari_softmoe.plugin.view.layers import KEY, find_layers
 from napari_softmoe.slides.files import SUFFIXES
 from napari_softmoe.slides.slide import check_mpp, open_slide
@@ -110,7 +111,7 @@ class Chooser(QWidget):  # type: ignore[misc]
 
     def _turn_to_slide(self, index: int) -> None:
         self.active.bring(self.slides.itemData(index))
-        canvas.fit_slide(self.viewer)
+        fit_slide(self.viewer)
 
     def other_scenes(self) -> int:
         """Count the open scenes that share the file of the active slide."""
@@ -127,7 +128,7 @@ class Chooser(QWidget):  # type: ignore[misc]
             # What was computed at the old resolution would lie in the wrong place. It is saved, and offered again.
             canvas.remove(self.viewer, self.active.fingerprint, _DEPEND_ON_MPP)
             set_mpp(layer, value or None)
-            canvas.fit_slide(self.viewer)
+            fit_slide(self.viewer)
         self.follow()
 
     def _choose_slide_file(self) -> None:

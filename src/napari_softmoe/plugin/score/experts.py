@@ -17,6 +17,7 @@ from napari_softmoe.plugin.parts.background import in_background
 from napari_softmoe.plugin.parts.controls import Notice, Text, button, column, pixmap, row
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import visible_box
 from napari_softmoe.plugin.view.layers import Tag, find_layers, labels_layer
 from napari_softmoe.plugin.view.toolbar import toolbar_of
 from napari_softmoe.slides.slide import Slide
@@ -70,7 +71,7 @@ class ExpertsWidget(Panel):
             slide = self.active.slide
             if slide is None:
                 raise UsageError("Experts", "are shown on a slide, and none is open", "Drop one on the window.")
-            view = canvas.visible_box(self.viewer, slide.mpp)
+            view = visible_box(self.viewer, slide.mpp)
             self.show_button.setEnabled(False)
             in_background(
                 self,

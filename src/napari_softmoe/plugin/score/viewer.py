@@ -34,6 +34,7 @@ from napari_softmoe.plugin.score.summary import save_summary
 from napari_softmoe.plugin.state.recent_models import remember_model
 from napari_softmoe.plugin.state.viewing import ViewedSlide, ViewingSession
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import visible_box
 from napari_softmoe.plugin.view.layers import LayerData, heatmap_layers, slide_layer
 from napari_softmoe.plugin.view.measures_panel import MeasuresPanel
 from napari_softmoe.plugin.view.overview import thumbnail
@@ -232,7 +233,7 @@ class ViewerPanel(Panel):
             self.verdict.setText("")
             self.measures.clear(scoring.summary() if scoring else "Finding tissue…")
             if scoring and scoring.info.fingerprint == self.slide.fingerprint and not self._describer.busy:
-                scoring.look_at(canvas.visible_box(self.viewer, scoring.info.mpp))
+                scoring.look_at(visible_box(self.viewer, scoring.info.mpp))
                 self._describer.request(lambda: heatmap_layers(scoring.run.snapshot(), labels=False), self._show_layers)
         self._show_state()
 

@@ -33,6 +33,7 @@ from napari_softmoe.plugin.state.autosave import SavedHeatmap
 from napari_softmoe.plugin.state.scoring_queue import Choices, ScoringQueue, Task
 from napari_softmoe.plugin.state.slide_scoring import SlideScoring
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import fit_slide, visible_box
 from napari_softmoe.plugin.view.layers import LayerData, find_layers, find_value, tag_of
 from napari_softmoe.plugin.view.toolbar import toolbar_of
 
@@ -220,7 +221,7 @@ class ScoreWidget(Panel):
             heatmap = open_heatmap(self._offered[self.saved.currentIndex()].path)
             self.scope.put_tissue_away()
             self.results.display(heatmap)
-            canvas.fit_slide(self.viewer)
+            fit_slide(self.viewer)
 
     def _set_exclusion(self, excluded: bool) -> None:
         change = {"exclude_flagged": excluded}
@@ -254,7 +255,7 @@ class ScoreWidget(Panel):
         scoring = self.scoring
         self._refreshing.setInterval(_FIRST_TILES_MS if scoring and self.running and not scoring.done else _REFRESH_MS)
         if scoring and self.running and not self._describer.busy:
-            scoring.look_at(canvas.visible_box(self.viewer, scoring.info.mpp))
+            scoring.look_at(visible_box(self.viewer, scoring.info.mpp))
             ticked = self.results.ticked
             self._describer.request(
                 lambda: describe(scoring.run.snapshot(), ticked), partial(self._show_so_far, scoring, ticked)

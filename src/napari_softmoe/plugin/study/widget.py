@@ -23,6 +23,7 @@ from napari_softmoe.plugin.study.form import StudyForm
 from napari_softmoe.plugin.study.pages import ReportPage, RoundPage, ScorePage, TrainPage
 from napari_softmoe.plugin.study.serving import BrowserPage
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import fit_slide
 from napari_softmoe.plugin.view.toolbar import toolbar_of
 from napari_softmoe.reports.strays import find_strays
 from napari_softmoe.study.study import Study, is_study, open_study
@@ -175,7 +176,7 @@ class StudyWidget(Panel):
             canvas.show_heatmap(self.viewer, heatmap)
         if checked.heatmap:
             self.toolbar.active.bring(checked.heatmap.info.fingerprint)
-            canvas.fit_slide(self.viewer)
+            fit_slide(self.viewer)
         if not checked.usable:
             shown = "is left out of the report" if checked.scenes else "is not shown"
             advice = REMEDIES[checked.need] if checked.need else checked.remedy

@@ -35,6 +35,7 @@ from napari_softmoe.plugin.state.teaching_session import TeachingSession, entry_
 from napari_softmoe.plugin.teach.study_box import LabPanel
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.areas import Area
+from napari_softmoe.plugin.view.camera import fly_to, visible_box
 from napari_softmoe.plugin.view.layers import KEY, LayerData, described_tag, heatmap_layers, probability_layer
 from napari_softmoe.plugin.view.region_layers import hex_colour
 from napari_softmoe.plugin.view.toolbar import toolbar_of
@@ -256,7 +257,7 @@ class TeachWidget(Panel):
         earlier = self._answer
         colours = self.active.top("probability").metadata[KEY].colours
         whole = session.slide.pyramid[0].box
-        view = canvas.visible_box(self.viewer, session.slide.mpp).clip(whole)
+        view = visible_box(self.viewer, session.slide.mpp).clip(whole)
 
         def teach_view(view: Box) -> LayerData:
             return probability_layer(session.corrector.taught(strokes, view).heatmap, colours)
@@ -312,7 +313,7 @@ class TeachWidget(Panel):
         if self.session and heatmap:
             place = self.session.corrector.most_unsure(self.session.strokes.regions, heatmap)
             if place:
-                canvas.fly_to(self.viewer, place, heatmap.info.mpp, heatmap.info.cell_px)
+                fly_to(self.viewer, place, heatmap.info.mpp, heatmap.info.cell_px)
             self.status.setText("Say what is in the middle of the view." if place else "Strokes cover all the tissue.")
 
     def _to_regions(self) -> None:

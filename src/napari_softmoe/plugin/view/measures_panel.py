@@ -26,7 +26,7 @@ from napari_softmoe.plugin.parts.controls import (
 )
 from napari_softmoe.plugin.parts.panel import OnClose
 from napari_softmoe.plugin.state.autosave import autosave_of
-from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import fly_around
 from napari_softmoe.plugin.view.overlay_widget import Frame, qt_polygon
 from napari_softmoe.plugin.view.toolbar import ViewToolbar
 from napari_softmoe.plugin.view.tools import Brush, paint_length
@@ -156,7 +156,7 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
             self.lesions.setCurrentRow(index)
             lesion = self.findings.lesions[index]
             self._toolbar.active.show_overlays(True)
-            canvas.fly_around(self._toolbar.viewer, lesion.geometry.bounds, self.findings.measures.mpp)
+            fly_around(self._toolbar.viewer, lesion.geometry.bounds, self.findings.measures.mpp)
 
     def _paint(self, painter: Any, frame: Frame) -> None:
         findings = self.findings

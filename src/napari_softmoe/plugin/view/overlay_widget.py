@@ -16,7 +16,7 @@ from qtpy.QtWidgets import QWidget
 
 from napari_softmoe.core.geometry import Box, world_to_slide
 from napari_softmoe.plugin.view.active_slide import ActiveSlide
-from napari_softmoe.plugin.view.canvas import as_displayed
+from napari_softmoe.plugin.view.camera import as_displayed
 from napari_softmoe.slides.slide import Slide
 
 Point = tuple[float, float]

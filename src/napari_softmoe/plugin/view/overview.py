@@ -14,8 +14,8 @@ from skimage.measure import block_reduce
 from napari_softmoe.core.geometry import Box, Grid
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.controls import qt_image
-from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.areas import AreaPainter
+from napari_softmoe.plugin.view.camera import fly_to, magnification, quarter_turns
 from napari_softmoe.plugin.view.layers import KEY
 from napari_softmoe.plugin.view.overlay_widget import Frame, OverlayWidget
 from napari_softmoe.slides.slide import Slide
@@ -129,13 +129,13 @@ class Overview(QWidget):  # type: ignore[misc]
         frame = self._overlay.frame()
         if frame and self.trail:
             # Without a resolution, take the slide for a 20x scan.
-            power = canvas.magnification(self._active.viewer) if frame.slide.mpp else 20 / frame.screen_px
+            power = magnification(self._active.viewer) if frame.slide.mpp else 20 / frame.screen_px
             self.trail.note(frame.box, power)
             self.update()
 
     def _frame(self, slide: Slide) -> Frame:
         zoom = (self._holder.minimumWidth() if self._holder else SIDE_PX) / max(slide.width, slide.height)
-        turned = QTransform.fromScale(zoom, zoom).rotate(90 * canvas.quarter_turns(self._active.viewer))
+        turned = QTransform.fromScale(zoom, zoom).rotate(90 * quarter_turns(self._active.viewer))
         extent = turned.mapRect(QRectF(0, 0, slide.width, slide.height))
         transform = turned * QTransform.fromTranslate(-extent.left(), -extent.top())
         return Frame(slide, transform, max(1, round(extent.width())), max(1, round(extent.height())))
@@ -185,7 +185,7 @@ class Overview(QWidget):  # type: ignore[misc]
         if self._slide:
             at = self._frame(self._slide).to_slide(event.position())
             x, y = np.clip(at, 0, [self._slide.width, self._slide.height])
-            canvas.fly_to(self._active.viewer, (x, y), self._slide.mpp)
+            fly_to(self._active.viewer, (x, y), self._slide.mpp)
 
     def mouseMoveEvent(self, event: Any) -> None:
         self.mousePressEvent(event)

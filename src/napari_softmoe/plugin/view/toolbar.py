@@ -12,8 +12,9 @@ from napari_softmoe.heatmaps.picture import OPACITY
 from napari_softmoe.plugin.parts.controls import button, keeping_room, row, slider
 from napari_softmoe.plugin.parts.keys import bind, keyed_button
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.active_slide import is_wanted, active_slide_of, want
+from napari_softmoe.plugin.view.active_slide import active_slide_of, is_wanted, want
 from napari_softmoe.plugin.view.areas import Area, AreaPainter
+from napari_softmoe.plugin.view.camera import fit_slide, magnification, quarter_turns, set_magnification, turn_view
 from napari_softmoe.plugin.view.layers import slide_layer
 from napari_softmoe.plugin.view.legend import Legend
 from napari_softmoe.plugin.view.overlay_widget import Frame, OverlayWidget, pan
@@ -70,12 +71,12 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         self.power = QLabel(alignment=Qt.AlignmentFlag.AlignCenter, toolTip="The magnification.")
         self.power.setFixedWidth(46)
         self.power.setStyleSheet("font-weight: bold")
-        self.fit_button = keyed_button("Fit", "F", partial(canvas.fit_slide, self.viewer), "The whole slide (F)")
+        self.fit_button = keyed_button("Fit", "F", partial(fit_slide, self.viewer), "The whole slide (F)")
         self.objectives = {
             power: keyed_button(
                 f"{power}x",
                 f"F{number}",
-                partial(canvas.set_magnification, self.viewer, power),
+                partial(set_magnification, self.viewer, power),
                 f"F{number}. The keys + and - step through these.",
             )
             for number, power in enumerate(OBJECTIVES, 1)
@@ -116,7 +117,7 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
             pan(self.viewer, frame, QPointF(), QPointF(across * frame.width, down * frame.height) * _STEP)
 
     def _rotate(self) -> None:
-        canvas.turn(self.viewer, canvas.quarter_turns(self.viewer) + 1)
+        turn_view(self.viewer, quarter_turns(self.viewer) + 1)
 
     def _lay_out(self) -> None:
         zoom, overlay, view = self._groups
@@ -178,8 +179,8 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
             self._repaint_areas()
             self._put_ruler_away()
             self._recolouring.start()
-            if canvas.quarter_turns(self.viewer):
-                canvas.turn(self.viewer, 0)
+            if quarter_turns(self.viewer):
+                turn_view(self.viewer, 0)
         self.setVisible(slide is not None)
         self.side_by_side.setVisible(slide is not None and self.side_by_side_button.isChecked())
         self.legend.setVisible(slide is not None)
@@ -202,19 +203,19 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         self.parentWidget().layout().activate()
 
     def _show_power(self) -> None:
-        power = canvas.magnification(self.viewer)
+        power = magnification(self.viewer)
         digits = f"{power:.0f}" if power >= 10 else f"{power:.2g}"
         self.power.setText(f"{digits}x" if self._slide and self._slide.mpp else "?x")
 
     def _step_power(self, *, up: bool) -> None:
-        now = canvas.magnification(self.viewer)
+        now = magnification(self.viewer)
         beyond = [power for power in OBJECTIVES if (power > 1.02 * now if up else power < now / 1.02)]
         if not (self._slide and self._slide.mpp):
             self.viewer.scene.camera.zoom *= 2 if up else 0.5
         elif beyond:
-            canvas.set_magnification(self.viewer, beyond[0] if up else beyond[-1])
+            set_magnification(self.viewer, beyond[0] if up else beyond[-1])
         elif not up:
-            canvas.fit_slide(self.viewer)
+            fit_slide(self.viewer)
 
     def _toggle_overlays(self) -> None:
         self.active.show_overlays(self.overlay_button.isChecked())
