@@ -183,7 +183,7 @@ def grading(work: Path) -> None:
     for _ in range(CASES - 1):
         rest(1.5)
         began = time.monotonic()
-        panel.grades["1"].click()
+        panel.buttons.by_key["1"].click()
         until(lambda: panel.ready)
         waits.append(time.monotonic() - began)
         megabytes.append(psutil.Process().memory_info().rss / 1e6)

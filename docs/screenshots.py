@@ -84,7 +84,7 @@ def practice(folder):
 
     panel = signed_in(window := windows.grading_window(open_round(study)))
     while wait(lambda: panel.ready) or panel.heatmap.info.slide != first.slide:
-        panel.grades["0"].click()
+        panel.buttons.by_key["0"].click()
     shoot(window, "grade")
     window.close()
 

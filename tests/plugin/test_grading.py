@@ -61,7 +61,7 @@ def test_a_whole_round_with_a_skip_a_break_changes_and_a_consensus(window, round
     assert panel.title.text() == "Case 3 of 6" and panel.cases.rows.item(1).text() == "2.  Moderate, flagged"
     user.click_row(panel.cases.rows, 4)
     user.wait(lambda: panel.ready)
-    assert panel.grades["6"].isChecked()
+    assert panel.buttons.by_key["6"].isChecked()
     give(user, window, "Right", "0", "Left")
     assert panel.title.text() == "Case 6 of 6"
     give(user, window, "6", "3", "1")
@@ -115,7 +115,7 @@ def test_a_comment_keeps_the_keyboard_through_a_zoom_and_a_drag(window, round_, 
     zoom = window.viewer.scene.camera.zoom
     user.click(window.panel.comment)
     type_("<b>fold, ")
-    user.wheel(window.canvas)
+    user.wheel(window.panel.toolbar.canvas_widget)
     type_("10% at ")
     user.mouse(window.viewer).drag((300, 300), (350, 330))
     user.press("3", "Return")
@@ -131,7 +131,7 @@ def test_a_held_key_counts_once_and_keys_wait_for_the_case(window, round_, user)
     assert len(records(round_)) == 1
     user.wait(lambda: window.panel.ready)
     for key in "232":
-        window.panel.grades[key].click()
+        window.panel.buttons.by_key[key].click()
     assert len(records(round_)) == 2
 
 
@@ -141,7 +141,7 @@ def test_nothing_unblinds_nothing_moves_a_layer_and_a_skipped_case_counts_as_see
         return [(one.name, one.data_to_world((1, 1)), getattr(one, "contrast_limits", 0)) for one in layers]
 
     before = state()
-    window.canvas.setFocus()
+    window.panel.toolbar.canvas_widget.setFocus()
     user.press("c", "8", "ctrl+t", "ctrl+y", "ctrl+Delete", "BackSpace")
     user.mouse(window.viewer).drag((300, 300), (350, 330), (420, 380))
     assert state() == before and window.viewer.dims.order == (0, 1) and window.viewer.dims.ndisplay == 2
@@ -198,7 +198,7 @@ def test_in_napari_overlays_and_grades_follow_the_eye_icons(viewer, two_slides, 
 
 def test_all_goes_on_working_after_closing_napari_is_cancelled(viewer, two_slides, dock, study, user, monkeypatch):
     score, annotate, grade = map(dock, ("Score", "Annotate", "Grade"))
-    score.use_model(study.load_model("toy"))
+    score.chooser.use_model(study.load_model("toy"))
     user.sign_in(grade)
     main = viewer.window._qt_window
     with monkeypatch.context() as patch:

@@ -11,6 +11,7 @@ from PIL import Image
 from napari_softmoe import load_model, open_slide, score_slide
 from napari_softmoe.core.geometry import world_to_slide
 from napari_softmoe.models.seen import hashed_id
+from napari_softmoe.plugin.state.autosave import autosave_of
 from napari_softmoe.plugin.state.slide_scoring import SlideScoring
 from napari_softmoe.plugin.view import canvas
 
@@ -20,7 +21,7 @@ PLUGIN = "napari-softmoe"
 @pytest.fixture
 def widget(viewer, dock, toy, user, tmp_path):
     widget = dock("Score")
-    widget.use_model(toy)
+    widget.chooser.use_model(toy)
     viewer.open(write_tiff(tmp_path / "s.tif", section(640, 512, lesion=(320, 160, 448, 288))), plugin=PLUGIN)
     user.wait(lambda: "to go" in widget.status.text())
     return widget
@@ -106,7 +107,7 @@ def test_interfering_stops_the_run_and_keeps_what_is_scored(action, widget, go_o
         viewer.layers.remove("s heatmap" if action == "delete the heatmap" else "s")
     go_on.set()
     user.wait(lambda: not queue.running)
-    assert scoring.done < scoring.wanted and len(queue.kept(scoring.info.fingerprint).offered()) == 1
+    assert scoring.done < scoring.wanted and len(autosave_of(scoring.info.fingerprint).offered()) == 1
     assert ("s heatmap" in viewer.layers) == (action != "delete the heatmap")
 
 

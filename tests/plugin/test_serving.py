@@ -26,7 +26,7 @@ def test_the_owner_serves_copies_a_link_sees_progress_revokes_and_exports(dock, 
         page.revoke_button.click()
         assert client.get("grades").status_code == 403
     page.serve_button.click()
-    assert not page.serving
+    assert not page.server.running
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path))
     page.export_button.click()
     user.wait(lambda: len(list(tmp_path.glob("Grading * for */index.html"))) == 2 and not widget.command.busy)

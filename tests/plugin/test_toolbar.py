@@ -56,14 +56,17 @@ def test_magnification_opacity_overview_ruler_and_side_by_side(study, focused, u
     assert lit.blue() < dark.blue() - 60
 
     user.press("v")
-    assert toolbar.power.text() == "20x" and abs(toolbar.side_by_side.width() - window.canvas.width()) <= 1
+    assert (
+        toolbar.power.text() == "20x"
+        and abs(toolbar.side_by_side.width() - window.panel.toolbar.canvas_widget.width()) <= 1
+    )
     fly_to(window.viewer, (32, 256), slide.mpp)  # the tissue's left edge
-    user.wait(lambda: toolbar.side_by_side.up_to_date)
+    user.wait(lambda: not toolbar.side_by_side._loader.busy)
     middle = toolbar.side_by_side.rect().center()
     glass, tissue = (colour(toolbar.side_by_side, middle + QPoint(step, 0)) for step in (-9, 9))
     assert glass[1] > 235 and tissue[1] < 170
     fly_to(window.viewer, (360, 256), slide.mpp)
-    user.wait(lambda: toolbar.side_by_side.up_to_date)
+    user.wait(lambda: not toolbar.side_by_side._loader.busy)
     assert colour(toolbar.side_by_side, middle)[2] > colour(window, mouse.at(360, 256))[2] + 60
 
 

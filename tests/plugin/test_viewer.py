@@ -90,7 +90,9 @@ def test_a_marked_margin_is_measured_to_and_comes_back(scored, window, user):
 
 def test_turned_the_heatmap_stays_on_its_tissue_and_the_arrows_follow_the_screen(scored, window, user):
     def colour(across, down):
-        at = window.canvas.mapTo(window, window.canvas.rect().center()) + QPoint(across, down)
+        at = window.panel.toolbar.canvas_widget.mapTo(
+            window, window.panel.toolbar.canvas_widget.rect().center()
+        ) + QPoint(across, down)
         image = window.grab().toImage()
         return np.mean([image.pixelColor(at + QPoint(x, 0)).getRgb()[:3] for x in range(-4, 5)], 0)
 

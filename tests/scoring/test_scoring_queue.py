@@ -6,6 +6,7 @@ import shapely
 from made.slides import section, write_tiff
 
 from napari_softmoe import open_heatmap, open_slide
+from napari_softmoe.plugin.state.autosave import autosave_of
 from napari_softmoe.plugin.state.recent_models import recent_models, remember_model
 from napari_softmoe.plugin.state.scoring_queue import Choices, ScoringQueue, Task
 
@@ -34,7 +35,7 @@ def test_a_heatmap_and_corrected_tissue_come_back_in_another_window(slides, toy)
     heatmap = score(queue, scoring)
     assert heatmap.scored.sum() == 16
     later = ScoringQueue()
-    (kept,) = later.kept(slides[0].fingerprint).offered()
+    (kept,) = autosave_of(slides[0].fingerprint).offered()
     assert open_heatmap(kept.path).content_hash == heatmap.content_hash and str(kept).startswith("toy, 2 µm per pixel")
     scoring = later.open(Task(slides[0], toy))
     np.testing.assert_array_equal(later.tissue(scoring).mask, mask)
@@ -60,7 +61,7 @@ def test_turning_to_another_slide_stops_nothing_and_another_resolution_does(slid
     assert not first.cancelled and queue.elsewhere(None) == "Still scoring a (0%)."
     queue.turn_to(Task(open_slide(slides[0].path, 2.5), toy))
     queue.carry_out(first)
-    (kept,) = queue.kept(slides[0].fingerprint).offered()
+    (kept,) = autosave_of(slides[0].fingerprint).offered()
     assert first.cancelled and 0 < open_heatmap(kept.path).scored.sum() < 32
 
 

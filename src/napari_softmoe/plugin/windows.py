@@ -33,7 +33,6 @@ class FocusedWindow(QWidget):  # type: ignore[misc]
         super().__init__()
         self.viewer = ViewerModel()
         self._view = QtViewer(self.viewer)
-        self.canvas = self._view.canvas.native
         for widget in (self._view, *self._view.findChildren(QWidget)):
             widget.installEventFilter(self)
             widget.setAcceptDrops(False)

@@ -26,6 +26,7 @@ from napari_softmoe.plugin.parts.controls import (
     Text,
     button,
     column,
+    file_filter,
     heading,
     row,
 )
@@ -250,9 +251,8 @@ class DrawForm(Panel):
             self._edit(lambda drawing: drawing.delete(piece))
 
     def _import(self) -> None:
-        patterns = " ".join(f"*{suffix}" for suffix in (*files.SUFFIXES, *masks.SUFFIXES))
-        path, _ = QFileDialog.getOpenFileName(self, "Import regions", filter=f"Regions and masks ({patterns})")
-        if path:
+        kinds = file_filter("Regions and masks", (*files.SUFFIXES, *masks.SUFFIXES))
+        if path := QFileDialog.getOpenFileName(self, "Import regions", filter=kinds)[0]:
             self._edit(partial(self._add_file, Path(path)))
 
     def _add_file(self, path: Path, drawing: Drawing) -> None:

@@ -50,7 +50,6 @@ class QueueWidget(DrawForm):
         self.study = study
         self._splits = splits
         self._loader = Loader(self, self._failed)
-
         self._undrawn = False
         self.toolbar.canvas_widget.frameSwapped.connect(self._frame_drawn)
         self.caption = Line()
@@ -60,8 +59,8 @@ class QueueWidget(DrawForm):
         self.sign_in = SignIn("Draw the lesions", known_people(study), [HOW, _STATES], self._start)
         self.compare_button = button("Compare with the heatmap…", self._ask_to_compare, checkable=True)
         self.cases = CaseList(self._move)
-        self.work = column(row(self.title, self.who), self.caption, self.controls, self.compare_button, self.cases)
-        self.work.layout().setStretchFactor(self.cases, 1)
+        head = row(self.title, self.who)
+        self.work = column(head, self.caption, self.controls, self.compare_button, self.cases, grows=self.cases)
         self.work.hide()
         self.fill(self.sign_in, self.work, small_print(RESEARCH_USE), width=350, grows=self.work)
 
@@ -86,7 +85,6 @@ class QueueWidget(DrawForm):
 
     def _open(self, session: AnnotationSession) -> None:
         self._undrawn = False
-
         self.notice.tell()
         self.title.setText(f"Slide {session.walk.index + 1} of {len(session.scenes)}")
         self._loader.request(partial(_load, session, session.walk.index), self._show)
@@ -94,7 +92,6 @@ class QueueWidget(DrawForm):
 
     def _show(self, loaded: _Loaded) -> None:
         canvas.swap(self.viewer, [slide_layer(loaded.slide, "slide")])
-
         self.present(loaded.slide, loaded.drawing)
         self._undrawn = True
 
@@ -137,7 +134,7 @@ class QueueWidget(DrawForm):
                 counted = session.finish(self.drawing, status)
             self.refresh()
         if counted and session:
-            thanks = " All slides are finished. Thank you." * (session.walk.finished == len(session.scenes))
+            thanks = " All slides are finished. Thank you." if session.walk.finished == len(session.scenes) else ""
             self.saved.setText(f"Saved: slide {session.walk.index + 1}, {STATUS_WORDS[status]}.{thanks}")
             self._move(Worklist.advance)
 

@@ -35,7 +35,6 @@ class GradeForm(Panel):
         self.saved = Text()
         self.notice = Notice()
         self.buttons = GradeButtons(rubric, self._grade)
-        self.grades = self.buttons.by_key
         self.comment = CommentBox()
         self.comment.ended.connect(self.remark)
         self.flag = keyed_button("Flag (Q)", "Q", self.remark, "Mark this case for discussion.", checkable=True)

@@ -74,8 +74,7 @@ class RoundWidget(GradeForm):
         self.consensus = QCheckBox("Enter consensus grades", toolTip=_CONSENSUS)
         self.sign_in.layout().addWidget(column(self.consensus, small_print(_CONSENSUS)))
         self.cases = CaseList(self._move)
-        self.work = column(self.head, self.controls, self.cases)
-        self.work.layout().setStretchFactor(self.cases, 1)
+        self.work = column(self.head, self.controls, self.cases, grows=self.cases)
         self.work.hide()
         self.fill(self.sign_in, self.work, small_print(RESEARCH_USE), width=350, grows=self.work)
 

@@ -6,8 +6,9 @@ from functools import partial
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QProgressBar, QWidget
 
-from napari_softmoe.plugin.parts.controls import plain_list, row, stack
+from napari_softmoe.plugin.parts.controls import row, stack
 from napari_softmoe.plugin.parts.keys import keyed_button
+from napari_softmoe.plugin.parts.lists import plain_list
 from napari_softmoe.study.worklist import Worklist
 
 Move = Callable[[Worklist], bool]
@@ -24,8 +25,7 @@ class CaseList(QWidget):  # type: ignore[misc]
         self.rows = plain_list()
         self.rows.setUniformItemSizes(True)
         self.rows.clicked.connect(lambda clicked: move(lambda worklist: worklist.go(clicked.row())))
-        stack(self, row(self.back_button, self.progress, self.skip_button), self.rows)
-        self.layout().setStretchFactor(self.rows, 1)
+        stack(self, row(self.back_button, self.progress, self.skip_button), self.rows, grows=self.rows)
 
     def show_worklist(self, worklist: Worklist, describe: Callable[[int], str]) -> None:
         if self.rows.count() != worklist.count:

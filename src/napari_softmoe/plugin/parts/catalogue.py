@@ -1,19 +1,9 @@
-"""The dialogs for a published model: the catalogue, and which of a model's classes are tumour."""
+"""The dialogs that choose a model: its folder, the catalogue, and which of its classes are tumour."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import (
-    QDialog,
-    QDialogButtonBox,
-    QListWidget,
-    QListWidgetItem,
-    QTableWidget,
-    QTableWidgetItem,
-    QVBoxLayout,
-    QWidget,
-)
+from qtpy.QtWidgets import QDialog, QDialogButtonBox, QFileDialog, QTableWidget, QTableWidgetItem, QVBoxLayout, QWidget
 
 from napari_softmoe.core.errors import ModelError, Need
 from napari_softmoe.models.folder import Model, load_model
@@ -21,6 +11,7 @@ from napari_softmoe.models.published.catalogue import CATALOGUE, Listed
 from napari_softmoe.models.published.config import read_config
 from napari_softmoe.plugin.parts.command import CommandPanel
 from napari_softmoe.plugin.parts.controls import Notice, Text, button
+from napari_softmoe.plugin.parts.lists import CheckList, read_only_table
 
 _COLUMNS = ("Organ", "Finds", "Licence", "Size", "Here", "Name")
 _ABOUT = (
@@ -34,11 +25,8 @@ class CatalogueDialog(QDialog):  # type: ignore[misc]
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, windowTitle="Published models")
-        self.table = QTableWidget(len(CATALOGUE), len(_COLUMNS))
-        self.table.setHorizontalHeaderLabels(_COLUMNS)
-        self.table.verticalHeader().hide()
-        self.table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
-        self.table.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
+        self.table = read_only_table(_COLUMNS)
+        self.table.setRowCount(len(CATALOGUE))
         self.table.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
         for line, one in enumerate(CATALOGUE):
             texts = one.organ, one.finds, one.licence, f"{one.size_mb} MB", "yes" if one.is_here else "no", one.name
@@ -55,7 +43,7 @@ class CatalogueDialog(QDialog):  # type: ignore[misc]
         layout.setStretchFactor(self.table, 3)
         self.table.currentCellChanged.connect(self._name_the_button)
         self.table.selectRow(0)
-        self.finished.connect(self.command.stop)
+        self.finished.connect(self.command.process.stop)
         self.resize(self.table.horizontalHeader().length() + 40, 480)
 
     @property
@@ -81,9 +69,9 @@ class CatalogueDialog(QDialog):  # type: ignore[misc]
 class TumourClassesDialog(QDialog):  # type: ignore[misc]
     def __init__(self, parent: QWidget, classes: Sequence[str]) -> None:
         super().__init__(parent, windowTitle="Which classes are tumour?")
-        self.classes = QListWidget()
+        self.classes = CheckList()
         for name in classes:
-            QListWidgetItem(name, self.classes).setCheckState(Qt.CheckState.Unchecked)
+            self.classes.add(name)
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Ok | QDialogButtonBox.StandardButton.Cancel)
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
@@ -91,13 +79,8 @@ class TumourClassesDialog(QDialog):  # type: ignore[misc]
         for part in (Text("Tick the classes that are tumour. The heatmap is their sum."), self.classes, buttons):
             layout.addWidget(part)
 
-    @property
-    def ticked(self) -> list[str]:
-        lines = (self.classes.item(index) for index in range(self.classes.count()))
-        return [line.text() for line in lines if line.checkState() == Qt.CheckState.Checked]
 
-
-def open_asking(parent: QWidget, folder: Path) -> Model | None:
+def _open_asking(parent: QWidget, folder: Path) -> Model | None:
     """Open a model's folder, and ask for its tumour classes if need be. Return None if the user does not say."""
     try:
         return load_model(folder)
@@ -105,10 +88,17 @@ def open_asking(parent: QWidget, folder: Path) -> Model | None:
         if error.need is not Need.TUMOUR_CLASSES:
             raise
         dialog = TumourClassesDialog(parent, read_config(folder).class_names)
-        return load_model(folder, tumour_classes=dialog.ticked) if dialog.exec() and dialog.ticked else None
+        ticked = dialog.classes.ticked if dialog.exec() else []
+        return load_model(folder, tumour_classes=ticked) if ticked else None
+
+
+def choose_model_folder(parent: QWidget) -> Model | None:
+    """Let the user pick a model's folder."""
+    folder = QFileDialog.getExistingDirectory(parent, "Choose a model's folder")
+    return _open_asking(parent, Path(folder)) if folder else None
 
 
 def choose_published(parent: QWidget) -> Model | None:
     """Let the user pick a model of the catalogue."""
     dialog = CatalogueDialog(parent)
-    return open_asking(parent, dialog.chosen.folder) if dialog.exec() else None
+    return _open_asking(parent, dialog.chosen.folder) if dialog.exec() else None

@@ -6,7 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from qtpy.QtCore import QProcess, QProcessEnvironment
 from qtpy.QtWidgets import QApplication, QCheckBox, QPlainTextEdit, QProgressBar, QSizePolicy, QVBoxLayout, QWidget
@@ -18,26 +18,56 @@ from napari_softmoe.plugin.parts.messages import in_words
 from napari_softmoe.plugin.parts.panel import OnClose
 
 _PROGRESS = re.compile(rf"{PROGRESS_MARK}(\d+)/(\d+) (.*)")
-OURSELVES = ["-m", "napari_softmoe"]
+_OURSELVES = ["-m", "napari_softmoe"]
 _MOST_ERRORS = 20
 _MESSAGES_PX = 160
 
 
 def launch(*arguments: str) -> None:
     """Start a command that opens a window of its own."""
-    QProcess.startDetached(sys.executable, [*OURSELVES, *arguments])
+    QProcess.startDetached(sys.executable, [*_OURSELVES, *arguments])
+
+
+class CommandProcess(QProcess):  # type: ignore[misc]
+    """One of our commands, with further ``variables`` in its environment."""
+
+    def __init__(self, parent: QWidget, **variables: str) -> None:
+        super().__init__(parent)
+        environment = QProcessEnvironment.systemEnvironment()
+        for name, value in {"PYTHONIOENCODING": "utf-8", **variables}.items():
+            environment.insert(name, value)
+        self.setProcessEnvironment(environment)
+        self.setProcessChannelMode(QProcess.ProcessChannelMode.MergedChannels)
+
+    @property
+    def running(self) -> bool:
+        return bool(self.state() != QProcess.ProcessState.NotRunning)
+
+    def run(self, arguments: list[str]) -> None:
+        self.start(sys.executable, [*_OURSELVES, *arguments])
+
+    def stop(self) -> None:
+        if self.running:
+            self.kill()
+            self.waitForFinished()
+
+    def lines(self) -> Iterator[str]:
+        """Yield the whole lines that it has printed since they were last asked for."""
+        while self.canReadLine():
+            yield bytes(self.readLine()).decode(errors="replace").rstrip()
 
 
 class CommandPanel(QWidget):  # type: ignore[misc]
     """One command at a time. Killing it loses nothing that it had saved, and the same command continues.
 
-    All that it prints goes to the log, and why it failed goes to the ``notice`` over it too.
+    All that it prints goes to the log, and why it failed goes to the ``notice`` over it too. The owner's
+    ``messages`` lie between the two.
     """
 
-    def __init__(self, notice: Notice) -> None:
+    def __init__(self, notice: Notice, *messages: QWidget) -> None:
         super().__init__()
         self._notice = notice
-        self.process = QProcess(self)
+        self.process = CommandProcess(self, **{PROGRESS_LINES: "1"})
         self.status = Line()
         self.bar = QProgressBar()
         self.log = QPlainTextEdit(readOnly=True, minimumHeight=70)
@@ -46,32 +76,21 @@ class CommandPanel(QWidget):  # type: ignore[misc]
         self._done: Callable[[int], None] = lambda code: None
         self._errors: list[str] = []
         self.log.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        self._messages = Messages(_MESSAGES_PX, self.log)
-        self._messages.widget().layout().setStretchFactor(self.log, 1)
-        self._messages.put_first(notice)
+        shown = Messages(_MESSAGES_PX, notice, *messages, self.log, grows=self.log)
         self.log.setPlaceholderText("What each step says appears here.")
-        environment = QProcessEnvironment.systemEnvironment()
-        environment.insert(PROGRESS_LINES, "1")
-        environment.insert("PYTHONIOENCODING", "utf-8")
-        self.process.setProcessEnvironment(environment)
-        self.process.setProcessChannelMode(QProcess.ProcessChannelMode.MergedChannels)
         self.process.readyRead.connect(self._read)
         self.process.finished.connect(self._finished)
         self._running = keeping_room(row(self.bar, self.cancel_button))
         self._running.hide()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        for part in (self.copy_only, equal_row(self.status, self._running), self._messages):
+        for part in (self.copy_only, equal_row(self.status, self._running), shown):
             layout.addWidget(part)
-        OnClose(self, self.stop)
-
-    def show_over_log(self, part: QWidget) -> None:
-        layout = self._messages.widget().layout()
-        layout.insertWidget(layout.indexOf(self.log), part)
+        OnClose(self, self.process.stop)
 
     @property
     def busy(self) -> bool:
-        return bool(self.process.state() != QProcess.ProcessState.NotRunning)
+        return self.process.running
 
     def run(self, arguments: list[str], done: Callable[[int], None]) -> None:
         """Start a command. ``done`` gets its exit status, unless it is cancelled."""
@@ -89,16 +108,10 @@ class CommandPanel(QWidget):  # type: ignore[misc]
             self.status.setText("Starting…")
             self.bar.setRange(0, 0)
             self._running.show()
-            self.process.start(sys.executable, [*OURSELVES, *arguments])
-
-    def stop(self) -> None:
-        if self.busy:
-            self.process.kill()
-            self.process.waitForFinished()
+            self.process.run(arguments)
 
     def _read(self) -> None:
-        while self.process.canReadLine():
-            line = bytes(self.process.readLine()).decode(errors="replace").rstrip()
+        for line in self.process.lines():
             found = _PROGRESS.fullmatch(line)
             if line.startswith(ERROR_MARK):
                 problem = json.loads(line.removeprefix(ERROR_MARK))

@@ -1,16 +1,16 @@
 """Labels, buttons and rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
-from qtpy.QtCore import QEvent, QObject, Qt
-from qtpy.QtGui import QColor, QIcon, QImage, QPainter, QPixmap
+from qtpy.QtCore import QEvent, QObject, Qt, QUrl
+from qtpy.QtGui import QColor, QDesktopServices, QIcon, QImage, QPainter, QPixmap
 from qtpy.QtWidgets import (
     QHBoxLayout,
     QLabel,
-    QListWidget,
     QPushButton,
     QScrollArea,
     QSizePolicy,
@@ -65,13 +65,13 @@ class Line(Text):
 class Messages(QScrollArea):  # type: ignore[misc]
     """Room of a fixed height for text that comes and goes, so that no button moves. More than fits can be scrolled."""
 
-    def __init__(self, height_px: int, *parts: Any) -> None:
+    def __init__(self, height_px: int, *parts: Any, grows: Any = None) -> None:
         super().__init__(widgetResizable=True)
         self.setFrameShape(QScrollArea.Shape.NoFrame)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setFixedHeight(height_px)
-        self.setWidget(column(*parts))
+        self.setWidget(column(*parts, grows=grows))
         self.widget().layout().addStretch()
 
     def put_first(self, part: Any) -> None:
@@ -182,16 +182,6 @@ def keeping_room(widget: Any) -> Any:
     return widget
 
 
-def plain_list() -> Any:
-    """Return a list that takes neither the keyboard nor more room than it is given."""
-    made = QListWidget(minimumHeight=48)
-    made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-    made.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-    made.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-    made.setStyleSheet(f"QListWidget::item:selected {{ {CHOSEN} }}")
-    return made
-
-
 def slider(low: int, high: int, value: int, changed: Callable[[int], object], tip: str) -> Any:
     made = QSlider(Qt.Orientation.Horizontal, minimum=low, maximum=high, value=value, toolTip=tip)
     made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -220,22 +210,32 @@ def swatch(colour: str) -> Any:
     return QIcon(square)
 
 
-def _pack(holder: Any, layout: Any, parts: tuple[Any, ...]) -> Any:
+def file_filter(kind: str, suffixes: Iterable[str]) -> str:
+    """Return what a file dialog takes to offer only these files."""
+    return f"{kind} ({' '.join(f'*{suffix}' for suffix in suffixes)})"
+
+
+def open_file(path: Path) -> None:
+    """Show a file in the program that the system has for it."""
+    QDesktopServices.openUrl(QUrl.fromLocalFile(str(path)))
+
+
+def _pack(holder: Any, layout: Any, parts: tuple[Any, ...], grows: Any) -> Any:
     holder.setLayout(layout)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(4)
     for part in parts:
-        layout.addWidget(QLabel(part) if isinstance(part, str) else part)
+        layout.addWidget(QLabel(part) if isinstance(part, str) else part, stretch=int(part is grows))
     return holder
 
 
-def stack(holder: Any, *parts: Any) -> Any:
-    """Lay parts out in a widget, one under another."""
-    return _pack(holder, QVBoxLayout(), parts)
+def stack(holder: Any, *parts: Any, grows: Any = None) -> Any:
+    """Lay parts out in a widget, one under another. Spare room goes to the one that ``grows``."""
+    return _pack(holder, QVBoxLayout(), parts, grows)
 
 
-def row(*parts: Any) -> Any:
-    return _pack(QWidget(), QHBoxLayout(), parts)
+def row(*parts: Any, grows: Any = None) -> Any:
+    return _pack(QWidget(), QHBoxLayout(), parts, grows)
 
 
 def equal_row(*parts: Any) -> Any:
@@ -247,5 +247,5 @@ def equal_row(*parts: Any) -> Any:
     return made
 
 
-def column(*parts: Any) -> Any:
-    return stack(QWidget(), *parts)
+def column(*parts: Any, grows: Any = None) -> Any:
+    return stack(QWidget(), *parts, grows=grows)

@@ -27,12 +27,10 @@ class Panel(QScrollArea):  # type: ignore[misc]
 
     def fill(self, *parts: Any, width: int = 300, grows: Any = None) -> None:
         """Stack the parts. Spare height goes to the one that ``grows``, or under them all."""
-        content = stack(_Content(), *parts)
+        content = stack(_Content(), *parts, grows=grows)
         content.toggled.connect(self.view_changed)
         content.layout().setContentsMargins(6, 4, 6, 4)
         content.layout().addStretch(0 if grows else 1)
-        if grows:
-            content.layout().setStretchFactor(grows, 1)
         self.setWidget(content)
         self.setWidgetResizable(True)
         self.setMinimumWidth(width)

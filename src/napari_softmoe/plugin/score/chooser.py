@@ -1,15 +1,16 @@
 """The top of the Score widget: which slide, at which resolution, and which model."""
 
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from qtpy.QtCore import Signal
+from qtpy.QtCore import QSignalBlocker, Signal
 from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QFileDialog, QGridLayout, QLabel, QWidget
 
 from napari_softmoe.core.geometry import PLAUSIBLE_MPP
 from napari_softmoe.models.folder import Model
-from napari_softmoe.plugin.parts.catalogue import choose_published, open_asking
-from napari_softmoe.plugin.parts.controls import Notice, button, narrow, without_wheel
+from napari_softmoe.plugin.parts.catalogue import choose_model_folder, choose_published
+from napari_softmoe.plugin.parts.controls import Notice, button, file_filter, narrow, without_wheel
 from napari_softmoe.plugin.state.recent_models import recent_models, remember_model
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.active_slide import active_slide_of, set_mpp
@@ -41,8 +42,10 @@ class Chooser(QWidget):  # type: ignore[misc]
         self.mpp.setKeyboardTracking(False)
         self.mpp.setButtonSymbols(QDoubleSpinBox.ButtonSymbols.NoButtons)
         self.open_button = button("Open…", self._choose_slide_file)
-        self.model_button = button("Other…", self._choose_model_folder, "Choose the folder of a trained model.")
-        self.published_button = button("Published…", self._choose_published, "Other groups' models, to download.")
+        tip = "Choose the folder of a trained model."
+        self.model_button = button("Other…", partial(self._choose_model, choose_model_folder), tip)
+        tip = "Other groups' models, to download."
+        self.published_button = button("Published…", partial(self._choose_model, choose_published), tip)
         layout = QGridLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
@@ -105,9 +108,8 @@ class Chooser(QWidget):  # type: ignore[misc]
         slide = self.active.slide
         mpp = round((slide and slide.mpp) or 0, _MPP_DIGITS)
         if mpp != self.mpp.value():  # setting it would wipe out what is being typed
-            self.mpp.blockSignals(True)
-            self.mpp.setValue(mpp)
-            self.mpp.blockSignals(False)
+            with QSignalBlocker(self.mpp):
+                self.mpp.setValue(mpp)
 
     def _turn_to_slide(self, index: int) -> None:
         self.active.bring(self.slides.itemData(index))
@@ -132,20 +134,13 @@ class Chooser(QWidget):  # type: ignore[misc]
         self.follow()
 
     def _choose_slide_file(self) -> None:
-        patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
-        if path := QFileDialog.getOpenFileName(self, "Open a slide", filter=f"Slides ({patterns})")[0]:
+        if path := QFileDialog.getOpenFileName(self, "Open a slide", filter=file_filter("Slides", SUFFIXES))[0]:
             with self._notice.catching():
                 canvas.add_slide(self.viewer, open_slide(path))
 
-    def _choose_model_folder(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
-            with self._notice.catching():
-                if model := open_asking(self, Path(folder)):
-                    self.use_model(model)
-
-    def _choose_published(self) -> None:
+    def _choose_model(self, dialog: Callable[[QWidget], Model | None]) -> None:
         with self._notice.catching():
-            if model := choose_published(self):
+            if model := dialog(self):
                 self.use_model(model)
 
     def adopt_foreign_slides(self) -> None:

@@ -67,8 +67,7 @@ class ResultsPanel(QWidget):  # type: ignore[misc]
         self.save_button = button("Save a copy…", partial(self._save, SUFFIX, "Heatmap"), tip)
         self.export_button = button("For QuPath…", partial(self._save, ".geojson", "QuPath objects"), "As GeoJSON.")
         self._controls = row(*self.boxes.values()), row(self.save_button, self.export_button)
-        stack(self, self.measures, self.cursor_value, *self._controls)
-        self.layout().setStretchFactor(self.measures, 1)
+        stack(self, self.measures, self.cursor_value, *self._controls, grows=self.measures)
         self._measuring = QTimer(self, singleShot=True, timeout=self._measure)
         viewer.cursor.events.position.connect(self._hover)
         self.active.changed.connect(self._follow)
@@ -82,8 +81,7 @@ class ResultsPanel(QWidget):  # type: ignore[misc]
         """Put a heatmap on the canvas."""
         ticked = self.ticked
         with self.active.arranging():
-            for _ in canvas.heatmap_steps(self.viewer, describe(heatmap, ticked)):
-                pass
+            canvas.put_heatmap(self.viewer, describe(heatmap, ticked))
             for layer in self.active.layers("lesions"):
                 want(layer, "lesions" in ticked)
 

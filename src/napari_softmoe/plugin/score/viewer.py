@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import QTimer, QUrl
-from qtpy.QtGui import QDesktopServices
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QFileDialog, QInputDialog, QMenu, QProgressBar, QWidget
 
 from napari_softmoe.core.geometry import PLAUSIBLE_MPP
@@ -15,20 +14,22 @@ from napari_softmoe.core.storage import RESEARCH_USE
 from napari_softmoe.heatmaps.findings import Findings, case_sentence, verdict_sentence
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.parts.background import Loader, in_background
-from napari_softmoe.plugin.parts.catalogue import open_asking
+from napari_softmoe.plugin.parts.catalogue import choose_model_folder
 from napari_softmoe.plugin.parts.controls import (
     CAUTION,
     PRIMARY,
     Notice,
     Text,
     button,
+    file_filter,
     heading,
     keeping_room,
-    plain_list,
+    open_file,
     row,
     small_print,
 )
 from napari_softmoe.plugin.parts.keys import bind, keyed_button
+from napari_softmoe.plugin.parts.lists import plain_list
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.score.summary import save_summary
 from napari_softmoe.plugin.state.recent_models import remember_model
@@ -90,10 +91,8 @@ class ViewerPanel(Panel):
         self.next_button = keyed_button("Next area (S)", "S Space", partial(self.measures.step, 1), "Shift+S: back.")
         self.summary_button = button("Summary", self._summarise, "Save one page about this slide, as a PDF.")
         self.case_button = button("Case summary", partial(self._summarise, True), "Save one page about all its slides.")
-        actions = row(self.find_button, self.stop_button)
-        actions.layout().setStretch(0, 1)
-        head = row(self.title, self._menu_button())
-        head.layout().setStretch(0, 1)
+        actions = row(self.find_button, self.stop_button, grows=self.find_button)
+        head = row(self.title, self._menu_button(), grows=self.title)
         ends = row(self.next_button, self.summary_button, self.case_button)
         parts = head, top, actions, self.progress, self.measures, ends, self.model
         self.fill(*parts, width=350, grows=self.measures)
@@ -160,9 +159,7 @@ class ViewerPanel(Panel):
 
     def _show_layers(self, layers: list[LayerData]) -> None:
         if layers:
-            with self.toolbar.active.arranging():
-                for _ in canvas.heatmap_steps(self.viewer, layers):
-                    pass
+            canvas.put_heatmap(self.viewer, layers)
 
     def _tell_of(self, heatmap: Heatmap | None, otherwise: str) -> None:
         self.heatmap = heatmap
@@ -260,7 +257,7 @@ class ViewerPanel(Panel):
 
     def _saved(self, path: Path) -> None:
         self.warning.tell(f"Saved in {path.parent}")
-        QDesktopServices.openUrl(QUrl.fromLocalFile(str(path)))
+        open_file(path)
 
     def open_paths(self, paths: Sequence[Path], *, is_case: bool) -> None:
         with self.notice.catching():
@@ -268,9 +265,8 @@ class ViewerPanel(Panel):
             self.open(ViewingSession(slides, self.session.model, is_case=is_case))
 
     def _choose_slides(self) -> None:
-        patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
         title = "Choose a slide, or several of one patient"
-        if paths := QFileDialog.getOpenFileNames(self, title, filter=f"Slides ({patterns})")[0]:
+        if paths := QFileDialog.getOpenFileNames(self, title, filter=file_filter("Slides", SUFFIXES))[0]:
             self.open_paths(list(map(Path, paths)), is_case=True)
 
     def _choose_folder(self) -> None:
@@ -278,11 +274,8 @@ class ViewerPanel(Panel):
             self.open_paths([Path(folder)], is_case=False)
 
     def _choose_model(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
-            with self.notice.catching():
-                model = open_asking(self, Path(folder))
-                if model is None:
-                    return
+        with self.notice.catching():
+            if model := choose_model_folder(self):
                 remember_model(model)
                 slides = [ViewedSlide(viewed.address) for viewed in self.session.slides]
                 self.open(ViewingSession(slides, model, is_case=self.session.is_case))

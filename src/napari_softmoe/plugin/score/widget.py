@@ -1,7 +1,6 @@
 """The Score widget: pick a slide and a model, press Score, and watch the heatmap fill."""
 
 from collections.abc import Generator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,8 +8,8 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QCheckBox, QComboBox, QProgressBar
 
 from napari_softmoe.core.storage import RESEARCH_USE
+from napari_softmoe.core.words import capitalised
 from napari_softmoe.heatmaps.store import open_heatmap
-from napari_softmoe.models.folder import Model
 from napari_softmoe.plugin.parts.background import Loader, in_background, run_in_steps
 from napari_softmoe.plugin.parts.controls import (
     CAUTION,
@@ -29,7 +28,7 @@ from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.score.chooser import Chooser
 from napari_softmoe.plugin.score.results import ResultsPanel, describe
 from napari_softmoe.plugin.score.scope import Scope
-from napari_softmoe.plugin.state.autosave import SavedHeatmap
+from napari_softmoe.plugin.state.autosave import SavedHeatmap, autosave_of
 from napari_softmoe.plugin.state.scoring_queue import Choices, ScoringQueue, Task
 from napari_softmoe.plugin.state.slide_scoring import SlideScoring
 from napari_softmoe.plugin.view import canvas
@@ -71,8 +70,9 @@ class ScoreWidget(Panel):
         self.progress = keeping_room(QProgressBar(textVisible=False, maximumHeight=6))
         self.saved = narrow(QComboBox())
         self.saved_button = button("Show", self._show_saved)
-        self.offer = column(Text("This slide has a saved heatmap:"), row(self.saved, self.saved_button))
-        self.offer.layout().itemAt(1).widget().layout().setStretch(0, 1)
+        self.offer = column(
+            Text("This slide has a saved heatmap:"), row(self.saved, self.saved_button, grows=self.saved)
+        )
         self.score_button.setStyleSheet(f"QPushButton:enabled {{ {CHOSEN} }}")
         self.results = ResultsPanel(self.viewer, column(self.notice, self.offer, self.status, self.caution))
         self.fill(
@@ -110,10 +110,6 @@ class ScoreWidget(Panel):
     @property
     def _choices(self) -> Choices:
         return Choices(self.exclude_flagged.isChecked(), self.quick.isChecked())
-
-    def use_model(self, model: Model) -> None:
-        """Offer a model, and choose it."""
-        self.chooser.use_model(model)
 
     def _came_into_view(self) -> None:
         if self.in_view() and not self.queue.running:
@@ -171,9 +167,9 @@ class ScoreWidget(Panel):
             in_background(self, prepare, result=prepared, errored=failed)
 
     def _list_saved(self, fingerprint: str) -> None:
-        self._offered = self.queue.kept(fingerprint).offered()
+        self._offered = autosave_of(fingerprint).offered()
         self.saved.clear()
-        self.saved.addItems([str(kept) for kept in self._offered])
+        self.saved.addItems(list(map(str, self._offered)))
 
     def _replan(self) -> None:
         if self.scoring and not self.running:
@@ -198,8 +194,7 @@ class ScoreWidget(Panel):
             cautions.append(f"This file has {others + 1} scenes. Score each: they are in the list of slides above.")
         # Beside a heatmap, the verdict says it.
         if self.scoring and self.scoring.info.stain_warning and self.active.heatmap is None:
-            warning = self.scoring.info.stain_warning
-            cautions.append(warning[:1].upper() + warning[1:])
+            cautions.append(capitalised(self.scoring.info.stain_warning))
         return cautions
 
     def _show_state(self) -> None:
@@ -224,11 +219,10 @@ class ScoreWidget(Panel):
             fit_slide(self.viewer)
 
     def _set_exclusion(self, excluded: bool) -> None:
-        change = {"exclude_flagged": excluded}
         if self.scoring:
-            self.scoring.run.info = self.scoring.run.info.model_copy(update=change)
+            self.scoring.run.info = self.scoring.run.info.model_copy(update={"exclude_flagged": excluded})
         if heatmap := self.active.heatmap:
-            self.results.display(replace(heatmap, info=heatmap.info.model_copy(update=change)))
+            self.results.display(heatmap.with_info(exclude_flagged=excluded))
 
     def _score(self) -> None:
         scoring = self.scoring
@@ -270,9 +264,7 @@ class ScoreWidget(Panel):
         """Fill the layers that were made for this run. Any that were deleted or replaced since are left alone."""
         shown = find_value(self.viewer, "probability", scoring.info.fingerprint)
         if shown and shown.info.scoring_key == scoring.run.info.scoring_key:
-            with self.active.arranging():
-                for _ in canvas.heatmap_steps(self.viewer, described, create=False):
-                    pass
+            canvas.put_heatmap(self.viewer, described, create=False)
 
     def _finished(self, scoring: SlideScoring) -> None:
         self.queue.ended(scoring)

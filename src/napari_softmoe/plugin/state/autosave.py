@@ -56,7 +56,7 @@ class Autosave:
         for path in self.folder.glob(f"[!.]*{SUFFIX}"):
             with suppress(SoftMoEError, OSError):  # scoring replaces a damaged one
                 found.append(SavedHeatmap(path, read_info(path), datetime.fromtimestamp(path.stat().st_mtime)))
-        return sorted(found, key=lambda kept: kept.saved, reverse=True)
+        return sorted(found, key=lambda one: one.saved, reverse=True)
 
     def by_model_of(self, info: HeatmapInfo) -> list[Heatmap]:
         """Open the saved heatmaps, quick and full, from which a run might start."""

@@ -8,11 +8,10 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from napari_softmoe.core.storage import data_folder
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.models.folder import Model
 from napari_softmoe.models.predictors import open_predictor
-from napari_softmoe.plugin.state.autosave import Autosave
+from napari_softmoe.plugin.state.autosave import autosave_of
 from napari_softmoe.plugin.state.slide_scoring import SlideScoring
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.slides.slide import Slide
@@ -56,11 +55,6 @@ class ScoringQueue:
         self._scorer: tuple[Model, Scorer] | None = None
         self._turn = threading.Lock()
         self._opening = threading.Lock()
-        self._folder = data_folder("scored")
-
-    def kept(self, fingerprint: str) -> Autosave:
-        """Return what is saved of a slide. It is known by its content, so it may be moved or renamed."""
-        return Autosave(self._folder / fingerprint)
 
     def open(self, task: Task) -> SlideScoring:
         """Return the task's scoring, as it was left."""
@@ -81,17 +75,17 @@ class ScoringQueue:
 
     def tissue(self, scoring: SlideScoring) -> Tissue:
         """Return the slide's tissue with the user's corrections."""
-        return self.kept(scoring.info.fingerprint).tissue(scoring.tissue)
+        return autosave_of(scoring.info.fingerprint).tissue(scoring.tissue)
 
     def correct_tissue(self, scoring: SlideScoring, mask: NDArray[np.integer] | NDArray[np.bool_]) -> None:
         corrected = replace(scoring.tissue, mask=np.asarray(mask) > 0)
-        self.kept(scoring.info.fingerprint).keep_tissue(scoring.tissue, corrected)
+        autosave_of(scoring.info.fingerprint).keep_tissue(scoring.tissue, corrected)
 
     def plan(
         self, scoring: SlideScoring, choices: Choices, shown: Heatmap | None, region: shapely.Geometry | None
     ) -> None:
         """Decide what is left to score, given the heatmap on screen and the saved ones."""
-        saved = self.kept(scoring.info.fingerprint).by_model_of(scoring.info)
+        saved = autosave_of(scoring.info.fingerprint).by_model_of(scoring.info)
         scoring.plan(self.tissue(scoring).mask, region, *saved, shown, **vars(choices))
 
     def start(self, scoring: SlideScoring, choices: Choices, shown: Heatmap | None, drawn: shapely.Geometry) -> None:
@@ -105,17 +99,17 @@ class ScoringQueue:
         while not self._turn.acquire(timeout=0.05):
             if scoring.cancelled:
                 return
-        kept = self.kept(scoring.info.fingerprint)
+        autosave = autosave_of(scoring.info.fingerprint)
         try:
             due = time.monotonic() + CHECKPOINT_S
             for _ in scoring.score():
                 if time.monotonic() >= due:
-                    kept.keep(scoring.run.snapshot())
+                    autosave.keep(scoring.run.snapshot())
                     due = time.monotonic() + CHECKPOINT_S
         finally:
             self._turn.release()
             if scoring.has_results:
-                kept.keep(scoring.run.snapshot())
+                autosave.keep(scoring.run.snapshot())
 
     def ended(self, scoring: SlideScoring) -> None:
         """Take a run off the queue. Once its region is scored, going on means the rest of the slide."""

@@ -13,6 +13,7 @@ from napari_softmoe.heatmaps.findings import in_mm
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.store import open_heatmap
 from napari_softmoe.models.folder import Model
+from napari_softmoe.plugin.state.autosave import autosave_of
 from napari_softmoe.plugin.state.scoring_queue import Choices, ScoringQueue, Task
 from napari_softmoe.plugin.state.slide_scoring import SlideScoring
 from napari_softmoe.slides.address import SlideAddress
@@ -122,7 +123,7 @@ class ViewingSession:
                 queue.forget(slide.fingerprint)
         heatmap = scoring.run.snapshot()
         if scoring.has_results and self.scoring:
-            viewed.heatmap = queue.kept(slide.fingerprint).heatmap_path(heatmap.info)
+            viewed.heatmap = autosave_of(slide.fingerprint).heatmap_path(heatmap.info)
         elif heatmap.finished:
             viewed.heatmap = heatmap
         viewed.summarise(heatmap)

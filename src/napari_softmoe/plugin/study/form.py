@@ -11,7 +11,7 @@ from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.geometry import PLAUSIBLE_MPP
 from napari_softmoe.core.tables import NoHeaderError, Table, TableOptions, read_table
 from napari_softmoe.plugin.parts.controls import Line, Notice, equal_row, narrow
-from napari_softmoe.plugin.study.fields import folder_field, form
+from napari_softmoe.plugin.study.fields import folder_field, form, options
 from napari_softmoe.study.intake.run import OPTIONAL, REQUIRED
 from napari_softmoe.study.labels import MEANINGS, guess_meanings
 
@@ -98,12 +98,12 @@ class StudyForm(QWidget):  # type: ignore[misc]
         self.columns = {}
         self.meanings = {}
         path = Path(str(self.table.value or ""))
-        options = TableOptions(self._chosen, self.header.value, self.encoding.value)
+        how = TableOptions(self._chosen, self.header.value, self.encoding.value)
         with self.notice.catching():
             if not path.is_file():
                 return
             try:
-                self._show(read_table(path, REQUIRED, OPTIONAL, options))
+                self._show(read_table(path, REQUIRED, OPTIONAL, how))
             except NoHeaderError as error:
                 self._show(Table(path, list(error.headers), error.columns, []))
                 self.notice.tell("Choose the columns for slide and label. If the first row is data, untick the header.")
@@ -131,17 +131,16 @@ class StudyForm(QWidget):  # type: ignore[misc]
                 raise UsageError(f"The box '{field.label}'", "is not filled in", "Choose it above.")
         if open_ := [text for text, box in self.meanings.items() if not box.currentIndex()]:
             raise UsageError(f"The label '{open_[0]}'", "has no meaning yet", "Choose one above.")
-        return [
-            "init",
-            str(self.folder.value),
-            f"--table={self.table.value}",
-            f"--slides={self.slides.value}",
-            f"--seed={self.seed.value}",
-            f"--encoding={self.encoding.value}",
-            *(f"--{role}-column={number}" for role, number in self._chosen.items()),
-            *(f"--labels={text}={box.currentText()}" for text, box in self.meanings.items()),
-            *([f"--mpp={self.mpp.value:g}"] if self.mpp.value else []),
-            *([f"--patients={self.patients.value}"] if self.patients.value else []),
-            *([f"--shares={self.shares.value}"] if self.shares.value else []),
-            *([] if self.header.value else ["--no-header"]),
-        ]
+        given = options(
+            table=self.table.value,
+            slides=self.slides.value,
+            seed=self.seed.value,
+            encoding=self.encoding.value,
+            mpp=f"{self.mpp.value:g}" if self.mpp.value else None,
+            patients=self.patients.value,
+            shares=self.shares.value,
+            no_header=not self.header.value,
+        )
+        columns = [f"--{role}-column={number}" for role, number in self._chosen.items()]
+        labels = [f"--labels={text}={box.currentText()}" for text, box in self.meanings.items()]
+        return ["init", str(self.folder.value), *given, *columns, *labels]

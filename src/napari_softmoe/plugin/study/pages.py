@@ -2,18 +2,19 @@
 
 import shlex
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox, LineEdit, SpinBox
-from qtpy.QtCore import Qt, QUrl
-from qtpy.QtGui import QDesktopServices
-from qtpy.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog, QWidget
 
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.models.folder import STARTER, Model
 from napari_softmoe.models.known_encoders import OFFERED, RECOMMENDED
-from napari_softmoe.plugin.parts.catalogue import choose_published, open_asking
-from napari_softmoe.plugin.parts.controls import Messages, Notice, Text, button, heading, row
+from napari_softmoe.plugin.parts.catalogue import choose_model_folder, choose_published
+from napari_softmoe.plugin.parts.controls import Messages, Notice, Text, button, heading, open_file, row
+from napari_softmoe.plugin.parts.lists import CheckList
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.study.fields import Run, folder_field, form, options
 from napari_softmoe.study.before_after import BeforeAfter, latest_comparison
@@ -30,7 +31,7 @@ _NOTICE_HEIGHT = 36
 
 
 def _encoder_words(name: str) -> str:
-    return f"{OFFERED[name]}{' (recommended)' * (name == RECOMMENDED)}"
+    return f"{OFFERED[name]} (recommended)" if name == RECOMMENDED else str(OFFERED[name])
 
 
 class TrainPage(Panel):
@@ -86,7 +87,7 @@ class TrainPage(Panel):
 
     def _show_picture(self) -> None:
         if self._latest:
-            QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._latest.picture)))
+            open_file(self._latest.picture)
 
     def _train(self) -> None:
         given = options(
@@ -121,8 +122,10 @@ class ScorePage(Panel):
         self.quick = CheckBox(text="Quick: stop after the wide look")
         self._tumour_classes: dict[str, str] = {}
         self.score_button = button("Score", self._score)
-        other = button("Other model…", self._choose_model, "Choose the folder of a trained model.")
-        published = button("Published…", self._choose_published, "Other groups' models, to download.")
+        other = button(
+            "Other model…", partial(self._choose, choose_model_folder), "Choose the folder of a trained model."
+        )
+        published = button("Published…", partial(self._choose, choose_published), "Other groups' models, to download.")
         self.notice = Notice()
 
         self.calibrated_name = LineEdit(label="New model", value="calibrated-1")
@@ -164,19 +167,11 @@ class ScorePage(Panel):
         self.model.choices = list(dict.fromkeys([*self.model.choices, folder]))
         self.model.value = folder
 
-    def _choose_model(self) -> None:
-        folder = QFileDialog.getExistingDirectory(self, "Choose a model's folder")
+    def _choose(self, dialog: Callable[[QWidget], Model | None]) -> None:
         with self.notice.catching():
-            self._offer(open_asking(self, Path(folder)) if folder else None)
-
-    def _choose_published(self) -> None:
-        with self.notice.catching():
-            self._offer(choose_published(self))
-
-    def _offer(self, model: Model | None) -> None:
-        if model:
-            self._tumour_classes[model.source] = ",".join(model.spec.tumour_classes)
-            self.use_model(model.source)
+            if model := dialog(self):
+                self._tumour_classes[model.source] = ",".join(model.spec.tumour_classes)
+                self.use_model(model.source)
 
     def _chosen(self) -> list[str]:
         return options(model=self.model.value, tumour_classes=self._tumour_classes.get(self.model.value))
@@ -256,21 +251,12 @@ class RoundPage(Panel):
         self._run("round", given + options(model=self.second.value))
 
 
-def _ticked(items: QListWidget) -> list[str]:
-    lines = (items.item(index) for index in range(items.count()))
-    return [line.text() for line in lines if line.checkState() == Qt.CheckState.Checked]
-
-
-def _add_line(items: QListWidget, text: str, *, ticked: bool) -> None:
-    QListWidgetItem(text, items).setCheckState(Qt.CheckState.Checked if ticked else Qt.CheckState.Unchecked)
-
-
 class ReportPage(Panel):
     def __init__(self, run: Run) -> None:
         super().__init__()
         self._run = run
-        self.columns = QListWidget(maximumHeight=_LIST_HEIGHT)
-        self.external = QListWidget(maximumHeight=_LIST_HEIGHT)
+        self.columns = CheckList(maximumHeight=_LIST_HEIGHT)
+        self.external = CheckList(maximumHeight=_LIST_HEIGHT)
         tip = "A study of its own, all of which the same model has scored."
         self.anonymous = CheckBox(text="For sharing: numbers in place of ids and names")
         self.report_button = button("Make the report", self._report)
@@ -287,14 +273,14 @@ class ReportPage(Panel):
 
     def show_study(self, study: Study) -> None:
         self.primary.choices = study.scored_models()
-        ticked = _ticked(self.columns)
+        ticked = self.columns.ticked
         self.columns.clear()
         for name in dict.fromkeys(name for entry in study.cohort for name, _ in entry.other):
-            _add_line(self.columns, name, ticked=name in ticked)
+            self.columns.add(name, ticked=name in ticked)
 
     def add_external(self, folder: str) -> None:
         if not self.external.findItems(folder, Qt.MatchFlag.MatchExactly):
-            _add_line(self.external, folder, ticked=True)
+            self.external.add(folder, ticked=True)
 
     def _choose_external(self) -> None:
         folder = QFileDialog.getExistingDirectory(self, "Choose the external cohort's study")
@@ -302,6 +288,6 @@ class ReportPage(Panel):
             self.add_external(folder)
 
     def _report(self) -> None:
-        by = [f"--by={name}" for name in _ticked(self.columns)]
-        external = [f"--external={folder}" for folder in _ticked(self.external)]
+        by = [f"--by={name}" for name in self.columns.ticked]
+        external = [f"--external={folder}" for folder in self.external.ticked]
         self._run("report", [*by, *external, *options(anonymous=self.anonymous.value, primary=self.primary.value)])

@@ -1,12 +1,11 @@
 """The Study widget's page for raters who use a browser: their links, their folders and their progress."""
 
 import re
-import sys
 from functools import partial
 from pathlib import Path
 
 from magicgui.widgets import CheckBox, ComboBox, LineEdit, SpinBox
-from qtpy.QtCore import QProcess, QProcessEnvironment, QTimer
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QFileDialog, QListWidget
 
 from napari_softmoe.core.errors import UsageError
@@ -14,7 +13,7 @@ from napari_softmoe.core.storage import file_name
 from napari_softmoe.grading.rounds import open_round, open_rounds
 from napari_softmoe.grading.tally import cases_in_play, graded_counts
 from napari_softmoe.plugin.parts.background import Loader
-from napari_softmoe.plugin.parts.command import OURSELVES, CommandPanel
+from napari_softmoe.plugin.parts.command import CommandPanel, CommandProcess
 from napari_softmoe.plugin.parts.controls import Notice, Text, button, row
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.study.fields import form, options
@@ -35,7 +34,10 @@ def _progress(study: Study, name: str) -> dict[str, str]:
 
 
 class BrowserPage(Panel):
-    """The server is a process of its own, so the study's other steps can go on beside it."""
+    """The server is a process of its own, so the study's other steps can go on beside it.
+
+    Killing it loses nothing: what a rater was told is saved is on disk, and the page keeps the rest.
+    """
 
     def __init__(self, command: CommandPanel) -> None:
         super().__init__()
@@ -67,7 +69,9 @@ class BrowserPage(Panel):
             self.notice,
             self.said,
         )
-        self.server = self._server_process()
+        self.server = CommandProcess(self)
+        self.server.readyRead.connect(self._read)
+        self.server.finished.connect(self._stopped)
         self._counter = Loader(self, self.notice.report)
         self._counting = QTimer(self, interval=_PROGRESS_EVERY_MS, timeout=self._count)
         self._counting.start()
@@ -75,26 +79,12 @@ class BrowserPage(Panel):
         self.view_changed.connect(self._count)
         OnClose(self, self._close)
 
-    def _server_process(self) -> QProcess:
-        process = QProcess(self)
-        environment = QProcessEnvironment.systemEnvironment()
-        environment.insert("PYTHONIOENCODING", "utf-8")
-        process.setProcessEnvironment(environment)
-        process.setProcessChannelMode(QProcess.ProcessChannelMode.MergedChannels)
-        process.readyRead.connect(self._read)
-        process.finished.connect(self._stopped)
-        return process
-
-    @property
-    def serving(self) -> bool:
-        return bool(self.server.state() != QProcess.ProcessState.NotRunning)
-
     def show_study(self, study: Study) -> None:
         """List the rounds, and turn to one that is new. Another study ends the serving of this one."""
         if self._study and self._study.folder != study.folder:
-            self.stop()
+            self.server.stop()
         self._study = study
-        if not self.serving:
+        if not self.server.running:
             before = self.round.choices
             self.round.choices = [one.name for one in open_rounds(study)]
             for name in self.round.choices:
@@ -117,8 +107,8 @@ class BrowserPage(Panel):
         return self._listed[line]
 
     def _start_or_stop(self) -> None:
-        if self.serving:
-            self.stop()
+        if self.server.running:
+            self.server.stop()
             return
         with self.notice.catching():
             study = self._chosen_study()
@@ -132,27 +122,20 @@ class BrowserPage(Panel):
                 return
             self.said.setText("")
             self._show_serving(True)
-            self.server.start(sys.executable, [*OURSELVES, *arguments])
+            self.server.run(arguments)
 
     def _show_serving(self, serving: bool) -> None:
         self.serve_button.setText("Stop serving" if serving else "Start serving")
         for field in (self.round, self.port, self.shared):
             field.enabled = not serving
 
-    def stop(self) -> None:
-        """Killing the server loses nothing: what a rater was told is saved is on disk, and the page keeps the rest."""
-        if self.serving:
-            self.server.kill()
-            self.server.waitForFinished()
-
     def _close(self) -> None:
         self._counting.stop()
         self._counter.close()
-        self.stop()
+        self.server.stop()
 
     def _read(self) -> None:
-        while self.server.canReadLine():
-            line = bytes(self.server.readLine()).decode(errors="replace").rstrip()
+        for line in self.server.lines():
             if link := _LINK.fullmatch(line):
                 self.links[name_key(link[1])] = link[2]
                 self._count()

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import ComboBox
-from qtpy.QtCore import Qt, QUrl
-from qtpy.QtGui import QDesktopServices
-from qtpy.QtWidgets import QFileDialog, QTableWidget, QTableWidgetItem, QTabWidget
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog, QTableWidgetItem, QTabWidget
 
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.words import counted
 from napari_softmoe.grading.rounds import open_round
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.command import CommandPanel, launch
-from napari_softmoe.plugin.parts.controls import CAUTION, Line, Notice, Text, button, column, row
+from napari_softmoe.plugin.parts.controls import CAUTION, Line, Notice, Text, button, column, open_file, row
+from napari_softmoe.plugin.parts.lists import read_only_table
 from napari_softmoe.plugin.parts.messages import REMEDIES
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.state.slide_list import SlideRow, slide_rows
@@ -49,7 +49,7 @@ class StudyWidget(Panel):
         self.summary = Line("No study is open.")
         self.notice = Notice()
         self.strays = Notice(CAUTION)
-        self.command = CommandPanel(self.notice)
+        self.command = CommandPanel(self.notice, self.strays)
         self.form = StudyForm()
         self.create_button = button("Create the study", self._create)
         self._lister = Loader(self, self.notice.report)
@@ -74,17 +74,12 @@ class StudyWidget(Panel):
         for name, page in pages.items():
             self.tabs.setTabEnabled(self.tabs.addTab(page, name), False)
         top = row(self.summary, button("Open a study…", self._choose))
-        self.command.show_over_log(self.strays)
         self.fill(top, self.tabs, self.command, width=400, grows=self.tabs)
 
     def _slides_page(self) -> Panel:
         self.listed = ComboBox(label="Model")
         self.listed.changed.connect(self._list)
-        self.slides = QTableWidget(0, len(_COLUMNS))
-        self.slides.setHorizontalHeaderLabels(_COLUMNS)
-        self.slides.verticalHeader().hide()
-        self.slides.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
-        self.slides.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
+        self.slides = read_only_table(_COLUMNS)
         self.slides.cellDoubleClicked.connect(lambda line, _: self._open_slide(self.slides.item(line, 0).text()))
         hint = "Double-click a slide to open it. Error is how far a score lies on the wrong side of the threshold."
         return _page(form(self.listed), self.slides, Text(hint), grows=self.slides)
@@ -134,7 +129,7 @@ class StudyWidget(Panel):
             self.open(study.folder)
         page = study.folder / ("reports-anonymous" if "--anonymous" in arguments else "reports") / "report.html"
         if arguments[0] == "report" and f"Wrote {page}" in self.command.log.toPlainText():
-            QDesktopServices.openUrl(QUrl.fromLocalFile(str(page)))
+            open_file(page)
 
     def _launch(self, command: str) -> None:
         with self.notice.catching():

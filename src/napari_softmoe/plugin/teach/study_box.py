@@ -32,9 +32,8 @@ class LabPanel(QWidget):  # type: ignore[misc]
         self.command = CommandPanel(Notice())
         self.command.hide()
         self.command.copy_only.hide()
-        choose = button("Study…", self._choose)
-        stack(self, row(self.summary, choose), row(self.name, self.model_button), self.notice, self.command)
-        self.layout().itemAt(0).widget().layout().setStretch(0, 1)
+        top = row(self.summary, button("Study…", self._choose), grows=self.summary)
+        stack(self, top, row(self.name, self.model_button), self.notice, self.command)
 
     def _choose(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Choose a study's folder"):

@@ -300,9 +300,7 @@ class TeachWidget(Panel):
         answer = self._answer
         if answer is None or self.busy:
             return
-        with self.active.arranging():
-            for _ in canvas.heatmap_steps(self.viewer, answer.before if before else answer.after, create=False):
-                pass
+        canvas.put_heatmap(self.viewer, answer.before if before else answer.after, create=False)
         earlier, later = (described_tag(layers[0]).value.positive_mm2 for layers in (answer.before, answer.after))
         shown = "The model's own heatmap" if before else "The taught heatmap"
         areas = f"Outlined before: {earlier:.2f} mm². After: {later:.2f} mm²."

@@ -176,10 +176,10 @@ class ActiveSlide(QObject):  # type: ignore[misc]
                 set_mpp(image, heatmap_layer.metadata[KEY].value.info.mpp)
 
     def _removed(self, event: Any) -> None:
-        if tag_of(event.value):
+        if tag := tag_of(event.value):
             with self.arranging():
                 slides = find_layers(self.viewer, "slide")
-                if slides and tag_of(event.value).role == "slide" and not self.layers("slide"):  # type: ignore[union-attr]
+                if slides and tag.role == "slide" and not self.layers("slide"):
                     self.bring(slides[-1].metadata[KEY].fingerprint)
 
     def _eye_clicked(self, event: Any) -> None:

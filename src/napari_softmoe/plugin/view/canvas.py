@@ -120,8 +120,14 @@ def swap(viewer: Any, described: list[LayerData]) -> None:
 
 def show_heatmap(viewer: Any, heatmap: Heatmap, colours: ColourScale = PROBABILITY) -> None:
     """Show a heatmap on its slide."""
-    for _ in heatmap_steps(viewer, heatmap_layers(heatmap, colours)):
-        pass
+    put_heatmap(viewer, heatmap_layers(heatmap, colours))
+
+
+def put_heatmap(viewer: Any, described: list[LayerData], *, create: bool = True) -> None:
+    """Take all the `heatmap_steps` at once."""
+    with active_slide_of(viewer).arranging():
+        for _ in heatmap_steps(viewer, described, create=create):
+            pass
 
 
 def heatmap_steps(viewer: Any, described: list[LayerData], *, create: bool = True) -> Iterator[None]:

@@ -20,10 +20,10 @@ from napari_softmoe.plugin.parts.controls import (
     Text,
     button,
     pixmap,
-    plain_list,
     row,
     stack,
 )
+from napari_softmoe.plugin.parts.lists import plain_list
 from napari_softmoe.plugin.parts.panel import OnClose
 from napari_softmoe.plugin.state.autosave import autosave_of
 from napari_softmoe.plugin.view.camera import fly_around
@@ -72,8 +72,8 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
         self.node.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.node.clicked.connect(self._describe)
         self.messages = Messages(text_px, self.notice, self.sentence, self.caution, *messages)
-        stack(self, self.messages, row(self.margin_button, self.clear_button, self.node), self.lesions)
-        self.layout().setStretchFactor(self.lesions, 1)
+        controls = row(self.margin_button, self.clear_button, self.node)
+        stack(self, self.messages, controls, self.lesions, grows=self.lesions)
         self._measurer = Loader(self, self._failed)
         # A slide that cannot be read shows that on the canvas.
         self._picture_loader = Loader(self, errored=lambda error: None)
@@ -194,8 +194,7 @@ class MeasuresPanel(QWidget):  # type: ignore[misc]
         if self.findings and self._slide:
             with self.notice.catching():
                 self.findings.to_margin(area)  # which refuses a stroke that misses the edge
-                kept = autosave_of(self._slide.fingerprint)
-                self._keep_margin(kept.margin() | area)
+                self._keep_margin(autosave_of(self._slide.fingerprint).margin() | area)
 
     def _clear_margin(self) -> None:
         with self.notice.catching():

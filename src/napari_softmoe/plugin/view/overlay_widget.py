@@ -60,7 +60,7 @@ Painter = Callable[[Any, Frame], None]
 
 
 class Tool:
-    """What the left button, or a pen's tip, does on the overlay. All positions are the slide's, so the view may move."""
+    """What the left button, or a pen's tip, does on the overlay. Positions are the slide's, so the view may move."""
 
     cursor = Qt.CursorShape.CrossCursor
 

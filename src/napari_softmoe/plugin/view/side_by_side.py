@@ -36,10 +36,6 @@ class SideBySide(QWidget):  # type: ignore[misc]
         overlay.active.changed.connect(self._follow)
         self.hide()
 
-    @property
-    def up_to_date(self) -> bool:
-        return self._wanted is not None and not self._loader.busy
-
     def _follow(self) -> None:
         frame = self._overlay.frame()
         if not self.isVisible() or frame is None:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from napari.qt import QtViewer
-from qtpy.QtCore import QPointF, Qt, QTimer
+from qtpy.QtCore import QPointF, QSignalBlocker, Qt, QTimer
 from qtpy.QtWidgets import QApplication, QBoxLayout, QHBoxLayout, QLabel, QLayout, QSizePolicy, QWidget
 
 from napari_softmoe.heatmaps.picture import OPACITY
@@ -195,9 +195,8 @@ class ViewToolbar(QWidget):  # type: ignore[misc]
         if fill is not None:
             outlined = any(map(is_wanted, self.active.layers("outline")))
             self.outline_button.setChecked(outlined and not is_wanted(fill))
-            self.opacity.blockSignals(True)
-            self.opacity.setValue(round(100 * fill.opacity))
-            self.opacity.blockSignals(False)
+            with QSignalBlocker(self.opacity):
+                self.opacity.setValue(round(100 * fill.opacity))
         self._show_power()
         self._wrap()
         self.parentWidget().layout().activate()

@@ -17,6 +17,7 @@ from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPen
 
 from napari_softmoe.annotation.editing import enclosed, swept
+from napari_softmoe.core.words import significant
 from napari_softmoe.plugin.parts.controls import slider
 from napari_softmoe.plugin.parts.keys import bind
 from napari_softmoe.plugin.view.overlay_widget import Frame, OverlayWidget, Point, Tool, qt_polygon
@@ -241,7 +242,7 @@ class Ruler(Tool):
         length_px = math.dist(*self.ends) if self.ends else 0.0
         if not mpp:
             return f"{length_px:,.0f} pixels"
-        return f"{np.format_float_positional(length_px * mpp / 1000, 3, fractional=False, trim='-')} mm"
+        return f"{significant(length_px * mpp / 1000)} mm"
 
     def paint(self, painter: Any, frame: Frame, pointer: Point | None) -> None:
         if self.ends:
