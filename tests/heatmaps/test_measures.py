@@ -16,7 +16,7 @@ from napari_softmoe.heatmaps.cases import CaseSummary, SlideSummary
 from napari_softmoe.heatmaps.findings import Findings
 from napari_softmoe.heatmaps.lesions import find_hotspots, find_lesions
 from napari_softmoe.heatmaps.measures import size_class
-from napari_softmoe.heatmaps.picture import DIAMETER_RGB, TO_EDGE_RGB, draw_picture
+from napari_softmoe.heatmaps.picture import DIAMETER_RGB, TO_EDGE_RGB, overlay, with_caption
 from napari_softmoe.heatmaps.verdict import Verdict
 from napari_softmoe.interop.qupath.objects import export_heatmap
 from napari_softmoe.regions.files import write_regions
@@ -192,7 +192,7 @@ def test_another_slide_or_none_is_refused(slide, run, tmp_path):
 
 def test_the_picture_draws_the_diameter_and_the_way_to_the_edge():
     heatmap = bar_below_an_edge()
-    picture = np.asarray(draw_picture(heatmap, np.full((90, 90, 3), 200, np.uint8), 10, 900))[:900]
+    picture = np.asarray(with_caption(overlay(heatmap, np.full((90, 90, 3), 200, np.uint8), 10, 900), heatmap))[:900]
     rows = [np.flatnonzero((picture == colour).all(-1).any(1))[[0, -1]] for colour in (DIAMETER_RGB, TO_EDGE_RGB)]
     np.testing.assert_allclose(rows, [[200, 300], [50, 200]], atol=8)
 

@@ -57,6 +57,13 @@ def _sampled(values: NDArray[Any], side: float, size: tuple[int, int]) -> NDArra
     return np.asarray(values[np.ix_(rows, columns)])
 
 
+def _draw_outline(picture: Image.Image, area: shapely.Geometry | None, colour: tuple[int, ...], width: int) -> None:
+    """Draw every ring of an area that is given in the picture's pixels."""
+    draw = ImageDraw.Draw(picture)
+    for ring in shapely.get_rings(shapely.get_parts(area)):
+        draw.line(shapely.get_coordinates(ring).ravel().tolist(), colour, width)
+
+
 def close_up(slide: Slide, lesion: Lesion, size_px: int) -> Image.Image:
     """Return a square of the slide around a lesion, with its outline."""
     low, high = np.reshape(lesion.geometry.bounds, (2, 2))
@@ -66,10 +73,8 @@ def close_up(slide: Slide, lesion: Lesion, size_px: int) -> Image.Image:
     left, top = ((low + high - side) / 2 / downsample).round().astype(int).tolist()
     box = Box(left, top, left + round(side / downsample), top + round(side / downsample))
     picture = Image.fromarray(slide.read_what_can_be(level, box)).resize((size_px, size_px), Image.Resampling.LANCZOS)
-    draw = ImageDraw.Draw(picture)
-    for ring in shapely.get_rings(shapely.get_parts(lesion.geometry)):
-        xy = (shapely.get_coordinates(ring) / downsample - (left, top)) * size_px / box.width
-        draw.line(xy.ravel().tolist(), _CLOSE_UP_RGB, 2)
+    outline = shapely.transform(lesion.geometry, lambda xy: (xy / downsample - (left, top)) * size_px / box.width)
+    _draw_outline(picture, outline, _CLOSE_UP_RGB, 2)
     return picture
 
 
@@ -92,10 +97,8 @@ def overlay(
         rgba[_sampled(tiles, info.cell_px * zoom, size)] = _as_bytes(STATUS_RGBA[status])
     paint = Image.fromarray(rgba)
     base.paste(paint, mask=paint)
-    draw = ImageDraw.Draw(base)
     for area, colour in ((heatmap.outline, OUTLINE_RGB), (marked, MARKED_RGB)):
-        for ring in shapely.get_rings(shapely.get_parts(area)):
-            draw.line((shapely.get_coordinates(ring) * zoom).ravel().tolist(), colour, max(1, size_px // 600))
+        _draw_outline(base, shapely.transform(area, lambda xy: xy * zoom), colour, max(1, size_px // 600))
     return base
 
 
@@ -116,17 +119,9 @@ def _draw_measures(picture: Image.Image, findings: Findings) -> None:
                 draw.circle(end, width + 1, ink)
 
 
-def measured_picture(
-    heatmap: Heatmap,
-    findings: Findings,
-    overview: NDArray[np.uint8],
-    downsample: float,
-    size_px: int,
-    marked: shapely.Geometry | None = None,
-) -> Image.Image:
-    """Draw slide, heatmap and measures, over a colour scale and a scale bar."""
-    info = heatmap.info
-    picture = overlay(heatmap, overview, downsample, size_px, marked)
+def with_measures(picture: Image.Image, findings: Findings) -> Image.Image:
+    """Return an `overlay` with its measures drawn on it, over a colour scale and a scale bar."""
+    picture = picture.copy()
     _draw_measures(picture, findings)
     width = max(picture.width, _MIN_WIDTH_PX)
     page = Image.new("RGB", (width, picture.height + 52), "white")
@@ -139,24 +134,18 @@ def measured_picture(
     draw.rectangle((11, top - 1, 268, top + 15), outline="black")
     for x, text, anchor in ((12, "0", "la"), (140, "probability of cancer", "ma"), (268, "1", "ra")):
         draw.text((x, top + 18), text, "black", font, anchor)
-    um_per_px = info.mpp * max(info.width, info.height) / size_px
+    um_per_px = findings.measures.mpp * max(findings.measures.size) / max(picture.size)
     bar_um = 10 ** int(np.log10(250 * um_per_px))
     draw.rectangle((width - 12 - bar_um / um_per_px, top + 5, width - 12, top + 10), "black")
     draw.text((width - 12, top + 18), f"{bar_um / 1000:g} mm", "black", font, "ra")
     return page
 
 
-def draw_picture(
-    heatmap: Heatmap,
-    overview: NDArray[np.uint8],
-    downsample: float,
-    size_px: int,
-    marked: shapely.Geometry | None = None,
-) -> Image.Image:
-    """Draw the `measured_picture`, and write the measures, the verdict and the model under it."""
+def with_caption(picture: Image.Image, heatmap: Heatmap) -> Image.Image:
+    """Return a heatmap's `overlay` `with_measures`, over its findings, its verdict and its model in words."""
     info = heatmap.info
     findings = Findings.of(heatmap)
-    picture = measured_picture(heatmap, findings, overview, downsample, size_px, marked)
+    picture = with_measures(picture, findings)
     numbers = f"({heatmap.verdict.numbers})" if info.gives_verdicts and heatmap.verdict.numbers else ""
     paragraphs = [
         " ".join([findings.paragraph(), *findings.cautions]),
@@ -183,12 +172,15 @@ def save_picture(
 ) -> None:
     """Write the picture as a PNG."""
     with replacing_file(path) as scratch:
-        draw_picture(heatmap, overview, downsample, PICTURE_PX, marked).save(scratch, compress_level=1)
+        with_caption(overlay(heatmap, overview, downsample, PICTURE_PX, marked), heatmap).save(
+            scratch, compress_level=1
+        )
 
 
 def as_png(heatmap: Heatmap) -> bytes:
     """Draw a heatmap alone, on its tissue in grey, for a notebook."""
     tissue = np.where(heatmap.status == Status.GLASS, 255, 205).astype(np.uint8)
     stream = io.BytesIO()
-    draw_picture(heatmap, np.dstack([tissue] * 3), heatmap.info.cell_px, _MIN_WIDTH_PX).save(stream, "PNG")
+    picture = overlay(heatmap, np.dstack([tissue] * 3), heatmap.info.cell_px, _MIN_WIDTH_PX)
+    with_caption(picture, heatmap).save(stream, "PNG")
     return stream.getvalue()

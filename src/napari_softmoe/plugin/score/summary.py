@@ -14,7 +14,7 @@ from napari_softmoe.core.errors import StorageError
 from napari_softmoe.core.storage import RESEARCH_USE, data_folder, replacing_file
 from napari_softmoe.heatmaps.cases import CaseSummary
 from napari_softmoe.heatmaps.findings import Findings, case_sentence, in_mm, verdict_sentence
-from napari_softmoe.heatmaps.picture import close_up, measured_picture
+from napari_softmoe.heatmaps.picture import close_up, overlay, with_measures
 from napari_softmoe.plugin.parts.controls import qt_image
 from napari_softmoe.plugin.state.autosave import autosave_of
 from napari_softmoe.plugin.state.viewing import ViewedSlide
@@ -80,7 +80,7 @@ def save_summary(viewed: ViewedSlide, case: CaseSummary | None, *, node: bool) -
         raise StorageError(slide.id, "is not scored yet", "Press Find tumour first.")
     findings = autosave_of(slide.fingerprint).with_margin(Findings.of(heatmap))
     overview = slide.overview(max(slide.width, slide.height) / _PICTURE_PX)
-    whole = measured_picture(heatmap, findings, *overview, _PICTURE_PX)
+    whole = with_measures(overlay(heatmap, *overview, _PICTURE_PX), findings)
     pictures = {"whole": whole}
     cells = []
     for number, lesion in enumerate(findings.lesions[:_LESIONS], 1):
