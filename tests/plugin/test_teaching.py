@@ -2,11 +2,27 @@ import numpy as np
 import pytest
 import shapely
 from made.slides import section, write_tiff
+from qtpy.QtWidgets import QMenu
 
-from napari_softmoe import open_slide, read_regions
+from napari_softmoe import open_slide, read_regions, score_slide
 from napari_softmoe.plugin.state.recent_models import remember_model
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.camera import fit_slide
+
+
+def annotate_docks(viewer):
+    return [widget for name, widget in viewer.window.dock_widgets.items() if name.startswith("Annotate")]
+
+
+def test_the_plugins_menu_opens_no_second_annotate_dock(viewer, dock, fine_toy, user, tmp_path):
+    slide = open_slide(write_tiff(tmp_path / "s.tif", section(256, 256, lesion=(32, 64, 160, 192))))
+    canvas.show_slide(viewer, slide)
+    canvas.show_heatmap(viewer, score_slide(slide, fine_toy, quick=True))
+    user.click(dock("Teach").outline_button)
+    assert len(annotate_docks(viewer)) == 1
+    actions = (action for menu in viewer.window.plugins_menu.findChildren(QMenu) for action in menu.actions())
+    next(action for action in actions if action.text().startswith("Annotate")).trigger()
+    assert len(annotate_docks(viewer)) == 1
 
 
 def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, fine_toy, user, tmp_path):
@@ -67,7 +83,7 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
     user.wait(lambda: "After" in teach.status.text())
     np.testing.assert_array_equal(teach.active.heatmap.fine, corrected.fine)
     user.click(teach.outline_button)
-    annotate = viewer.window.dock_widgets["Annotate (napari-softmoe)"]
+    (annotate,) = annotate_docks(viewer)
     user.wait(lambda: annotate.in_view() and annotate.measures.findings)
     assert "would mean nothing" in annotate.warning.text() and annotate.overlap.isHidden()
     assert annotate.measures.findings.measures.tumour_mm2 == pytest.approx(corrected.positive_mm2, rel=0.1)

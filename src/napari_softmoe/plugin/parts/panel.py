@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from qtpy.QtCore import QEvent, QObject, Signal
-from qtpy.QtWidgets import QDockWidget, QScrollArea, QWidget
+from qtpy.QtCore import QEvent, QObject, QTimer, Signal
+from qtpy.QtWidgets import QDockWidget, QMenu, QScrollArea, QWidget
 
 from napari_softmoe.plugin.parts.controls import stack
 
@@ -46,6 +46,23 @@ class Panel(QScrollArea):  # type: ignore[misc]
 
     def in_view(self) -> bool:
         return self.widget() is not None and bool(self.widget().isVisible())
+
+
+def show_dock(window: Any, name: str) -> None:
+    """Bring one of our widgets to the front, and open it first if need be.
+
+    The Plugins menu opens it, because that names a dock otherwise than Python does, and would later open a second.
+    """
+
+    def docks() -> list[Any]:
+        return [widget.parent() for title, widget in window.dock_widgets.items() if title.startswith(f"{name} (")]
+
+    if not docks():
+        actions = (action for menu in window.plugins_menu.findChildren(QMenu) for action in menu.actions())
+        next(action for action in actions if action.objectName() == f"napari-softmoe.{name.lower()}").trigger()
+    for dock in docks():
+        dock.show()
+        QTimer.singleShot(0, dock.raise_)  # a new dock becomes a tab only then
 
 
 def _outermost(widget: Any) -> Any:

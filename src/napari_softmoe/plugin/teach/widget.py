@@ -30,7 +30,7 @@ from napari_softmoe.plugin.parts.controls import (
     swatch,
 )
 from napari_softmoe.plugin.parts.keys import keyed_button
-from napari_softmoe.plugin.parts.panel import OnClose, Panel
+from napari_softmoe.plugin.parts.panel import OnClose, Panel, show_dock
 from napari_softmoe.plugin.state.teaching_session import TeachingSession, entry_of, untaught_of
 from napari_softmoe.plugin.teach.study_box import LabPanel
 from napari_softmoe.plugin.view import canvas
@@ -330,15 +330,7 @@ class TeachWidget(Panel):
                     launch("annotate", str(study.folder), f"--slide={entry.slide}", f"--rater={name}")
             else:
                 session.outline_to_drawing(heatmap)
-                self._open_annotate()
-
-    def _open_annotate(self) -> None:
-        window = self.viewer.window
-        # The Plugins menu gives a dock another name than Python does, so it is looked for under both.
-        opened = [widget for name, widget in window.dock_widgets.items() if name.startswith("Annotate (")]
-        dock = opened[0].parent() if opened else window.add_plugin_dock_widget("napari-softmoe", "Annotate")[0]
-        dock.show()
-        QTimer.singleShot(0, dock.raise_)  # a new dock becomes a tab only then
+                show_dock(self.viewer.window, "Annotate")
 
     def _close(self) -> None:
         self.active.changed.disconnect(self._active_changed)
