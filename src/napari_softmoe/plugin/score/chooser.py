@@ -15,12 +15,12 @@ from napari_softmoe.plugin.state.recent_models import recent_models, remember_mo
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.active_slide import active_slide_of, set_mpp
 from napari_softmoe.plugin.view.camera import fit_slide
-from napari_softmoe.plugin.view.layers import KEY, find_layers
+from napari_softmoe.plugin.view.layers import HEATMAP_ROLES, KEY, find_layers
 from napari_softmoe.slides.files import SUFFIXES
 from napari_softmoe.slides.slide import check_mpp, open_slide
 
 _MPP_DIGITS = 3
-_DEPEND_ON_MPP = ("probability", "outline", "status", "lesions", "quality", "tissue", "drawing", "experts", "outcome")
+_DEPEND_ON_MPP = (*HEATMAP_ROLES, "tissue", "drawing", "experts", "outcome")
 
 
 class Chooser(QWidget):  # type: ignore[misc]

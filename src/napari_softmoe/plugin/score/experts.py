@@ -1,19 +1,19 @@
 """The Experts widget: the visible patches coloured by their leading expert, with each expert's load and patches."""
 
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from PIL import Image
-from qtpy.QtWidgets import QFileDialog, QLabel
+from qtpy.QtWidgets import QLabel
 
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.geometry import Box
 from napari_softmoe.models.folder import load_model
 from napari_softmoe.plugin.parts.background import in_background
+from napari_softmoe.plugin.parts.catalogue import choose_model_folder
 from napari_softmoe.plugin.parts.controls import Notice, Text, button, column, pixmap, row
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.view import canvas
@@ -44,9 +44,10 @@ class ExpertsWidget(Panel):
         self.name = Text(f"Model: {self.model.name}")
         self.notice = Notice()
         self.rows = column()
+        self.model_button = button("Other model…", self._open_model)
         self.show_button = button("Colour the visible patches", self._compute, "Zoom in on some tissue first.")
         self.fill(
-            row(self.name, button("Other model…", self._open_model)),
+            row(self.name, self.model_button),
             self.show_button,
             self.notice,
             self.rows,
@@ -54,9 +55,9 @@ class ExpertsWidget(Panel):
         )
 
     def _open_model(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
-            with self.notice.catching():
-                self.model = load_model(Path(folder))
+        with self.notice.catching():
+            if model := choose_model_folder(self):
+                self.model = model
                 self.name.setText(f"Model: {self.model.name}")
 
     def _compute(self) -> None:
