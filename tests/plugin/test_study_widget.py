@@ -80,6 +80,16 @@ def test_errors_come_first_and_each_step_runs_or_is_copied(viewer, dock, study, 
     assert QApplication.clipboard().text().startswith("napari-softmoe train ") and not widget.command.busy
 
 
+def test_the_list_of_slides_points_to_the_widget_and_not_to_a_command(dock, study, user):
+    cohort = study.folder / "cohort.csv"
+    cohort.write_text(cohort.read_text().replace(",test,2.0,", ",test,1.0,").replace(",test,2,", ",test,1,"))
+    (widget := dock("Study")).open(study.folder)
+    user.wait(widget.slides.rowCount)
+    remark = widget.slides.item(0, widget.slides.columnCount() - 1).text()
+    assert remark.startswith("it was scored at 2 µm")
+    assert remark.endswith("Score it in the Study widget, under Score.")
+
+
 def understood(button):
     """Press a button that only copies its command, and return what the command line makes of that."""
     button.click()

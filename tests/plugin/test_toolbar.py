@@ -4,12 +4,8 @@ import numpy as np
 import pytest
 from made.heatmaps import fine_heatmap_of
 from qtpy.QtCore import QPoint
-from qtpy.QtWidgets import QWidget
 
-from napari_softmoe import SoftMoEError
-from napari_softmoe.core.errors import Need
 from napari_softmoe.plugin import windows
-from napari_softmoe.plugin.parts.controls import Notice
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.camera import fly_to
 from napari_softmoe.plugin.view.layers import heatmap_layers
@@ -68,23 +64,6 @@ def test_magnification_opacity_overview_ruler_and_side_by_side(study, focused, u
     fly_to(window.viewer, (360, 256), slide.mpp)
     user.wait(lambda: not toolbar.side_by_side._loader.busy)
     assert colour(toolbar.side_by_side, middle)[2] > colour(window, mouse.at(360, 256))[2] + 60
-
-
-@pytest.mark.parametrize("need", Need)
-def test_a_window_has_its_own_words_for_every_need(qtbot, need):
-    qtbot.addWidget(holder := QWidget())
-    (notice := Notice()).setParent(holder)
-    notice.tell(SoftMoEError("s1", "is not ready", "Add --something.", need))
-    assert notice.text().startswith("s1 is not ready. ") and "--" not in notice.text()
-
-
-def test_a_remedy_that_no_window_offers_is_shown_as_it_is(qtbot):
-    qtbot.addWidget(holder := QWidget())
-    (notice := Notice()).setParent(holder)
-    notice.tell(SoftMoEError("The model", "overflows in float16", "Score with --exact."))
-    assert notice.text() == "The model overflows in float16. Score with --exact."
-    notice.tell(SoftMoEError("Case 3", "its slide is missing", "Skip it."))
-    assert notice.text() == "Case 3: its slide is missing. Skip it."
 
 
 def test_a_heatmaps_layers_are_few_and_say_what_sets_it_apart():

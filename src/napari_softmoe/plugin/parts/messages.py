@@ -4,7 +4,7 @@ import re
 
 from napari_softmoe.core.errors import Need, SoftMoEError
 
-REMEDIES = {
+_REMEDIES = {
     Need.COLUMNS: "Choose the columns under Create. If the first row is data, untick the header.",
     Need.ENCODING: "Choose its Encoding under Create, or save it as 'CSV UTF-8' or xlsx.",
     Need.LABELS: "Choose what each label means under Create. If there are over a dozen, simplify them in the table.",
@@ -29,7 +29,12 @@ REMEDIES = {
 _OWN_SUBJECT = re.compile(r"(the|its?|an?|this|these|there|no|none|several|slide|line|row)\b|[^a-z]")
 
 
+def remedy_in_words(remedy: str, need: Need | None) -> str:
+    """Return a window's own way to meet a need. Without one, the remedy is the same everywhere."""
+    return _REMEDIES[need] if need else remedy
+
+
 def in_words(error: SoftMoEError) -> str:
     """Write an error as sentences. Most causes go on from their subject, and the rest have a subject of their own."""
     joint = ": " if _OWN_SUBJECT.match(error.cause) else " "
-    return f"{error.subject}{joint}{error.cause}. {REMEDIES[error.need] if error.need else error.remedy}"
+    return f"{error.subject}{joint}{error.cause}. {remedy_in_words(error.remedy, error.need)}"

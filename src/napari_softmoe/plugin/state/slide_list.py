@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from napari_softmoe.core.errors import Need
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
 from napari_softmoe.study.validity import HeatmapCheck, Validity
@@ -16,6 +17,8 @@ class SlideRow:
     verdict: str
     error: float | None
     remark: str
+    remedy: str = ""
+    need: Need | None = None
 
 
 def _row(checked: HeatmapCheck) -> SlideRow:
@@ -24,7 +27,7 @@ def _row(checked: HeatmapCheck) -> SlideRow:
         return SlideRow(entry, None, "", None, "")
     heatmap = checked.heatmap
     if heatmap is None or not checked.usable:
-        return SlideRow(entry, None, "none", None, f"{checked.cause}. {checked.remedy}")
+        return SlideRow(entry, None, "none", None, checked.cause, checked.remedy, checked.need)
     verdict = heatmap.verdict
     error = None
     point = heatmap.info.operating_point

@@ -15,7 +15,7 @@ from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.command import CommandPanel, launch
 from napari_softmoe.plugin.parts.controls import CAUTION, Line, Notice, Text, button, column, open_file, row
 from napari_softmoe.plugin.parts.lists import read_only_table
-from napari_softmoe.plugin.parts.messages import REMEDIES
+from napari_softmoe.plugin.parts.messages import remedy_in_words
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.state.slide_list import SlideRow, slide_rows
 from napari_softmoe.plugin.study.fields import form
@@ -146,7 +146,8 @@ class StudyWidget(Panel):
         self.slides.setSortingEnabled(False)
         self.slides.setRowCount(len(rows))
         for line, one in enumerate(rows):
-            values = (one.entry.slide, one.entry.label, one.score, one.verdict, one.error, one.entry.split, one.remark)
+            remark = f"{one.remark}. {remedy_in_words(one.remedy, one.need)}" if one.remedy else one.remark
+            values = (one.entry.slide, one.entry.label, one.score, one.verdict, one.error, one.entry.split, remark)
             for place, value in enumerate(values):
                 item = QTableWidgetItem()
                 item.setData(Qt.ItemDataRole.DisplayRole, round(value, 3) if isinstance(value, float) else value)
@@ -174,7 +175,7 @@ class StudyWidget(Panel):
             fit_slide(self.viewer)
         if not checked.usable:
             shown = "is left out of the report" if checked.scenes else "is not shown"
-            advice = REMEDIES[checked.need] if checked.need else checked.remedy
+            advice = remedy_in_words(checked.remedy, checked.need)
             self.notice.tell(
                 f"The heatmap of {checked.entry.slide} by {checked.model} {shown}: {checked.cause}. {advice}"
             )
