@@ -43,7 +43,8 @@ def test_a_study_that_cannot_be_created_says_why_in_the_notice(dock, user, tmp_p
 
 def test_a_question_from_a_command_points_to_the_widgets_own_fields(dock, user, tmp_path):
     write_cohort(tmp_path)
-    (tmp_path / "t.csv").write_text("slide,label,block\ns00,benign,a\ns01,malignant,a\ns02,benign,b\ns03,malignant,b\n")
+    rows = [f"s0{number},{('benign', 'malignant')[number % 2]},{block}" for number, block in enumerate("aabbcc")]
+    (tmp_path / "t.csv").write_text("\n".join(["slide,label,block", *rows]))
     form = (widget := dock("Study")).form
     form.table.value, form.slides.value, form.folder.value = tmp_path / "t.csv", tmp_path / "slides", tmp_path / "new"
     widget.create_button.click()
