@@ -11,7 +11,7 @@ from napari_softmoe.plugin.parts.controls import Notice, button, row, stack
 from napari_softmoe.plugin.state.scoring_queue import ScoringQueue
 from napari_softmoe.plugin.state.slide_scoring import SlideScoring
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.active_slide import is_wanted, active_slide_of, want
+from napari_softmoe.plugin.view.active_slide import active_slide_of, is_wanted, want
 from napari_softmoe.plugin.view.layers import KEY, Tag, tissue_layer
 from napari_softmoe.plugin.view.shapes import drawn_polygons
 
