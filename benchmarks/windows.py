@@ -80,12 +80,12 @@ def panning(work: Path) -> None:
     (layer,) = viewer.open(scan_at_40x(work, 5, 5), plugin="napari-softmoe")
     next_frame(canvas := viewer.window._qt_viewer.canvas.native)
     pixel = layer.scale[-1]
-    viewer.camera.zoom = 1 / pixel
+    viewer.scene.camera.zoom = 1 / pixel
     for row, step_px in ((5000, 100), (8000, 1000)):
         times = []
         for step in range(14):
             began = time.monotonic()
-            viewer.camera.center = (row * pixel, (3500 + step * step_px) * pixel)
+            viewer.scene.camera.center = (row * pixel, (3500 + step * step_px) * pixel)
             next_frame(canvas)
             next_frame(canvas)
             times.append(time.monotonic() - began)
@@ -183,7 +183,7 @@ def grading(work: Path) -> None:
     for _ in range(CASES - 1):
         rest(1.5)
         began = time.monotonic()
-        panel.grades["1"].click()
+        panel.buttons.by_key["1"].click()
         until(lambda: panel.ready)
         waits.append(time.monotonic() - began)
         megabytes.append(psutil.Process().memory_info().rss / 1e6)
@@ -192,12 +192,12 @@ def grading(work: Path) -> None:
     window.close()
 
 
-def mouse(action: Callable[..., None], glass: Any, x: float, y: float) -> float:
+def mouse(action: Callable[..., None], overlay: Any, x: float, y: float) -> float:
     """Press, move or release, and return how long it takes until the window shows all that follows from that."""
-    window = glass.window()
+    window = overlay.window()
     buttons = () if action.__name__ == "mouseMove" else (Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier)
     began = time.monotonic()
-    action(window.windowHandle(), *buttons, glass.mapTo(window, QPoint(round(x), round(y))))
+    action(window.windowHandle(), *buttons, overlay.mapTo(window, QPoint(round(x), round(y))))
     QApplication.processEvents()
     return time.monotonic() - began
 
@@ -205,7 +205,7 @@ def mouse(action: Callable[..., None], glass: Any, x: float, y: float) -> float:
 def drawing(work: Path) -> None:
     window = windows.drawing_window(gigapixel_study(work))
     panel = signed_in(window)
-    glass = panel.looking.glass
+    overlay = panel.toolbar.overlay
     rng = np.random.default_rng(0)
     angle = np.linspace(0, 2 * np.pi, 200, endpoint=False)
     outlines = [
@@ -216,17 +216,17 @@ def drawing(work: Path) -> None:
     panel.change(lambda drawing: drawing.add(regions))
     for view in ("the whole slide", "10x"):
         if view == "10x":
-            panel.looking.objectives[10].click()
+            panel.toolbar.objectives[10].click()
         rest(1)
         moves, saves, wands = [], [], []
         panel.toolbox.tool_buttons["brush"].click()
         for y in range(200, 600, 50):
-            mouse(QTest.mousePress, glass, 200, y)
-            moves += [mouse(QTest.mouseMove, glass, x, y + 20 * np.sin(x / 30)) for x in range(205, 400, 8)]
-            saves.append(mouse(QTest.mouseRelease, glass, 400, y))
+            mouse(QTest.mousePress, overlay, 200, y)
+            moves += [mouse(QTest.mouseMove, overlay, x, y + 20 * np.sin(x / 30)) for x in range(205, 400, 8)]
+            saves.append(mouse(QTest.mouseRelease, overlay, 400, y))
         panel.toolbox.tool_buttons["wand"].click()
         for y in range(200, 600, 80):
-            wands.append(mouse(QTest.mousePress, glass, 600, y) + mouse(QTest.mouseRelease, glass, 600, y))
+            wands.append(mouse(QTest.mousePress, overlay, 600, y) + mouse(QTest.mouseRelease, overlay, 600, y))
         say(f"500 regions, at {view}: a move of the brush drawn", moves)
         say("  a stroke saved and shown", saves)
         say("  the wand's area found, saved and shown", wands)
@@ -245,22 +245,22 @@ def teaching(work: Path) -> None:
     window.window.remove_dock_widget(next(iter(window.window.dock_widgets.values())))
     panel = window.window.add_plugin_dock_widget("napari-softmoe", "Teach")[1]
     gc.freeze()
-    until(lambda: panel.room)
-    panel.looking.objectives[5].click()
-    glass = panel.looking.glass
+    until(lambda: panel.session)
+    panel.toolbar.objectives[5].click()
+    overlay = panel.toolbar.overlay
     views, slides = [], []
     for number in range(10):
         panel.ink_buttons[("tumor", "other")[number % 2]].click()
         rest(0.5)
-        before = panel.stage.heatmap
-        mouse(QTest.mousePress, glass, 100 + 40 * number, 300)
+        before = panel.active.heatmap
+        mouse(QTest.mousePress, overlay, 100 + 40 * number, 300)
         began = time.monotonic()
-        mouse(QTest.mouseRelease, glass, 100 + 40 * number, 300)
-        until(lambda before=before: panel.stage.heatmap is not before)
-        next_frame(panel.looking.screen_widget)
+        mouse(QTest.mouseRelease, overlay, 100 + 40 * number, 300)
+        until(lambda before=before: panel.active.heatmap is not before)
+        next_frame(panel.toolbar.canvas_widget)
         views.append(time.monotonic() - began)
         until(lambda: not panel.busy)
-        next_frame(panel.looking.screen_widget)
+        next_frame(panel.toolbar.canvas_widget)
         slides.append(time.monotonic() - began)
     say("On 200 mm² of tissue, from a dab to the corrected view at 5x", views)
     say("  to the whole slide with its outline", slides)

@@ -22,7 +22,7 @@ def round_(study):
 
 
 def begin(user, window):
-    user.take_time(window.panel.sitting.walk)
+    user.take_time(window.panel.session.walk)
     user.wait(lambda: window.panel.ready)
     return window
 
@@ -61,7 +61,7 @@ def test_a_whole_round_with_a_skip_a_break_changes_and_a_consensus(window, round
     assert panel.title.text() == "Case 3 of 6" and panel.cases.rows.item(1).text() == "2.  Moderate, flagged"
     user.click_row(panel.cases.rows, 4)
     user.wait(lambda: panel.ready)
-    assert panel.grades["6"].isChecked()
+    assert panel.buttons.by_key["6"].isChecked()
     give(user, window, "Right", "0", "Left")
     assert panel.title.text() == "Case 6 of 6"
     give(user, window, "6", "3", "1")
@@ -102,7 +102,7 @@ def test_nothing_but_the_heatmap_tells_two_models_apart(study, fine_toy, focused
     for _ in mixed.plan.cases:
         give(user, window, "s")
         layers = [(layer.name, layer.visible) for layer in window.viewer.layers[1:]]
-        seen.append((list(legend_entries(window.panel.looking.stage)), layers, window.panel.looking.power.text()))
+        seen.append((list(legend_entries(window.panel.toolbar.active)), layers, window.panel.toolbar.power.text()))
         give(user, window, "1")
     assert seen[0] == seen[1]
 
@@ -115,7 +115,7 @@ def test_a_comment_keeps_the_keyboard_through_a_zoom_and_a_drag(window, round_, 
     zoom = window.viewer.scene.camera.zoom
     user.click(window.panel.comment)
     type_("<b>fold, ")
-    user.wheel(window.canvas)
+    user.wheel(window.panel.toolbar.canvas_widget)
     type_("10% at ")
     user.mouse(window.viewer).drag((300, 300), (350, 330))
     user.press("3", "Return")
@@ -131,7 +131,7 @@ def test_a_held_key_counts_once_and_keys_wait_for_the_case(window, round_, user)
     assert len(records(round_)) == 1
     user.wait(lambda: window.panel.ready)
     for key in "232":
-        window.panel.grades[key].click()
+        window.panel.buttons.by_key[key].click()
     assert len(records(round_)) == 2
 
 
@@ -141,11 +141,11 @@ def test_nothing_unblinds_nothing_moves_a_layer_and_a_skipped_case_counts_as_see
         return [(one.name, one.data_to_world((1, 1)), getattr(one, "contrast_limits", 0)) for one in layers]
 
     before = state()
-    window.canvas.setFocus()
+    window.panel.toolbar.canvas_widget.setFocus()
     user.press("c", "8", "ctrl+t", "ctrl+y", "ctrl+Delete", "BackSpace")
     user.mouse(window.viewer).drag((300, 300), (350, 330), (420, 380))
     assert state() == before and window.viewer.dims.order == (0, 1) and window.viewer.dims.ndisplay == 2
-    case, widgets = window.panel.sitting.cases[0], window.findChildren((QLabel, QAbstractButton))
+    case, widgets = window.panel.session.cases[0], window.findChildren((QLabel, QAbstractButton))
     shown = " ".join([window.windowTitle(), *(w.text() + w.toolTip() for w in widgets), *(n for n, _, _ in before)])
     assert "Case 1 of 6" in shown and not any(s in shown.lower() for s in (case.slide, "toy", "benign", "malignant"))
     zoom = window.viewer.scene.camera.zoom
@@ -198,7 +198,7 @@ def test_in_napari_overlays_and_grades_follow_the_eye_icons(viewer, two_slides, 
 
 def test_all_goes_on_working_after_closing_napari_is_cancelled(viewer, two_slides, dock, study, user, monkeypatch):
     score, annotate, grade = map(dock, ("Score", "Annotate", "Grade"))
-    score.use_model(study.load_model("toy"))
+    score.chooser.use_model(study.load_model("toy"))
     user.sign_in(grade)
     main = viewer.window._qt_window
     with monkeypatch.context() as patch:
@@ -211,7 +211,7 @@ def test_all_goes_on_working_after_closing_napari_is_cancelled(viewer, two_slide
     canvas.add_slide(viewer, study.open_slide(study.entry("s14")))
     user.mouse(viewer).box(100, 100, 400, 300)
     assert read_regions(annotate.drawing.path).area_px == pytest.approx(60_000, rel=0.05)
-    user.wait(lambda: score.session and score.session.slide.id == "s14")
+    user.wait(lambda: score.scoring and score.scoring.slide.id == "s14")
 
 
 def test_grading_drawing_and_reporting_never_import_torch():

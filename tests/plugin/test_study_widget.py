@@ -13,7 +13,7 @@ from napari_softmoe.grading.rounds import open_round
 def finish(user, widget, button):
     button.click()
     user.wait(lambda: not widget.command.busy, 600)
-    assert widget.command.stage.text() == "Done.", widget.command.log.toPlainText()
+    assert widget.command.status.text() == "Done.", widget.command.log.toPlainText()
 
 
 def test_a_study_is_created_after_an_ambiguous_label_is_explained(dock, user, tmp_path):
@@ -43,7 +43,8 @@ def test_a_study_that_cannot_be_created_says_why_in_the_notice(dock, user, tmp_p
 
 def test_a_question_from_a_command_points_to_the_widgets_own_fields(dock, user, tmp_path):
     write_cohort(tmp_path)
-    (tmp_path / "t.csv").write_text("slide,label,block\ns00,benign,a\ns01,malignant,a\ns02,benign,b\ns03,malignant,b\n")
+    rows = [f"s0{number},{('benign', 'malignant')[number % 2]},{block}" for number, block in enumerate("aabbcc")]
+    (tmp_path / "t.csv").write_text("\n".join(["slide,label,block", *rows]))
     form = (widget := dock("Study")).form
     form.table.value, form.slides.value, form.folder.value = tmp_path / "t.csv", tmp_path / "slides", tmp_path / "new"
     widget.create_button.click()
@@ -74,10 +75,20 @@ def test_errors_come_first_and_each_step_runs_or_is_copied(viewer, dock, study, 
     assert opened[0].toLocalFile().endswith("report.html")
     widget.training.train_button.click()
     widget.command.cancel_button.click()
-    user.wait(lambda: "Stopped" in widget.command.stage.text())
+    user.wait(lambda: "Stopped" in widget.command.status.text())
     widget.command.copy_only.setChecked(True)
     widget.training.train_button.click()
     assert QApplication.clipboard().text().startswith("napari-softmoe train ") and not widget.command.busy
+
+
+def test_the_list_of_slides_points_to_the_widget_and_not_to_a_command(dock, study, user):
+    cohort = study.folder / "cohort.csv"
+    cohort.write_text(cohort.read_text().replace(",test,2.0,", ",test,1.0,").replace(",test,2,", ",test,1,"))
+    (widget := dock("Study")).open(study.folder)
+    user.wait(widget.slides.rowCount)
+    remark = widget.slides.item(0, widget.slides.columnCount() - 1).text()
+    assert remark.startswith("it was scored at 2 µm")
+    assert remark.endswith("Score it in the Study widget, under Score.")
 
 
 def understood(button):

@@ -2,18 +2,35 @@ import numpy as np
 import pytest
 import shapely
 from made.slides import section, write_tiff
+from qtpy.QtWidgets import QMenu
 
-from napari_softmoe import open_slide, read_regions
+from napari_softmoe import open_slide, read_regions, score_slide
 from napari_softmoe.plugin.state.recent_models import remember_model
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import fit_slide
+
+
+def annotate_docks(viewer):
+    return [widget for name, widget in viewer.window.dock_widgets.items() if name.startswith("Annotate")]
+
+
+def test_the_plugins_menu_opens_no_second_annotate_dock(viewer, dock, fine_toy, user, tmp_path):
+    slide = open_slide(write_tiff(tmp_path / "s.tif", section(256, 256, lesion=(32, 64, 160, 192))))
+    canvas.show_slide(viewer, slide)
+    canvas.show_heatmap(viewer, score_slide(slide, fine_toy, quick=True))
+    user.click(dock("Teach").outline_button)
+    assert len(annotate_docks(viewer)) == 1
+    actions = (action for menu in viewer.window.plugins_menu.findChildren(QMenu) for action in menu.actions())
+    next(action for action in actions if action.text().startswith("Annotate")).trigger()
+    assert len(annotate_docks(viewer)) == 1
 
 
 def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, fine_toy, user, tmp_path):
     def lit(x, y):
-        return shapely.contains_xy(teach.stage.heatmap.outline, x, y)
+        return shapely.contains_xy(teach.active.heatmap.outline, x, y)
 
     def taught():
-        user.wait(lambda: teach.room and not teach.busy)
+        user.wait(lambda: teach.session and not teach.busy)
 
     pixels = section(512, 256, lesion=(32, 64, 160, 192))
     pixels[:, 320:] = pixels[:, :192]
@@ -34,7 +51,7 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
 
     teach = dock("Teach")
     taught()
-    canvas.fit_slide(viewer)
+    fit_slide(viewer)
     assert lit(96, 128) and lit(416, 128)
     user.mouse(viewer).drag((70, 100), (120, 100), (70, 150), (120, 150))
     taught()
@@ -48,25 +65,25 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
     taught()
     assert "s heatmap (quick look, taught)" in viewer.layers
     user.wait(lambda: score.results.verdict.text() == "No verdict: the heatmap was corrected by hand.")
-    assert read_regions(teach.room.strokes.path).union("other").area > 0
+    assert read_regions(teach.session.strokes.path).union("other").area > 0
 
     user.press("b")
-    assert teach.stage.heatmap is own
+    assert teach.active.heatmap is own
     user.press("ctrl+z")
     taught()
-    assert teach.stage.heatmap is own
+    assert teach.active.heatmap is own
     user.press("t")
     user.mouse(viewer).click((240, 40))
     taught()
-    corrected = teach.stage.heatmap
+    corrected = teach.active.heatmap
     assert lit(240, 40)
 
     viewer.window.remove_dock_widget(teach)
     teach = dock("Teach")
     user.wait(lambda: "After" in teach.status.text())
-    np.testing.assert_array_equal(teach.stage.heatmap.fine, corrected.fine)
+    np.testing.assert_array_equal(teach.active.heatmap.fine, corrected.fine)
     user.click(teach.outline_button)
-    annotate = viewer.window.dock_widgets["Annotate (napari-softmoe)"]
+    (annotate,) = annotate_docks(viewer)
     user.wait(lambda: annotate.in_view() and annotate.measures.findings)
     assert "would mean nothing" in annotate.warning.text() and annotate.overlap.isHidden()
     assert annotate.measures.findings.measures.tumour_mm2 == pytest.approx(corrected.positive_mm2, rel=0.1)
@@ -78,4 +95,4 @@ def test_quick_look_teach_flip_undo_and_turn_into_regions(viewer, dock, study, f
     canvas.show_heatmap(viewer, study.heatmap("toy", study.entry("s13")).require())
     teach.parent().raise_()
     user.wait(lambda: "has no fine map" in teach.notice.text())
-    assert teach.looking.glass.tool is None
+    assert teach.toolbar.overlay.tool is None

@@ -27,11 +27,7 @@ WITH_TUMOUR = KernelSettings(
     Kernel(sharpness=4, nearby_patches=12, nearby_sharpness=1), ridge=4.0, aim=7.0, smoothing_patches=1.8
 )
 """For strokes that show some tumour."""
-SWEEPING = KernelSettings(
-    Kernel(sharpness=3),
-    ridge=0.3,
-    aim=3.0,
-)
+SWEEPING = KernelSettings(Kernel(sharpness=3), ridge=0.3, aim=3.0)
 """For "not tumour" on what the model was surest of: the whole slide's false alarms should go."""
 CAREFUL = KernelSettings(
     Kernel(sharpness=9.5, nearby_patches=3.75),
@@ -54,9 +50,9 @@ _MOST_HELD = 150
 
 @dataclass(frozen=True)
 class Reach:
-    """The manner of a correction, and the flat indices of the pixels that it should leave as they are."""
+    """The settings of a correction, and the flat indices of the pixels that it should leave as they are."""
 
-    manner: KernelSettings
+    settings: KernelSettings
     held: NDArray[np.intp]
 
 
@@ -78,5 +74,5 @@ def reach_of_denial(sureness: Plane, denied: Mask, examples: NDArray[np.intp], p
     standing = sample[coverage.at(patches.at(sample)) < _COVERED]
 
     standing_pixels = surer.sum() * len(standing) / max(len(sample), 1)
-    manner = CAREFUL if standing_pixels > _CAREFUL_SHARE * lit.sum() else SWEEPING
-    return Reach(manner, standing[:: len(standing) // _MOST_HELD + 1])
+    settings = CAREFUL if standing_pixels > _CAREFUL_SHARE * lit.sum() else SWEEPING
+    return Reach(settings, standing[:: len(standing) // _MOST_HELD + 1])

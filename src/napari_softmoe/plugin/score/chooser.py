@@ -1,35 +1,37 @@
 """The top of the Score widget: which slide, at which resolution, and which model."""
 
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from qtpy.QtCore import Signal
+from qtpy.QtCore import QSignalBlocker, Signal
 from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QFileDialog, QGridLayout, QLabel, QWidget
 
 from napari_softmoe.core.geometry import PLAUSIBLE_MPP
 from napari_softmoe.models.folder import Model
-from napari_softmoe.plugin.parts.catalogue import choose_published, open_asking
-from napari_softmoe.plugin.parts.controls import Notice, button, narrow, without_wheel
+from napari_softmoe.plugin.parts.catalogue import choose_model_folder, choose_published
+from napari_softmoe.plugin.parts.controls import Notice, button, file_filter, narrow, without_wheel
 from napari_softmoe.plugin.state.recent_models import recent_models, remember_model
 from napari_softmoe.plugin.view import canvas
-from napari_softmoe.plugin.view.active_slide import set_mpp, stage_of
-from napari_softmoe.plugin.view.layers import KEY, find_layers
+from napari_softmoe.plugin.view.active_slide import active_slide_of, set_mpp
+from napari_softmoe.plugin.view.camera import fit_slide
+from napari_softmoe.plugin.view.layers import HEATMAP_ROLES, KEY, find_layers
 from napari_softmoe.slides.files import SUFFIXES
 from napari_softmoe.slides.slide import check_mpp, open_slide
 
 _MPP_DIGITS = 3
-_DEPEND_ON_MPP = ("probability", "outline", "status", "lesions", "quality", "tissue", "drawing", "experts", "outcome")
+_DEPEND_ON_MPP = (*HEATMAP_ROLES, "tissue", "drawing", "experts", "outcome")
 
 
 class Chooser(QWidget):  # type: ignore[misc]
-    """The slide is the stage's, so this list and napari's eye icons cannot disagree."""
+    """It shows the `ActiveSlide`, so this list and napari's eye icons cannot disagree."""
 
     model_changed = Signal()
 
     def __init__(self, viewer: Any, notice: Notice) -> None:
         super().__init__()
         self.viewer = viewer
-        self.stage = stage_of(viewer)
+        self.active = active_slide_of(viewer)
         self._notice = notice
         self._models: list[Model] = []
         self.slides = narrow(QComboBox())
@@ -40,8 +42,10 @@ class Chooser(QWidget):  # type: ignore[misc]
         self.mpp.setKeyboardTracking(False)
         self.mpp.setButtonSymbols(QDoubleSpinBox.ButtonSymbols.NoButtons)
         self.open_button = button("Open…", self._choose_slide_file)
-        self.model_button = button("Other…", self._choose_model_folder, "Choose the folder of a trained model.")
-        self.published_button = button("Published…", self._choose_published, "Other groups' models, to download.")
+        tip = "Choose the folder of a trained model."
+        self.model_button = button("Other…", partial(self._choose_model, choose_model_folder), tip)
+        tip = "Other groups' models, to download."
+        self.published_button = button("Published…", partial(self._choose_model, choose_published), tip)
         layout = QGridLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
@@ -93,58 +97,50 @@ class Chooser(QWidget):  # type: ignore[misc]
         self.models.setCurrentIndex(known.index(identity))
 
     def follow(self) -> None:
-        """List the open slides and scenes, and show the one on stage."""
+        """List the open slides and scenes, and show the active one."""
         names = {layer.metadata[KEY].fingerprint: layer.name for layer in find_layers(self.viewer, "slide")}
         listed = {self.slides.itemData(index): self.slides.itemText(index) for index in range(self.slides.count())}
         if listed != names:
             self.slides.clear()
             for fingerprint, name in names.items():
                 self.slides.addItem(name, fingerprint)
-        self.slides.setCurrentIndex(self.slides.findData(self.stage.fingerprint))
-        slide = self.stage.slide
+        self.slides.setCurrentIndex(self.slides.findData(self.active.fingerprint))
+        slide = self.active.slide
         mpp = round((slide and slide.mpp) or 0, _MPP_DIGITS)
         if mpp != self.mpp.value():  # setting it would wipe out what is being typed
-            self.mpp.blockSignals(True)
-            self.mpp.setValue(mpp)
-            self.mpp.blockSignals(False)
+            with QSignalBlocker(self.mpp):
+                self.mpp.setValue(mpp)
 
     def _turn_to_slide(self, index: int) -> None:
-        self.stage.bring(self.slides.itemData(index))
-        canvas.fit_slide(self.viewer)
+        self.active.bring(self.slides.itemData(index))
+        fit_slide(self.viewer)
 
     def other_scenes(self) -> int:
-        """Count the open scenes that share the file of the slide on stage."""
-        slide = self.stage.slide
+        """Count the open scenes that share the file of the active slide."""
+        slide = self.active.slide
         opened = (layer.metadata[KEY].value for layer in find_layers(self.viewer, "slide"))
         return len({one.scene for one in opened if slide and one.path == slide.path and one.scene != slide.scene})
 
     def _set_mpp(self, value: float) -> None:
-        layer = self.stage.top("slide")
+        layer = self.active.top("slide")
         if layer is None:
             return
-        with self._notice.catching(), self.stage.arranging():
+        with self._notice.catching(), self.active.arranging():
             check_mpp(value or None)
             # What was computed at the old resolution would lie in the wrong place. It is saved, and offered again.
-            canvas.remove(self.viewer, self.stage.fingerprint, _DEPEND_ON_MPP)
+            canvas.remove(self.viewer, self.active.fingerprint, _DEPEND_ON_MPP)
             set_mpp(layer, value or None)
-            canvas.fit_slide(self.viewer)
+            fit_slide(self.viewer)
         self.follow()
 
     def _choose_slide_file(self) -> None:
-        patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
-        if path := QFileDialog.getOpenFileName(self, "Open a slide", filter=f"Slides ({patterns})")[0]:
+        if path := QFileDialog.getOpenFileName(self, "Open a slide", filter=file_filter("Slides", SUFFIXES))[0]:
             with self._notice.catching():
                 canvas.add_slide(self.viewer, open_slide(path))
 
-    def _choose_model_folder(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
-            with self._notice.catching():
-                if model := open_asking(self, Path(folder)):
-                    self.use_model(model)
-
-    def _choose_published(self) -> None:
+    def _choose_model(self, dialog: Callable[[QWidget], Model | None]) -> None:
         with self._notice.catching():
-            if model := choose_published(self):
+            if model := dialog(self):
                 self.use_model(model)
 
     def adopt_foreign_slides(self) -> None:

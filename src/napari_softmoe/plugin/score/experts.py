@@ -1,22 +1,23 @@
 """The Experts widget: the visible patches coloured by their leading expert, with each expert's load and patches."""
 
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from PIL import Image
-from qtpy.QtWidgets import QFileDialog, QLabel
+from qtpy.QtWidgets import QLabel
 
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.geometry import Box
 from napari_softmoe.models.folder import load_model
 from napari_softmoe.plugin.parts.background import in_background
+from napari_softmoe.plugin.parts.catalogue import choose_model_folder
 from napari_softmoe.plugin.parts.controls import Notice, Text, button, column, pixmap, row
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import visible_box
 from napari_softmoe.plugin.view.layers import Tag, find_layers, labels_layer
 from napari_softmoe.plugin.view.toolbar import toolbar_of
 from napari_softmoe.slides.slide import Slide
@@ -37,15 +38,16 @@ class ExpertsWidget(Panel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
-        self.stage = toolbar_of(napari_viewer).stage
+        self.active = toolbar_of(napari_viewer).active
         self.model = load_model()
         self._reader: ExpertReader | None = None
         self.name = Text(f"Model: {self.model.name}")
         self.notice = Notice()
         self.rows = column()
+        self.model_button = button("Other model…", self._open_model)
         self.show_button = button("Colour the visible patches", self._compute, "Zoom in on some tissue first.")
         self.fill(
-            row(self.name, button("Other model…", self._open_model)),
+            row(self.name, self.model_button),
             self.show_button,
             self.notice,
             self.rows,
@@ -53,9 +55,9 @@ class ExpertsWidget(Panel):
         )
 
     def _open_model(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
-            with self.notice.catching():
-                self.model = load_model(Path(folder))
+        with self.notice.catching():
+            if model := choose_model_folder(self):
+                self.model = model
                 self.name.setText(f"Model: {self.model.name}")
 
     def _compute(self) -> None:
@@ -67,10 +69,10 @@ class ExpertsWidget(Panel):
             return self._reader.map(slide, view)
 
         with self.notice.catching():
-            slide = self.stage.slide
+            slide = self.active.slide
             if slide is None:
                 raise UsageError("Experts", "are shown on a slide, and none is open", "Drop one on the window.")
-            view = canvas.visible_box(self.viewer, slide.mpp)
+            view = visible_box(self.viewer, slide.mpp)
             self.show_button.setEnabled(False)
             in_background(
                 self,
@@ -81,7 +83,7 @@ class ExpertsWidget(Panel):
             )
 
     def _show(self, slide: Slide, found: "ExpertMap") -> None:
-        if slide is not self.stage.slide:
+        if slide is not self.active.slide:
             return
         count = len(found.load)
         palette = colormaps["tab10"](range(count)) if count <= 10 else colormaps["turbo"](np.linspace(0, 1, count))

@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import QTimer, QUrl
-from qtpy.QtGui import QDesktopServices
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QFileDialog, QInputDialog, QMenu, QProgressBar, QWidget
 
 from napari_softmoe.core.geometry import PLAUSIBLE_MPP
@@ -15,25 +14,28 @@ from napari_softmoe.core.storage import RESEARCH_USE
 from napari_softmoe.heatmaps.findings import Findings, case_sentence, verdict_sentence
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.parts.background import Loader, in_background
-from napari_softmoe.plugin.parts.catalogue import open_asking
+from napari_softmoe.plugin.parts.catalogue import choose_model_folder
 from napari_softmoe.plugin.parts.controls import (
     CAUTION,
     PRIMARY,
     Notice,
     Text,
     button,
+    file_filter,
     heading,
     keeping_room,
-    plain_list,
+    open_file,
     row,
     small_print,
 )
 from napari_softmoe.plugin.parts.keys import bind, keyed_button
+from napari_softmoe.plugin.parts.lists import plain_list
 from napari_softmoe.plugin.parts.panel import OnClose, Panel
 from napari_softmoe.plugin.score.summary import save_summary
 from napari_softmoe.plugin.state.recent_models import remember_model
 from napari_softmoe.plugin.state.viewing import ViewedSlide, ViewingSession
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import visible_box
 from napari_softmoe.plugin.view.layers import LayerData, heatmap_layers, slide_layer
 from napari_softmoe.plugin.view.measures_panel import MeasuresPanel
 from napari_softmoe.plugin.view.overview import thumbnail
@@ -60,7 +62,7 @@ class ViewerPanel(Panel):
     def __init__(self, viewer: Any, session: ViewingSession, in_napari: Callable[[Slide, Heatmap | None], Any]) -> None:
         super().__init__()
         self.viewer = canvas.watch(viewer)
-        self.looking = toolbar_of(viewer)
+        self.toolbar = toolbar_of(viewer)
         self.session = session
         self.running = False
         self.slide: Slide | None = None
@@ -71,14 +73,14 @@ class ViewerPanel(Panel):
         self.warning = Notice(CAUTION)
         self.verdict = Text()
         self.about_case = Text()
-        self.measures = MeasuresPanel(self.looking, 200, self.warning, self.verdict, self.about_case)
+        self.measures = MeasuresPanel(self.toolbar, 200, self.warning, self.verdict, self.about_case)
         self.measures.messages.put_first(self.notice)
         self.slides = plain_list()
         self.slides.setToolTip("Page Down and Page Up step through the slides.")
         self.slides.clicked.connect(lambda clicked: self.turn_to(clicked.row()))
         holder = QWidget(minimumWidth=_OVERVIEW_PX, maximumWidth=_OVERVIEW_PX)
-        self.looking.overview.live_in(holder)
-        self.looking.overview_button.hide()
+        self.toolbar.overview.place_in(holder)
+        self.toolbar.overview_button.hide()
         top = row(holder, self.slides)
         top.setFixedHeight(_OVERVIEW_PX)
         self.find_button = keyed_button("Find tumour", "Return Enter", self._find, "Score this slide, then the next.")
@@ -89,10 +91,8 @@ class ViewerPanel(Panel):
         self.next_button = keyed_button("Next area (S)", "S Space", partial(self.measures.step, 1), "Shift+S: back.")
         self.summary_button = button("Summary", self._summarise, "Save one page about this slide, as a PDF.")
         self.case_button = button("Case summary", partial(self._summarise, True), "Save one page about all its slides.")
-        actions = row(self.find_button, self.stop_button)
-        actions.layout().setStretch(0, 1)
-        head = row(self.title, self._menu_button())
-        head.layout().setStretch(0, 1)
+        actions = row(self.find_button, self.stop_button, grows=self.find_button)
+        head = row(self.title, self._menu_button(), grows=self.title)
         ends = row(self.next_button, self.summary_button, self.case_button)
         parts = head, top, actions, self.progress, self.measures, ends, self.model
         self.fill(*parts, width=350, grows=self.measures)
@@ -120,7 +120,7 @@ class ViewerPanel(Panel):
         bind(self, "M", self.measures.margin_button.click)
         bind(self, "PgDown", lambda: self.turn_to(self.session.index + 1))
         bind(self, "PgUp", lambda: self.turn_to(self.session.index - 1))
-        self.looking.move_by_keys("")
+        self.toolbar.move_by_keys("")
 
     @property
     def busy(self) -> bool:
@@ -154,14 +154,12 @@ class ViewerPanel(Panel):
         else:
             self.slide = slide
             canvas.swap(self.viewer, [slide_layer(slide), *layers])
-            self.looking.show_heatmap(outline_only=False)
+            self.toolbar.show_heatmap(outline_only=False)
         self._tell_of(heatmap, "" if self.session.current.problem else _INVITATION)
 
     def _show_layers(self, layers: list[LayerData]) -> None:
         if layers:
-            with self.looking.stage.arranging():
-                for _ in canvas.heatmap_steps(self.viewer, layers):
-                    pass
+            canvas.put_heatmap(self.viewer, layers)
 
     def _tell_of(self, heatmap: Heatmap | None, otherwise: str) -> None:
         self.heatmap = heatmap
@@ -228,11 +226,11 @@ class ViewerPanel(Panel):
         scoring = self.session.scoring
         self.progress.setRange(0, 100 if scoring and scoring.done else 0)
         self.progress.setValue(scoring.percent if scoring else 0)
-        if self.slide and self.session.in_hand is self.session.current:
+        if self.slide and self.session.being_scored is self.session.current:
             self.verdict.setText("")
             self.measures.clear(scoring.summary() if scoring else "Finding tissue…")
             if scoring and scoring.info.fingerprint == self.slide.fingerprint and not self._describer.busy:
-                scoring.look_at(canvas.visible_box(self.viewer, scoring.info.mpp))
+                scoring.look_at(visible_box(self.viewer, scoring.info.mpp))
                 self._describer.request(lambda: heatmap_layers(scoring.run.snapshot(), labels=False), self._show_layers)
         self._show_state()
 
@@ -259,7 +257,7 @@ class ViewerPanel(Panel):
 
     def _saved(self, path: Path) -> None:
         self.warning.tell(f"Saved in {path.parent}")
-        QDesktopServices.openUrl(QUrl.fromLocalFile(str(path)))
+        open_file(path)
 
     def open_paths(self, paths: Sequence[Path], *, is_case: bool) -> None:
         with self.notice.catching():
@@ -267,9 +265,8 @@ class ViewerPanel(Panel):
             self.open(ViewingSession(slides, self.session.model, is_case=is_case))
 
     def _choose_slides(self) -> None:
-        patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
         title = "Choose a slide, or several of one patient"
-        if paths := QFileDialog.getOpenFileNames(self, title, filter=f"Slides ({patterns})")[0]:
+        if paths := QFileDialog.getOpenFileNames(self, title, filter=file_filter("Slides", SUFFIXES))[0]:
             self.open_paths(list(map(Path, paths)), is_case=True)
 
     def _choose_folder(self) -> None:
@@ -277,11 +274,8 @@ class ViewerPanel(Panel):
             self.open_paths([Path(folder)], is_case=False)
 
     def _choose_model(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
-            with self.notice.catching():
-                model = open_asking(self, Path(folder))
-                if model is None:
-                    return
+        with self.notice.catching():
+            if model := choose_model_folder(self):
                 remember_model(model)
                 slides = [ViewedSlide(viewed.address) for viewed in self.session.slides]
                 self.open(ViewingSession(slides, model, is_case=self.session.is_case))

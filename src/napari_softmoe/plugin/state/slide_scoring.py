@@ -15,7 +15,7 @@ from napari_softmoe.core.geometry import Box
 from napari_softmoe.core.words import counted
 from napari_softmoe.heatmaps.findings import in_mm
 from napari_softmoe.heatmaps.heatmap import Heatmap, Status
-from napari_softmoe.scoring.reuse import can_adopt, with_own_tissue
+from napari_softmoe.scoring.reuse import with_own_tissue
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import find_tissue
@@ -52,10 +52,10 @@ class SlideScoring:
         """Load the model and time it, so that there is an estimate and Score starts at once."""
         first = self.scorer.for_look("wide")
         batch, streams = first.capacity()
-        glass = np.full((batch, first.tiles.input_px, first.tiles.input_px, 3), 255, np.uint8)
-        first.predict(glass[:1])
+        blank = np.full((batch, first.tiles.input_px, first.tiles.input_px, 3), 255, np.uint8)
+        first.predict(blank[:1])
         began = time.monotonic()
-        first.predict(glass)
+        first.predict(blank)
         self.per_second = batch * streams / max(time.monotonic() - began, 1e-3)
 
     def plan(
@@ -74,9 +74,7 @@ class SlideScoring:
         run = self.scorer.begin(self.slide, info, tissue)
         self._tissue_mm2 = run.snapshot().measures.tissue_mm2 or 0.0
         within = np.ones_like(tissue.tiles) if region is None else run.tiles_within(region)
-        for source in filter(None, (self.run.snapshot(), *earlier)):
-            if can_adopt(source, info):
-                run.adopt(source)
+        run.continue_from(self.run.snapshot(), *earlier)
         self.run = run
         self._within = within
         self.done = 0
@@ -136,5 +134,5 @@ class SlideScoring:
         time_left = duration(left / self.per_second)
         if heatmap.fine is None or heatmap.info.quick:
             return f"{text}: about {time_left} to go."
-        stage = "The wide look comes first" if heatmap.unseen.any() else "The wide look is shown; a close one follows"
-        return f"{text}. {stage}: at most about {time_left} to go."
+        order = "The wide look comes first" if heatmap.unseen.any() else "The wide look is shown; a close one follows"
+        return f"{text}. {order}: at most about {time_left} to go."

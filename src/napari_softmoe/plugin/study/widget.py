@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import ComboBox
-from qtpy.QtCore import Qt, QUrl
-from qtpy.QtGui import QDesktopServices
-from qtpy.QtWidgets import QFileDialog, QTableWidget, QTableWidgetItem, QTabWidget
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog, QTableWidgetItem, QTabWidget
 
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.words import counted
 from napari_softmoe.grading.rounds import open_round
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.command import CommandPanel, launch
-from napari_softmoe.plugin.parts.controls import CAUTION, Line, Notice, Text, button, column, row
-from napari_softmoe.plugin.parts.messages import REMEDIES
+from napari_softmoe.plugin.parts.controls import CAUTION, Line, Notice, Text, button, column, open_file, row
+from napari_softmoe.plugin.parts.lists import read_only_table
+from napari_softmoe.plugin.parts.messages import remedy_in_words
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.state.slide_list import SlideRow, slide_rows
 from napari_softmoe.plugin.study.fields import form
@@ -23,6 +23,7 @@ from napari_softmoe.plugin.study.form import StudyForm
 from napari_softmoe.plugin.study.pages import ReportPage, RoundPage, ScorePage, TrainPage
 from napari_softmoe.plugin.study.serving import BrowserPage
 from napari_softmoe.plugin.view import canvas
+from napari_softmoe.plugin.view.camera import fit_slide
 from napari_softmoe.plugin.view.toolbar import toolbar_of
 from napari_softmoe.reports.strays import find_strays
 from napari_softmoe.study.study import Study, is_study, open_study
@@ -44,11 +45,11 @@ class StudyWidget(Panel):
         super().__init__()
         self.viewer = canvas.watch(napari_viewer)
         self.study: Study | None = None
-        self.looking = toolbar_of(napari_viewer)
+        self.toolbar = toolbar_of(napari_viewer)
         self.summary = Line("No study is open.")
         self.notice = Notice()
         self.strays = Notice(CAUTION)
-        self.command = CommandPanel(self.notice)
+        self.command = CommandPanel(self.notice, self.strays)
         self.form = StudyForm()
         self.create_button = button("Create the study", self._create)
         self._lister = Loader(self, self.notice.report)
@@ -73,17 +74,12 @@ class StudyWidget(Panel):
         for name, page in pages.items():
             self.tabs.setTabEnabled(self.tabs.addTab(page, name), False)
         top = row(self.summary, button("Open a study…", self._choose))
-        self.command.show_over_log(self.strays)
         self.fill(top, self.tabs, self.command, width=400, grows=self.tabs)
 
     def _slides_page(self) -> Panel:
         self.listed = ComboBox(label="Model")
         self.listed.changed.connect(self._list)
-        self.slides = QTableWidget(0, len(_COLUMNS))
-        self.slides.setHorizontalHeaderLabels(_COLUMNS)
-        self.slides.verticalHeader().hide()
-        self.slides.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
-        self.slides.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
+        self.slides = read_only_table(_COLUMNS)
         self.slides.cellDoubleClicked.connect(lambda line, _: self._open_slide(self.slides.item(line, 0).text()))
         hint = "Double-click a slide to open it. Error is how far a score lies on the wrong side of the threshold."
         return _page(form(self.listed), self.slides, Text(hint), grows=self.slides)
@@ -133,7 +129,7 @@ class StudyWidget(Panel):
             self.open(study.folder)
         page = study.folder / ("reports-anonymous" if "--anonymous" in arguments else "reports") / "report.html"
         if arguments[0] == "report" and f"Wrote {page}" in self.command.log.toPlainText():
-            QDesktopServices.openUrl(QUrl.fromLocalFile(str(page)))
+            open_file(page)
 
     def _launch(self, command: str) -> None:
         with self.notice.catching():
@@ -150,7 +146,8 @@ class StudyWidget(Panel):
         self.slides.setSortingEnabled(False)
         self.slides.setRowCount(len(rows))
         for line, one in enumerate(rows):
-            values = (one.entry.slide, one.entry.label, one.score, one.verdict, one.error, one.entry.split, one.remark)
+            remark = f"{one.remark}. {remedy_in_words(one.remedy, one.need)}" if one.remedy else one.remark
+            values = (one.entry.slide, one.entry.label, one.score, one.verdict, one.error, one.entry.split, remark)
             for place, value in enumerate(values):
                 item = QTableWidgetItem()
                 item.setData(Qt.ItemDataRole.DisplayRole, round(value, 3) if isinstance(value, float) else value)
@@ -174,11 +171,11 @@ class StudyWidget(Panel):
         for heatmap in checked.scenes:
             canvas.show_heatmap(self.viewer, heatmap)
         if checked.heatmap:
-            self.looking.stage.bring(checked.heatmap.info.fingerprint)
-            canvas.fit_slide(self.viewer)
+            self.toolbar.active.bring(checked.heatmap.info.fingerprint)
+            fit_slide(self.viewer)
         if not checked.usable:
             shown = "is left out of the report" if checked.scenes else "is not shown"
-            advice = REMEDIES[checked.need] if checked.need else checked.remedy
+            advice = remedy_in_words(checked.remedy, checked.need)
             self.notice.tell(
                 f"The heatmap of {checked.entry.slide} by {checked.model} {shown}: {checked.cause}. {advice}"
             )

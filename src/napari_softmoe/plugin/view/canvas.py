@@ -1,4 +1,4 @@
-"""Putting our layers on a viewer, and moving its camera over them."""
+"""Putting our layers on a viewer, and taking them off."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from napari.layers import Layer
 
-from napari_softmoe.core.geometry import Box, slide_to_world, world_to_slide
 from napari_softmoe.grading.rounds import ColourScale
 from napari_softmoe.heatmaps.heatmap import Heatmap
-from napari_softmoe.plugin.view.active_slide import stage_of
+from napari_softmoe.plugin.view.active_slide import active_slide_of
+from napari_softmoe.plugin.view.camera import fit_slide, visible_box
 from napari_softmoe.plugin.view.layers import (
     HEATMAP_ROLES,
     KEY,
@@ -23,26 +23,10 @@ from napari_softmoe.plugin.view.layers import (
 from napari_softmoe.slides.address import list_scenes
 from napari_softmoe.slides.slide import Slide, open_slide
 
-_HOTSPOT_TILES = 4
-_LEAST_FIELD_UM = 600.0
-_TURNS = ((False, "down", "right"), (True, "down", "left"), (False, "up", "left"), (True, "up", "right"))
-"""For each quarter turn: whether the axes are swapped, and which way each of them runs."""
-_UM_PER_PX_AT_1X = 10.0
-"""As in QuPath and scanners' viewers: 40x is a quarter of a micrometre to each pixel of the screen."""
-
-
-def _is_transposed(viewer: Any) -> bool:
-    return bool(viewer.dims.displayed[-2] > viewer.dims.displayed[-1])
-
-
-def as_displayed(viewer: Any, yx: Any) -> Any:
-    """Convert between a world position's order of axes and the camera's, which differ in a view that is turned."""
-    return np.asarray(yx)[::-1] if _is_transposed(viewer) else np.asarray(yx)
-
 
 def watch(viewer: Any) -> Any:
     """Look after our layers in this viewer, however they get there. Returns the viewer without napari's proxy."""
-    stage_of(viewer)
+    active_slide_of(viewer)
     return getattr(viewer, "__wrapped__", viewer)
 
 
@@ -50,7 +34,7 @@ def put(viewer: Any, described: LayerData, *, create: bool = True) -> Any:
     """Update the layer with this role and slide, or add it. What the user has set on it stays."""
     tag = described_tag(described)
     existing = find_layers(viewer, tag.role, tag.fingerprint)
-    with stage_of(viewer).arranging():
+    with active_slide_of(viewer).arranging():
         if existing:
             return _update(existing[-1], described)
         return viewer.add_layer(Layer.create(*described)) if create else None
@@ -89,7 +73,7 @@ def _fill(layer: Any, data: Any, options: dict[str, Any]) -> None:
 
 def remove(viewer: Any, fingerprint: str | None = None, roles: Sequence[str] | None = None) -> None:
     """Remove our layers: all, or those of one slide, or only those with some roles."""
-    with stage_of(viewer).arranging():
+    with active_slide_of(viewer).arranging():
         for layer in reversed(find_layers(viewer, fingerprint=fingerprint)):
             if roles is None or layer.metadata[KEY].role in roles:
                 viewer.layers.remove(layer)
@@ -97,14 +81,14 @@ def remove(viewer: Any, fingerprint: str | None = None, roles: Sequence[str] | N
 
 def add_slide(viewer: Any, slide: Slide) -> None:
     """Show a slide beside those that are open, and add its file's other scenes out of sight."""
-    stage = stage_of(viewer)
+    active = active_slide_of(viewer)
     addresses = list_scenes(slide.path, slide.address.mpp, reader=slide.reader)
     scenes = [slide if address.scene == slide.scene else open_slide(address) for address in addresses]
-    with stage.arranging():
+    with active.arranging():
         for scene in scenes:
             if not find_layers(viewer, "slide", scene.fingerprint):
                 put(viewer, slide_layer(scene))
-        stage.bring(slide.fingerprint)
+        active.bring(slide.fingerprint)
     fit_slide(viewer)
 
 
@@ -116,9 +100,9 @@ def show_slide(viewer: Any, slide: Slide) -> None:
 
 def swap(viewer: Any, described: list[LayerData]) -> None:
     """Show these layers, a slide's first, in place of all of ours."""
-    stage = stage_of(viewer)
+    active = active_slide_of(viewer)
     roles = [described_tag(one).role for one in described]
-    with stage.arranging():
+    with active.arranging():
         # Filling a layer anew takes a fraction of the time that removing it and adding another does.
         reused: dict[str, Any] = {}
         for layer in find_layers(viewer):
@@ -130,14 +114,20 @@ def swap(viewer: Any, described: list[LayerData]) -> None:
         for role, one in zip(roles, described, strict=True):
             if role not in reused:
                 put(viewer, one)
-        stage.bring(described_tag(described[0]).fingerprint)
+        active.bring(described_tag(described[0]).fingerprint)
     fit_slide(viewer)  # only now has the bar over the canvas taken its room
 
 
 def show_heatmap(viewer: Any, heatmap: Heatmap, colours: ColourScale = PROBABILITY) -> None:
     """Show a heatmap on its slide."""
-    for _ in heatmap_steps(viewer, heatmap_layers(heatmap, colours)):
-        pass
+    put_heatmap(viewer, heatmap_layers(heatmap, colours))
+
+
+def put_heatmap(viewer: Any, described: list[LayerData], *, create: bool = True) -> None:
+    """Take all the `heatmap_steps` at once."""
+    with active_slide_of(viewer).arranging():
+        for _ in heatmap_steps(viewer, described, create=create):
+            pass
 
 
 def heatmap_steps(viewer: Any, described: list[LayerData], *, create: bool = True) -> Iterator[None]:
@@ -159,70 +149,12 @@ def heatmap_steps(viewer: Any, described: list[LayerData], *, create: bool = Tru
 
 def display_settings(viewer: Any, heatmap: Heatmap) -> dict[str, object]:
     """Describe how a heatmap is shown at this moment."""
-    stage = stage_of(viewer)
-    fills = stage.layers_of(heatmap, "probability")
+    active = active_slide_of(viewer)
+    fills = active.layers_of(heatmap, "probability")
     return {
         "colours": fills[-1].metadata[KEY].colours.shows if fills else None,
         "fill": any(layer.visible for layer in fills),
-        "outline": any(layer.visible for layer in stage.layers_of(heatmap, "outline")),
+        "outline": any(layer.visible for layer in active.layers_of(heatmap, "outline")),
         "opacity": fills[-1].opacity if fills else None,
         "view_px": visible_box(viewer, heatmap.info.mpp),
     }
-
-
-def visible_box(viewer: Any, mpp: float | None) -> Box:
-    """Return the level-0 pixels that are on screen."""
-    camera = viewer.scene.camera
-    half = np.array(viewer.canvas.size) / 2 / camera.zoom
-    centre = np.array(camera.center[-2:])
-    corners = world_to_slide([as_displayed(viewer, centre + side * half) for side in (-1, 1)], mpp)
-    return Box(*corners.round().astype(int).ravel().tolist())
-
-
-def fit_slide(viewer: Any) -> None:
-    """Show the whole of the slide on stage."""
-    if layers := stage_of(viewer).layers("slide"):
-        viewer.fit_to_view(layers=layers[-1:])
-
-
-def fly_to(viewer: Any, xy: tuple[float, float], mpp: float | None, tile_px: float | None = None) -> None:
-    """Centre the camera on a slide position; given a tile's size, zoom until a few tiles fill the canvas."""
-    camera = viewer.scene.camera
-    camera.center = (0, *as_displayed(viewer, slide_to_world(xy, mpp)))
-    if tile_px:
-        camera.zoom = min(viewer.canvas.size) / (_HOTSPOT_TILES * tile_px * (mpp or 1))
-
-
-def fly_around(viewer: Any, bounds: Sequence[float], mpp: float) -> None:
-    """Show a box of level-0 pixels with some room around it."""
-    left, top, right, bottom = bounds
-    side_px = max(1.5 * max(right - left, bottom - top), _LEAST_FIELD_UM / mpp)
-    fly_to(viewer, ((left + right) / 2, (top + bottom) / 2), mpp, side_px / _HOTSPOT_TILES)
-
-
-def quarter_turns(viewer: Any) -> int:
-    """Return how often the view is turned clockwise."""
-    way = _is_transposed(viewer), *map(str, viewer.scene.camera.orientation2d)
-    return _TURNS.index(way) if way in _TURNS else 0
-
-
-def turn(viewer: Any, quarters: int) -> None:
-    """Turn the view clockwise from upright, about its centre. Only the camera turns, so no layer can come adrift."""
-    camera = viewer.scene.camera
-    transposed, *orientation = _TURNS[quarters % 4]
-    centre = as_displayed(viewer, camera.center[-2:])
-    zoom = camera.zoom
-    if transposed != _is_transposed(viewer):
-        viewer.dims.transpose()
-    camera.orientation2d = tuple(orientation)
-    camera.center = (0, *as_displayed(viewer, centre))
-    camera.zoom = zoom
-
-
-def magnification(viewer: Any) -> float:
-    """Return the objective that the view stands for. It means something only on a slide with a resolution."""
-    return float(viewer.scene.camera.zoom * _UM_PER_PX_AT_1X)
-
-
-def set_magnification(viewer: Any, power: float) -> None:
-    viewer.scene.camera.zoom = power / _UM_PER_PX_AT_1X

@@ -1,10 +1,10 @@
-"""Tools for the glass. Each hands an area of the slide to whoever made it, and knows nothing of what becomes of it.
+"""Tools for the overlay. Each hands an area of the slide to whoever made it, and knows nothing of what becomes of it.
 
 A panel that wants a brush needs no more than this::
 
     brush = Brush(on_area)
     brush.colour = "#c80000"
-    toolbar_of(viewer).glass.take(brush)
+    toolbar_of(viewer).overlay.take(brush)
 """
 
 import math
@@ -17,6 +17,7 @@ from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPen
 
 from napari_softmoe.annotation.editing import enclosed, swept
+from napari_softmoe.core.words import significant
 from napari_softmoe.plugin.parts.controls import slider
 from napari_softmoe.plugin.parts.keys import bind
 from napari_softmoe.plugin.view.overlay_widget import Frame, OverlayWidget, Point, Tool, qt_polygon
@@ -191,13 +192,13 @@ class Brush(Sketch):
                 painter.drawEllipse(frame.to_screen(pointer), radius, radius)
 
 
-def size_slider(glass: OverlayWidget, *brushes: Brush) -> Any:
+def size_slider(overlay: OverlayWidget, *brushes: Brush) -> Any:
     """Return a slider for the size of some brushes. While it is visible, the keys [ and ] move it."""
 
     def resize(size_px: int) -> None:
         for brush in brushes:
             brush.size_px = size_px
-        glass.update()
+        overlay.update()
 
     made = slider(*_BRUSH_PX, brushes[0].size_px, resize, "On screen, at any zoom. [ and ] change it.")
     bind(made, "[", lambda: made.setValue(round(made.value() / _BRUSH_STEP)))
@@ -241,7 +242,7 @@ class Ruler(Tool):
         length_px = math.dist(*self.ends) if self.ends else 0.0
         if not mpp:
             return f"{length_px:,.0f} pixels"
-        return f"{np.format_float_positional(length_px * mpp / 1000, 3, fractional=False, trim='-')} mm"
+        return f"{significant(length_px * mpp / 1000)} mm"
 
     def paint(self, painter: Any, frame: Frame, pointer: Point | None) -> None:
         if self.ends:
