@@ -20,29 +20,36 @@ plugins:
           options: {docstring_style: numpy, show_root_heading: true, show_root_full_path: false, show_source: false}
 nav:
   - Start: index.md
-  - Look at a slide: scoring.md
-  - Make the model your lab's: train.md
-  - Grade heatmaps: pathologist.md
-  - Draw lesions: annotator.md
-  - Measures: measures.md
-  - Grade in a browser: browser.md
-  - Teach the model: teach.md
-  - Studies: researcher.md
-  - Published models: models.md
-  - The report: report.md
-  - QuPath: qupath.md
-  - Troubleshooting: help.md
-  - Slides and quality: slides.md
-  - Region files and masks: regions.md
-  - Import heatmaps: import.md
-  - Recipes: recipes.md
-  - Pathology encoders: trunks.md
-  - Features: features.md
-  - Clusters and GPUs: cluster.md
-  - Method: method.md
-  - Measured results: results.md
-  - Limits and promises: limits.md
-  - Commands: commands.md
-  - Python: python.md
-  - Stored formats: formats.md
-  - Architecture: architecture.md
+  - Walk-throughs:
+      - Look at a slide: look.md
+      - Make the model your lab's: train.md
+      - Have heatmaps graded: pathologist.md
+      - Draw lesions and measure: annotator.md
+  - Reference:
+      - Keys and colours: controls.md
+      - Scoring and verdicts: scoring.md
+      - Measures: measures.md
+      - Teach the model: teach.md
+      - Studies: researcher.md
+      - Grading in a browser: browser.md
+      - The report: report.md
+      - Published models: models.md
+      - Pathology encoders: trunks.md
+      - Slides and quality: slides.md
+      - Troubleshooting: help.md
+  - Other programs:
+      - QuPath: qupath.md
+      - Region files and masks: regions.md
+      - Another tool's heatmaps: import.md
+      - Features: features.md
+  - Evidence:
+      - Method: method.md
+      - Measured results: results.md
+      - Limits and promises: limits.md
+  - For programmers:
+      - Commands: commands.md
+      - Python: python.md
+      - Recipes: recipes.md
+      - Clusters and GPUs: cluster.md
+      - Stored formats: formats.md
+      - Architecture: architecture.md
