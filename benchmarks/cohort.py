@@ -14,7 +14,8 @@ import numpy as np
 import shapely
 from ocelot import DATA
 
-from napari_softmoe.annotation.session import AnnotationSession, Scene
+from napari_softmoe.annotation.drawings import Scene
+from napari_softmoe.annotation.session import AnnotationSession
 from napari_softmoe.core.storage import write_csv
 from napari_softmoe.regions.regions import Region, Regions, areas_of
 from napari_softmoe.study.cohort import Entry

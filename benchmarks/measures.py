@@ -46,7 +46,7 @@ def reference(mask: np.ndarray, mpp: float) -> tuple[float, float]:
 
 def outlines(heatmap: Heatmap, mask: np.ndarray) -> dict[str, shapely.Geometry]:
     """The first two show what measuring itself costs, and the last what the model adds to that."""
-    patches = Grid(heatmap.info.width, heatmap.info.height, heatmap.finest_px)
+    patches = heatmap.finest_grid
     perfect = patches.mean_of(mask == CANCER, 1).astype(np.float32)
     unknown = mask_polygons(mask == UNKNOWN, 1)
     return {

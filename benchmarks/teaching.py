@@ -40,7 +40,7 @@ SHOWN = (1, 3, 5, 10, 15, 20)
 class Case:
     """A heatmap to teach, and for each pixel of its fine map whether it is known to be tumour or not."""
 
-    lesson: HeatmapCorrector
+    corrector: HeatmapCorrector
     tumour: np.ndarray
     other: np.ndarray
 
@@ -131,7 +131,7 @@ def next_dab(errors: dict[str, np.ndarray]) -> tuple[str, int, int] | None:
 
 def dabbing(case: Case, dabs: int, kinds: Sequence[str], wrong_every: int = 0) -> Iterator[Step]:
     """Yield the counts after each dab. With ``wrong_every``, every so manieth gets the opposite class."""
-    untaught = shown = case.lesson.untaught
+    untaught = shown = case.corrector.untaught
     free = np.ones_like(case.tumour)
     strokes: list[Region] = []
     for number in range(1, dabs + 1):
@@ -143,11 +143,11 @@ def dabbing(case: Case, dabs: int, kinds: Sequence[str], wrong_every: int = 0) -
                 kind = "other" if kind == "tumor" else "tumor"
             centre = shapely.Point((column + 0.5) * untaught.finest_px, (row + 0.5) * untaught.finest_px)
             strokes.append(Region(areas_of(centre.buffer(DAB_UM / 2 / untaught.info.mpp)), kind))
-            marks = case.lesson.marks(Regions(tuple(strokes)))
+            marks = case.corrector.marks(Regions(tuple(strokes)))
             free &= ~(marks.tumour | marks.other)
             # The simulated user agrees to each far change without looking.
             agreed = agreeing_everywhere(Regions(tuple(strokes)), untaught.info.width, untaught.info.height)
-            shown = case.lesson.taught(agreed).heatmap
+            shown = case.corrector.taught(agreed).heatmap
         yield Step(count(case, untaught, free), count(case, shown, free))
 
 
@@ -175,7 +175,7 @@ def gap_closed(before: float, after: float) -> float:
 
 
 def report(mosaics: Sequence[Case], benign: Sequence[Case]) -> None:
-    first = iou(sum((count(case, case.lesson.untaught, np.ones_like(case.tumour)) for case in mosaics), Tally()))
+    first = iou(sum((count(case, case.corrector.untaught, np.ones_like(case.tumour)) for case in mosaics), Tally()))
     print(f"First IoU {first:.3f}")
     for title, wrong_every in (("all dabs right", 0), ("one dab in five wrong", 5)):
         print(f"{len(mosaics)} mosaics, {title}")

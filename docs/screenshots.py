@@ -14,7 +14,7 @@ import shapely
 from qtpy.QtTest import QTest
 
 from napari_softmoe import open_heatmap, open_slide, read_regions, score_slide
-from napari_softmoe.annotation.session import regions_path
+from napari_softmoe.annotation.drawings import regions_path
 from napari_softmoe.grading.rounds import open_round
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.state.opening import open_viewing

@@ -51,9 +51,11 @@ class Ran:
 
 
 @pytest.fixture
-def run(capsys):
+def run(capsys, monkeypatch):
     """Run a command in this process, and check its exit status."""
     from napari_softmoe.cli.app import main
+
+    monkeypatch.setattr("napari_softmoe.scoring.batch.CHECKPOINT_S", 1e9)  # or what is printed would depend on the load
 
     def run(*arguments, code=0):
         capsys.readouterr()

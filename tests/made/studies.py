@@ -9,7 +9,8 @@ from made.slides import section, write_tiff
 from napari_softmoe import open_study
 from napari_softmoe.annotation.session import AnnotationSession
 from napari_softmoe.grading.rounds import RoundOptions, draw_round
-from napari_softmoe.grading.session import Grade, RoundSession
+from napari_softmoe.grading.session import RoundSession
+from napari_softmoe.grading.submission import Grade
 from napari_softmoe.models.folder import load_model
 from napari_softmoe.models.predictors import open_predictor
 from napari_softmoe.scoring.batch import Batch, Job
@@ -88,10 +89,9 @@ def add_grades_and_regions(study, raters):
                 drawing.stroke("tumor", shapely.box(*box).exterior.coords)
             drawing.finish("done" if box else "no_tumor")
         queue.close()
-        sitting = RoundSession(round_, rater)
-        for case in sitting.cases:
-            sitting.show(case.alias, round_.heatmap(case))
+        session = RoundSession(round_, rater)
+        for case in session.cases:
+            session.show(case.alias, round_.heatmap(case))
             opinion = ("high", "") if lesion_of(int(case.slide[1:])) else ("limited", "no_visible_lesion")
-            sitting.save(Grade(*opinion, comment=rater), {})
-        sitting.book.close()
+            session.save(Grade(*opinion, comment=rater), {})
     return round_

@@ -8,7 +8,7 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
 from napari_softmoe import read_regions
-from napari_softmoe.annotation.session import regions_path, slide_notes
+from napari_softmoe.annotation.drawings import regions_path, slide_notes
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.camera import fit_slide
@@ -18,7 +18,7 @@ from napari_softmoe.plugin.view.camera import fit_slide
 def window(study, focused, user):
     window = focused(windows.drawing_window, study)
     user.sign_in(window.panel)
-    user.take_time(window.panel.session.walk)
+    user.take_time(window.panel.session.worklist)
     user.wait(lambda: window.panel.ready)
     return window
 
@@ -70,7 +70,7 @@ def test_draw_cut_out_finish_and_undo_after_going_back(window, mouse, saved, use
 
 
 def test_a_doubled_no_tumour_marks_one_slide(window, study, saved, user):
-    walk = window.panel.session.walk
+    walk = window.panel.session.worklist
     now = walk.clock()
     walk.clock = lambda: now
     user.press("n")
@@ -226,7 +226,7 @@ def test_a_stroke_on_a_full_disk_can_be_saved_again(window, mouse, saved, user, 
         mouse.box(300, 100, 400, 200)
     assert "No space left" in window.panel.notice.text() and "Tumour: 0\xa0mm²" in window.panel.state.text()
     user.press("Right")
-    assert window.panel.session.walk.index == 0
+    assert window.panel.session.worklist.index == 0
     user.click(window.panel.retry_button)
     assert len(saved()) == 2
 

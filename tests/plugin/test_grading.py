@@ -10,7 +10,7 @@ from napari_softmoe import read_regions
 from napari_softmoe.core.storage import data_folder
 from napari_softmoe.grading.rounds import RoundOptions, draw_round
 from napari_softmoe.grading.store import cases_shown, read_grades
-from napari_softmoe.grading.tally import consensus_grades, standing_grades
+from napari_softmoe.grading.tally import consensus_grades, latest_grades
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.view import canvas
 from napari_softmoe.plugin.view.legend import legend_entries
@@ -22,7 +22,7 @@ def round_(study):
 
 
 def begin(user, window):
-    user.take_time(window.panel.session.walk)
+    user.take_time(window.panel.session.worklist)
     user.wait(lambda: window.panel.ready)
     return window
 
@@ -89,7 +89,7 @@ def test_limited_waits_for_its_reason_and_undo_takes_a_grade_back(window, round_
     assert panel.title.text() == "Case 3 of 6"
     give(user, window, "ctrl+z")
     assert panel.title.text() == "Case 2 of 6"
-    assert [record.reason for _, record in standing_grades(round_) if record.grade] == ["artefact"]
+    assert [record.reason for _, record in latest_grades(round_) if record.grade] == ["artefact"]
 
 
 def test_nothing_but_the_heatmap_tells_two_models_apart(study, fine_toy, focused, user, run):

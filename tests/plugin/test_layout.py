@@ -10,7 +10,8 @@ from qtpy.QtWidgets import QAbstractButton, QApplication, QComboBox, QLabel, QWi
 
 from napari_softmoe import open_slide, score_slide
 from napari_softmoe.grading.rounds import RoundOptions, draw_round, open_round
-from napari_softmoe.grading.session import Grade, RoundSession
+from napari_softmoe.grading.session import RoundSession
+from napari_softmoe.grading.submission import Grade
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.state.opening import open_viewing
 from napari_softmoe.plugin.state.recent_models import remember_model
@@ -48,7 +49,7 @@ def test_grading_to_the_last_case(study, focused, user):
     panel = window.panel
     assert_whole(window)
     user.sign_in(panel)
-    user.take_time(panel.session.walk)
+    user.take_time(panel.session.worklist)
     user.wait(lambda: panel.ready)
     assert_whole(window)
     before = places(window)
@@ -68,7 +69,6 @@ def test_the_consensus(study, focused, user):
     for index, case in enumerate(other.cases):
         other.show(case.alias, other.round.heatmap(case))
         other.save(Grade("moderate", comment="a long remark " * 40 * index), {})
-    other.book.close()
     window = focused(windows.grading_window, open_round(study))
     window.panel.consensus.setChecked(True)
     user.sign_in(window.panel, "meeting")
@@ -85,7 +85,7 @@ def test_drawing_with_every_kind_of_message(study, focused, user):
     window = focused(windows.drawing_window, study)
     panel = window.panel
     user.sign_in(panel)
-    user.take_time(panel.session.walk)
+    user.take_time(panel.session.worklist)
     user.wait(lambda: panel.ready)
     assert_whole(window)
     before = places(window)

@@ -28,9 +28,8 @@ def test_the_heatmap_opens_and_the_model_still_gives_it(old):
 
 
 def test_grades_and_regions_open_and_reach_the_report(old, run):
-    sitting = RoundSession(open_round(open_study(old)), "synthetic")
-    assert sitting.graded == len(sitting.cases) == 4 and sitting.load(0)[0].width == 768
-    sitting.book.close()
+    session = RoundSession(open_round(open_study(old)), "synthetic")
+    assert session.graded == len(session.cases) == 4 and session.load(0)[0].width == 768
     regions = read_regions(old / "regions/synthetic/s13.geojson")
     assert (regions.union("tumor").bounds, regions.info.status) == ((544, 320, 640, 416), "done")
     run("report", old)

@@ -12,7 +12,7 @@ from made.labs import build_lab
 from made.slides import section, write_tiff
 
 from napari_softmoe import read_regions
-from napari_softmoe.annotation.session import regions_path
+from napari_softmoe.annotation.drawings import regions_path
 from napari_softmoe.grading.rounds import RoundOptions, draw_round
 from napari_softmoe.grading.store import read_grades
 

@@ -8,8 +8,8 @@ import shapely
 from made.heatmaps import fine_heatmap_of
 from made.studies import add_grades_and_regions
 
+from napari_softmoe.annotation.drawings import regions_path
 from napari_softmoe.annotation.notes import Note, write_note
-from napari_softmoe.annotation.session import regions_path
 from napari_softmoe.regions.regions import Region, Regions, areas_of
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.statistics.detection import Detections, DrawnLesion, Froc

@@ -8,6 +8,7 @@ import numpy as np
 import openslide
 import pydicom
 import pytest
+import shapely
 import tifffile
 from made.heatmaps import heatmap_of
 from made.scanners import write_dicom, write_zarr
@@ -16,11 +17,15 @@ from npe2 import PluginManager, PluginManifest
 
 import napari_softmoe
 from napari_softmoe import SoftMoEError, open_slide
-from napari_softmoe.core.caches import content_digest
+from napari_softmoe.core.caches import content_digest, data_folder
 from napari_softmoe.core.geometry import Box
+from napari_softmoe.plugin.state.autosave import autosave_of
+from napari_softmoe.regions.files import write_regions
+from napari_softmoe.regions.regions import Region, Regions, areas_of
 from napari_softmoe.slides.address import SlideAddress, _sampled_digest, stored_under
 from napari_softmoe.slides.files import SUFFIXES
 from napari_softmoe.slides.tissue import find_tissue, tissue_in
+from napari_softmoe.study.cohort import Entry
 
 PIXELS = section(256, 128, (40, 20, 200, 100))
 
@@ -154,6 +159,11 @@ def test_work_stored_under_a_fingerprint_that_counted_it_is_still_found(order, f
     assert str(fingerprint) != stored
     heatmap_of([[0.5]], fingerprint=stored).check_slide(fingerprint, folder)
     assert stored_under(tmp_path, fingerprint, ".geojson").exists()
+    (kept := data_folder("scored") / stored).mkdir(parents=True)
+    write_regions(Regions((Region(areas_of(shapely.box(0, 0, 4, 4))),)), kept / "margin.geojson")
+    assert autosave_of(fingerprint).margin().area == 16
+    entry = Entry(slide="a")
+    assert entry.identities(stored) <= entry.identities(fingerprint)
     with pytest.raises(SoftMoEError, match="is not the slide"):
         heatmap_of([[0.5]], fingerprint="another").check_slide(fingerprint, folder)
 

@@ -1,13 +1,12 @@
 """What a first grade may be called, and what may replace it."""
 
-from contextlib import closing
-
 import pytest
 
 from napari_softmoe import SoftMoEError
 from napari_softmoe.grading.rounds import RoundOptions, draw_round
-from napari_softmoe.grading.session import ConsensusSession, Grade, RoundSession
-from napari_softmoe.grading.tally import standing_grades
+from napari_softmoe.grading.session import ConsensusSession, RoundSession
+from napari_softmoe.grading.submission import Grade
+from napari_softmoe.grading.tally import latest_grades
 
 ALL = ("013", "014", "015", "016")
 
@@ -19,17 +18,16 @@ def round_(small_lab, run):
 
 
 def grade(round_, rater, given, slides=ALL, kind=RoundSession):
-    sitting = kind(round_, rater)
-    with closing(sitting.book):
-        for case in (case for case in sitting.cases if case.slide in slides):
-            sitting.show(case.alias, round_.heatmap(case))
-            if given:
-                sitting.save(Grade(given), {})
-    return [case.slide for case in sitting.cases]
+    session = kind(round_, rater)
+    for case in (case for case in session.cases if case.slide in slides):
+        session.show(case.alias, round_.heatmap(case))
+        if given:
+            session.save(Grade(given), {})
+    return [case.slide for case in session.cases]
 
 
 def standing(round_, rater, slide):
-    (record,) = (one for case, one in standing_grades(round_) if (one.rater, case.slide) == (rater, slide))
+    (record,) = (one for case, one in latest_grades(round_) if (one.rater, case.slide) == (rater, slide))
     return record.grade, record.blinded
 
 

@@ -9,7 +9,7 @@ from made.labs import SLIDES, Lab, draw, edit, read_csv, save_as_a_spreadsheet, 
 from napari_softmoe import SoftMoEError, open_study
 from napari_softmoe.core.ids import is_altered
 from napari_softmoe.study.intake.run import take_in
-from napari_softmoe.training.leaks import refuse_twins
+from napari_softmoe.training.leaks import refuse_duplicates
 
 
 @pytest.fixture(params=["as written now", "from the first release"])
@@ -149,10 +149,10 @@ def test_a_study_beside_other_slides_of_the_same_names_does_not_take_them(either
 
 
 def test_the_same_file_in_two_splits_is_refused(lab):
-    refuse_twins(lab.study, ("validation", "test"), None)
+    refuse_duplicates(lab.study, ("validation", "test"), None)
     shutil.copy(lab.slide("011"), lab.slide("013"))
     with pytest.raises(SoftMoEError, match="slide 011 in validation and slide 013 in test are the same file"):
-        refuse_twins(open_study(str(lab.folder)), ("validation", "test"), None)
+        refuse_duplicates(open_study(str(lab.folder)), ("validation", "test"), None)
 
 
 def test_a_format_that_cannot_be_read_is_named_by_init_and_in_a_row(lab, run, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from made.processes import python
 
 from napari_softmoe import read_regions
-from napari_softmoe.annotation.session import regions_path
+from napari_softmoe.annotation.drawings import regions_path
 from napari_softmoe.grading.rounds import RoundOptions, draw_round
 from napari_softmoe.grading.store import read_grades
 
@@ -14,8 +14,10 @@ from napari_softmoe.grading.store import read_grades
 KILLER = """
 import os, random, signal, sys, time
 from napari_softmoe import open_study
-from napari_softmoe.annotation.session import AnnotationSession, Scene
-from napari_softmoe.grading.session import Grade, RoundSession
+from napari_softmoe.annotation.session import AnnotationSession
+from napari_softmoe.annotation.drawings import Scene
+from napari_softmoe.grading.session import RoundSession
+from napari_softmoe.grading.submission import Grade
 from napari_softmoe.grading.rounds import open_round
 
 study = open_study(sys.argv[1])
@@ -23,12 +25,12 @@ round_ = open_round(study)
 heatmap = round_.heatmap(case := round_.plan.cases[0])
 
 def work(rater, life, started):
-    sitting, queue = RoundSession(round_, rater), AnnotationSession(study, rater)
+    session, queue = RoundSession(round_, rater), AnnotationSession(study, rater)
     drawing = queue.load(Scene(study.entry("s13")))[1]
-    sitting.show(case.alias, heatmap)
+    session.show(case.alias, heatmap)
     os.write(started, b".")
     for step in range(500):
-        sitting.save(Grade("high", comment=f"{life} {step}"), {})
+        session.save(Grade("high", comment=f"{life} {step}"), {})
         os.write(1, f"grade {rater} {life} {step}\\n".encode())
         drawing.stroke("tumor", [(step, life), (step + 1, life), (step, life + 1)])
         os.write(1, f"stroke {rater} {life} {step}\\n".encode())

@@ -8,18 +8,13 @@ import pytest
 import shapely
 
 from napari_softmoe import SoftMoEError, open_study, read_regions
-from napari_softmoe.annotation.session import (
-    AnnotationSession,
-    Scene,
-    annotators,
-    drawn_files,
-    regions_path,
-    stray_drawings,
-)
+from napari_softmoe.annotation.drawings import Scene, annotators, drawn_files, regions_path, stray_drawings
+from napari_softmoe.annotation.session import AnnotationSession
 from napari_softmoe.grading.rounds import RoundOptions, draw_round, open_round
-from napari_softmoe.grading.session import ConsensusSession, Grade, RoundSession
+from napari_softmoe.grading.session import ConsensusSession, RoundSession
 from napari_softmoe.grading.store import GradeBook, GradeRecord, raters_in, read_grades
-from napari_softmoe.grading.tally import standing_grades
+from napari_softmoe.grading.submission import Grade
+from napari_softmoe.grading.tally import latest_grades
 from napari_softmoe.heatmaps.store import open_heatmap, save_heatmap
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.grading import add_round
@@ -32,14 +27,13 @@ def round_(study):
 
 
 def grade(round_, rater, kind=RoundSession, **by_slide):
-    sitting = kind(round_, rater)
-    with closing(sitting.book):
-        for case in sitting.cases:
-            if case.slide in by_slide:
-                given = by_slide[case.slide]
-                sitting.show(case.alias, round_.heatmap(case))
-                sitting.save(given if isinstance(given, Grade) else Grade(given), {})
-    return sitting
+    session = kind(round_, rater)
+    for case in session.cases:
+        if case.slide in by_slide:
+            given = by_slide[case.slide]
+            session.show(case.alias, round_.heatmap(case))
+            session.save(given if isinstance(given, Grade) else Grade(given), {})
+    return session
 
 
 def tables(round_):
@@ -48,7 +42,7 @@ def tables(round_):
 
 
 def standing(round_):
-    return sorted((record.rater, case.slide, record.grade) for case, record in standing_grades(round_))
+    return sorted((record.rater, case.slide, record.grade) for case, record in latest_grades(round_))
 
 
 def test_a_conflicted_copy_adds_its_own_grades_and_undoes_none(round_):
@@ -58,16 +52,15 @@ def test_a_conflicted_copy_adds_its_own_grades_and_undoes_none(round_):
     grade(round_, "Ann", s13="moderate")
     own.rename(own.with_name("Ann (conflicted copy).sqlite"))
     aside.rename(own)
-    sitting = grade(round_, "ann", s12="limited")
+    session = grade(round_, "ann", s12="limited")
     assert standing(round_) == [("Ann", "s12", "limited"), ("Ann", "s13", "moderate")]
-    assert sitting.graded == 2 and raters_in(round_.grades_folder) == ["Ann"]
+    assert session.graded == 2 and raters_in(round_.grades_folder) == ["Ann"]
 
 
 def test_two_spellings_in_two_files_are_one_rater(round_):
     case = grade(round_, "Dr Lee", s12="high").round.plan.cases[0]
     book = GradeBook(round_.folder / "elsewhere", "dr. lee")
     book.append(GradeRecord(rater="dr. lee", case=case.alias, heatmap_hash=case.heatmap_hash, grade="limited"))
-    book.close()
     shutil.copy(book.path, round_.grades_folder)
     found = tables(round_)
     assert found["rounds"][0]["raters"] == 1 and "agreement" not in found
@@ -118,13 +111,13 @@ def test_a_consensus_settles_disputes_and_keeps_the_first_grades(round_):
     assert [(row["grade"], row["first_grades"]) for row in found["consensus"]] == [("moderate", "a: high; b: limited")]
     (settled,) = (row for row in found["grade_shares"] if row["by"] == "consensus")
     assert (settled["high"], settled["moderate"], settled["limited"]) == (len(rest) - 2, 1, 1)
-    sitting = RoundSession(round_, "b")
-    sitting.walk.go([case.slide for case in sitting.cases].index("s13"))
-    sitting.walk.clock = iter(range(99)).__next__
-    sitting.show(sitting.cases[sitting.index].alias, sitting.load(sitting.index)[1])
-    sitting.walk.drawn()
-    with closing(sitting.book), pytest.raises(SoftMoEError, match="first grade is kept"):
-        sitting.answer(Grade("moderate"), {})
+    session = RoundSession(round_, "b")
+    session.worklist.go([case.slide for case in session.cases].index("s13"))
+    session.worklist.clock = iter(range(99)).__next__
+    session.show(session.cases[session.index].alias, session.load(session.index)[1])
+    session.worklist.drawn()
+    with pytest.raises(SoftMoEError, match="first grade is kept"):
+        session.answer(Grade("moderate"), {})
 
 
 def draw(study, rater, slide, side=50):
@@ -135,11 +128,10 @@ def draw(study, rater, slide, side=50):
 
 
 def test_a_case_that_was_only_paged_through_counts_as_seen(round_, study):
-    sitting = RoundSession(round_, "Dr Lee")
-    seen, unseen = sitting.cases[:2]
-    sitting.show(seen.alias, round_.heatmap(seen))
-    sitting.book.close()
-    assert not read_grades(sitting.book.path)
+    session = RoundSession(round_, "Dr Lee")
+    seen, unseen = session.cases[:2]
+    session.show(seen.alias, round_.heatmap(seen))
+    assert not read_grades(session.book.path)
     blind = [draw(study, "dr. lee", unseen.slide), draw(study, "Dr Leek", seen.slide)]
     assert read_regions(draw(study, "dr. lee", seen.slide).path).info.heatmap_seen
     assert not any(read_regions(drawing.path).info.heatmap_seen for drawing in blind)

@@ -12,9 +12,10 @@ import pytest
 
 from napari_softmoe import SoftMoEError
 from napari_softmoe.grading.rounds import RoundOptions, draw_round, locate_round, open_round
-from napari_softmoe.grading.session import Grade, RoundSession
+from napari_softmoe.grading.session import RoundSession
 from napari_softmoe.grading.store import read_grades
-from napari_softmoe.grading.tally import standing_grades
+from napari_softmoe.grading.submission import Grade
+from napari_softmoe.grading.tally import latest_grades
 
 
 @pytest.fixture
@@ -22,9 +23,9 @@ def round_(study):
     return draw_round(study, "r1", RoundOptions(["toy"], repeats=2))[0]
 
 
-def give(sitting, index, *opinion):
-    sitting.show(sitting.cases[index].alias, sitting.load(index)[1])
-    sitting.save(Grade(*opinion), {})
+def give(session, index, *opinion):
+    session.show(session.cases[index].alias, session.load(index)[1])
+    session.save(Grade(*opinion), {})
 
 
 def test_a_round_is_a_seeded_draw_from_the_test_slides(study, run):
@@ -54,46 +55,46 @@ def test_two_models_are_mixed_under_aliases(study, run):
 
 
 def test_a_change_appends_and_reopening_resumes(round_):
-    sitting = RoundSession(round_, "../<b>=1+1")
+    session = RoundSession(round_, "../<b>=1+1")
     for index, grade in ((0, "high"), (1, "moderate"), (0, "limited")):
-        give(sitting, index, grade)
-    assert RoundSession(round_, "../<B>=1+1").book.path == sitting.book.path
-    assert sitting.book.path.parent == round_.grades_folder
-    assert [record.grade for record in read_grades(sitting.book.path)] == ["high", "moderate", "limited"]
-    assert [record.grade for _, record in standing_grades(round_)] == ["limited", "moderate"]
-    with closing(sqlite3.connect(sitting.book.path)) as database, pytest.raises(sqlite3.Error, match="only appended"):
+        give(session, index, grade)
+    assert RoundSession(round_, "../<B>=1+1").book.path == session.book.path
+    assert session.book.path.parent == round_.grades_folder
+    assert [record.grade for record in read_grades(session.book.path)] == ["high", "moderate", "limited"]
+    assert [record.grade for _, record in latest_grades(round_)] == ["limited", "moderate"]
+    with closing(sqlite3.connect(session.book.path)) as database, pytest.raises(sqlite3.Error, match="only appended"):
         database.execute("DELETE FROM grades")
     assert RoundSession(round_, "../<b>=1+1 ").index == 2
 
 
 def test_a_round_keeps_its_own_heatmaps_and_notices_a_change(round_, study):
     shutil.rmtree(study.folder / "heatmaps")
-    sitting = RoundSession(round_, "rater")
-    one, other = (round_.folder / "heatmaps" / f"{case.heatmap_hash}.ome.zarr" for case in sitting.cases[:2])
+    session = RoundSession(round_, "rater")
+    one, other = (round_.folder / "heatmaps" / f"{case.heatmap_hash}.ome.zarr" for case in session.cases[:2])
     shutil.rmtree(one)
     shutil.copytree(other, one)
-    assert sitting.load(1)[1].content_hash == sitting.cases[1].heatmap_hash
+    assert session.load(1)[1].content_hash == session.cases[1].heatmap_hash
     with pytest.raises(SoftMoEError, match="has changed") as refused:
-        sitting.load(0)
-    assert sitting.cases[0].slide not in str(refused.value)
+        session.load(0)
+    assert session.cases[0].slide not in str(refused.value)
 
 
 def test_a_missing_slide_is_named_by_its_alias(round_, study):
     settings = study.folder / "study.toml"
     settings.write_text("format_version = 1\n")
-    sitting = RoundSession(locate_round(round_.folder), "rater")
-    with pytest.raises(SoftMoEError, match=f"Case {sitting.cases[0].alias} cannot be shown: its slide is missing"):
-        sitting.load(0)
+    session = RoundSession(locate_round(round_.folder), "rater")
+    with pytest.raises(SoftMoEError, match=f"Case {session.cases[0].alias} cannot be shown: its slide is missing"):
+        session.load(0)
 
 
 def test_a_grade_that_cannot_be_written_is_not_counted(round_, monkeypatch):
-    sitting, connect = RoundSession(round_, "rater"), sqlite3.connect
-    give(sitting, 0, "high")
+    session, connect = RoundSession(round_, "rater"), sqlite3.connect
+    give(session, 0, "high")
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "connect", lambda path, **_: connect(f"{path.as_uri()}?mode=ro", uri=True))
         with pytest.raises(SoftMoEError, match="read-only"):
-            give(sitting, 1, "high")
-    assert sitting.graded == len(read_grades(sitting.book.path)) == 1
+            give(session, 1, "high")
+    assert session.graded == len(read_grades(session.book.path)) == 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="runs the shell launcher")

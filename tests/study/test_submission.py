@@ -15,7 +15,7 @@ from napari_softmoe.grading.rounds import RoundOptions, draw_round, open_round
 from napari_softmoe.grading.session import RoundSession, grade_unblinded
 from napari_softmoe.grading.store import read_grades
 from napari_softmoe.grading.submission import Grade, GradeContext, RoundStore
-from napari_softmoe.grading.tally import standing_grades
+from napari_softmoe.grading.tally import latest_grades
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def records(round_):
 
 
 def standing(round_):
-    ((_, record),) = standing_grades(round_)
+    ((_, record),) = latest_grades(round_)
     return record
 
 
@@ -63,7 +63,7 @@ def test_a_grade_of_another_heatmap_is_refused(round_):
     other = next(case for case in round_.plan.cases if case.slide != first.slide)
     with pytest.raises(SoftMoEError, match="heatmap that this round does not have"):
         RoundStore(round_).submit("Ann", first.alias, other.heatmap_hash, Grade("high"), "a")
-    assert standing_grades(round_) == []
+    assert latest_grades(round_) == []
 
 
 def test_a_flag_in_the_window_keeps_a_grade_that_was_given_elsewhere_meanwhile(round_):

@@ -12,41 +12,41 @@ class Sitter:
 
     def __init__(self, answered=(), earlier=()):
         self.answered, self.now = set(answered), 100.0
-        self.walk = Worklist(5, lambda index: index not in self.answered, 0.1, earlier)
-        self.walk.clock = lambda: self.now
+        self.worklist = Worklist(5, lambda index: index not in self.answered, 0.1, earlier)
+        self.worklist.clock = lambda: self.now
 
     def look(self, seconds):
-        self.walk.drawn()
+        self.worklist.drawn()
         self.now += seconds
 
     def answer(self, answer="high"):
-        if accepted := self.walk.accepts(answer):
-            self.answered.add(self.walk.index)
-            self.walk.answered(answer)
-            self.walk.advance()
+        if accepted := self.worklist.accepts(answer):
+            self.answered.add(self.worklist.index)
+            self.worklist.answered(answer)
+            self.worklist.advance()
         return accepted
 
 
 def test_back_is_the_case_last_seen():
     sitter = Sitter(answered=(0, 1))
-    sitter.walk.skip()
+    sitter.worklist.skip()
     for _ in range(2):
         sitter.look(1)
         assert sitter.answer()
-    assert sitter.walk.index == 2
-    assert [sitter.walk.back() and sitter.walk.index for _ in range(4)] == [4, 3, 2, False]
+    assert sitter.worklist.index == 2
+    assert [sitter.worklist.back() and sitter.worklist.index for _ in range(4)] == [4, 3, 2, False]
 
 
 def test_back_reaches_into_an_earlier_sitting():
-    walk = Sitter(answered=(0, 1, 4), earlier=(1, 0, 4, 2)).walk
+    walk = Sitter(answered=(0, 1, 4), earlier=(1, 0, 4, 2)).worklist
     assert walk.index == 2 and walk.back() and walk.index == 4
 
 
 def test_the_last_case_can_be_answered_again_in_place():
     sitter = Sitter(answered=(0, 1, 2, 3))
     sitter.look(1)
-    assert sitter.answer("high") and sitter.answer("limited") and sitter.walk.index == 4
-    assert not sitter.walk.skip() and sitter.walk.finished == 5
+    assert sitter.answer("high") and sitter.answer("limited") and sitter.worklist.index == 4
+    assert not sitter.worklist.skip() and sitter.worklist.finished == 5
 
 
 def test_an_answer_counts_only_for_a_case_that_has_been_seen():
@@ -58,7 +58,7 @@ def test_an_answer_counts_only_for_a_case_that_has_been_seen():
     sitter.look(0.1)
     assert sitter.answer()
     sitter.look(0.3)
-    assert not sitter.answer() and sitter.walk.accepts("moderate")
+    assert not sitter.answer() and sitter.worklist.accepts("moderate")
     sitter.look(0.4)
     assert sitter.answer() and sitter.answered == {0, 1}
 

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from scipy.special import expit
 
 from napari_softmoe import SoftMoEError, open_study, score_slide
-from napari_softmoe.annotation.session import regions_path
+from napari_softmoe.annotation.drawings import regions_path
 from napari_softmoe.core.progress import silent
 from napari_softmoe.regions.files import write_regions
 from napari_softmoe.regions.regions import Region, Regions, RegionsInfo, areas_of

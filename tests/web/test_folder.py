@@ -14,9 +14,10 @@ from PIL import Image
 
 from napari_softmoe import open_slide
 from napari_softmoe.grading.rounds import ColourScale, RoundOptions, draw_round
-from napari_softmoe.grading.session import ConsensusSession, Grade, RoundSession
+from napari_softmoe.grading.session import ConsensusSession, RoundSession
 from napari_softmoe.grading.store import cases_shown
-from napari_softmoe.grading.tally import standing_grades
+from napari_softmoe.grading.submission import Grade
+from napari_softmoe.grading.tally import latest_grades
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.source import UNREADABLE_RGB
 from napari_softmoe.web.pyramid import Pyramid
@@ -88,13 +89,13 @@ def test_a_stopped_export_is_continued_and_mended(export, out, monkeypatch):
 
 
 def test_tiles_that_could_not_be_read_are_named_and_tried_again(export, out, monkeypatch):
-    read = Slide.read_what_can_be
+    read = Slide.read_for_display
 
     def drive_away(slide, level, box):
         return np.full((box.height, box.width, 3), UNREADABLE_RGB, np.uint8) if level == 0 else read(slide, level, box)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Slide, "read_what_can_be", drive_away)
+        patch.setattr(Slide, "read_for_display", drive_away)
         assert "could not be read" in export(code=1).err
     export()
     assert min(np.asarray(Image.open(path))[..., 1].mean() for path in out.glob("slides/*/0/*.jpg")) > 100
@@ -164,7 +165,7 @@ def in_napari(round_, rater, index, grade, kind=RoundSession):
 
 
 def standing(round_):
-    return [record.grade for _, record in standing_grades(round_) if record.rater == "Ann"]
+    return [record.grade for _, record in latest_grades(round_) if record.rater == "Ann"]
 
 
 @pytest.mark.parametrize("clock_s", [0, -9e7, 9e7], ids=["right", "behind", "ahead"])
@@ -208,7 +209,7 @@ def test_a_file_of_another_round_rater_or_heatmap_is_refused_whole(send, page, r
     assert "a heatmap that is not the round's" in send(good, swapped, code=1).err
     assert "is not a file of grades" in send(good, kind="other", code=1).err
     assert "Upgrade napari-softmoe" in send(good, format_version=2, code=1).err
-    assert standing_grades(round_) == []
+    assert latest_grades(round_) == []
 
 
 def test_one_bad_file_does_not_stop_the_others(send, page, round_, run, tmp_path):

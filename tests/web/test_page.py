@@ -12,9 +12,10 @@ from made.slides import GLASS
 from playwright.sync_api import expect
 
 from napari_softmoe.core.progress import Listener
-from napari_softmoe.grading.session import Grade, RoundSession
+from napari_softmoe.grading.session import RoundSession
 from napari_softmoe.grading.store import cases_shown
-from napari_softmoe.grading.tally import standing_grades
+from napari_softmoe.grading.submission import Grade
+from napari_softmoe.grading.tally import latest_grades
 from napari_softmoe.workflows.browser import export_round
 
 SCRIPT = "<script>alert(1)</script><img src=x onerror=alert(2)>"
@@ -60,7 +61,7 @@ def on_the_lesion(rater, round_, name):
 
 
 def standing(round_, name):
-    grades = {case.alias: record for case, record in standing_grades(round_) if record.rater == name}
+    grades = {case.alias: record for case, record in latest_grades(round_) if record.rater == name}
     return [grades.get(case.alias) for case in round_.plan.order(name)]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from napari_softmoe.annotation.session import annotators, drawn_files
+from napari_softmoe.annotation.drawings import annotators, drawn_files
 from napari_softmoe.core.errors import StudyError
 from napari_softmoe.core.storage import RESEARCH_USE, replacing_folder, require_new_folder, write_csv, write_text
 from napari_softmoe.regions.files import read_regions, write_regions

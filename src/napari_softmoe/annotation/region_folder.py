@@ -7,8 +7,9 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from napari_softmoe.annotation.drawings import Scene, scene_named
 from napari_softmoe.annotation.editing import is_all_ignored
-from napari_softmoe.annotation.session import AnnotationSession, Scene, scene_named
+from napari_softmoe.annotation.session import AnnotationSession
 from napari_softmoe.core.errors import RegionsError, SoftMoEError
 from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.core.words import counted

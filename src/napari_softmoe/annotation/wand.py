@@ -33,7 +33,7 @@ def _picture(slide: Slide, view: Box) -> Image.Image:
     downsample = max(1.0, max(view.width, view.height) / _SIDE_PX)
     level = slide.level_for(1.5 * downsample)  # the blur would take away what a finer level adds
     own = slide.downsamples[level]
-    pixels = slide.read_what_can_be(level, Box(*(round(edge / own) for edge in view)))
+    pixels = slide.read_for_display(level, Box(*(round(edge / own) for edge in view)))
     size = max(2, round(view.width / downsample)), max(2, round(view.height / downsample))
     return Image.fromarray(pixels).resize(size, Image.Resampling.BOX)
 

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from napari_softmoe.cli.console import RaterOption, SplitOption, StudyArgument, checked_study, require_window
+from napari_softmoe.cli.console import checked_study, require_window
+from napari_softmoe.cli.options import RaterOption, SplitOption, StudyArgument
 
 
 def annotate(

@@ -6,13 +6,8 @@ from typing import Annotated, Literal
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import (
-    DeviceOption,
-    ExactOption,
-    StudyArgument,
-    TumourClassesOption,
-    terminal,
-)
+from napari_softmoe.cli.console import terminal
+from napari_softmoe.cli.options import DeviceOption, ExactOption, StudyArgument, TumourClassesOption
 
 
 def calibrate(

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from napari_softmoe.cli.console import MppOption, has_display, progress_bars
+from napari_softmoe.cli.console import has_display, progress_bars
+from napari_softmoe.cli.options import MppOption
 from napari_softmoe.cli.score import score
 from napari_softmoe.cli.view import view
 

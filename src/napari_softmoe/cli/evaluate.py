@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import (
+from napari_softmoe.cli.console import show, terminal
+from napari_softmoe.cli.options import (
     ColumnOption,
     EncodingOption,
     JsonOption,
@@ -16,8 +17,6 @@ from napari_softmoe.cli.console import (
     SheetOption,
     columns_by_role,
     pairs,
-    show,
-    terminal,
 )
 from napari_softmoe.core.errors import UsageError
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from napari_softmoe.cli.console import StudyArgument, checked_study, progress_bars, terminal, warn
+from napari_softmoe.cli.console import checked_study, progress_bars, terminal, warn
+from napari_softmoe.cli.options import StudyArgument
 
 app = typer.Typer(help="Write results, models, regions or a round for use elsewhere.", no_args_is_help=True)
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="'starter', or a model's folder.")]

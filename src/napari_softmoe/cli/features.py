@@ -6,15 +6,8 @@ from typing import Annotated
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import (
-    DeviceOption,
-    ExactOption,
-    ModelOption,
-    MppOption,
-    ReaderOption,
-    SplitOption,
-    terminal,
-)
+from napari_softmoe.cli.console import terminal
+from napari_softmoe.cli.options import DeviceOption, ExactOption, ModelOption, MppOption, ReaderOption, SplitOption
 
 
 def features(

@@ -6,17 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import (
-    ColumnOption,
-    EncodingOption,
-    JsonOption,
-    MppOption,
-    ReaderOption,
-    SheetOption,
-    show,
-    terminal,
-    warn,
-)
+from napari_softmoe.cli.console import show, terminal, warn
+from napari_softmoe.cli.options import ColumnOption, EncodingOption, JsonOption, MppOption, ReaderOption, SheetOption
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.storage import RESEARCH_USE
 

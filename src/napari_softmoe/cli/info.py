@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from napari_softmoe.cli.console import JsonOption, MppOption, ReaderOption, SlideArgument, show, warn
+from napari_softmoe.cli.console import show, warn
+from napari_softmoe.cli.options import JsonOption, MppOption, ReaderOption, SlideArgument
 
 
 def info(

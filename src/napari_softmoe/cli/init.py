@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import (
+from napari_softmoe.cli.console import terminal
+from napari_softmoe.cli.options import (
     ColumnOption,
     EncodingOption,
     LabelsOption,
@@ -16,7 +17,6 @@ from napari_softmoe.cli.console import (
     StudyArgument,
     columns_by_role,
     pairs,
-    terminal,
 )
 
 

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import ClassesOption, JsonOption, MppOption, pairs, show, terminal
+from napari_softmoe.cli.console import show, terminal
+from napari_softmoe.cli.options import ClassesOption, JsonOption, MppOption, pairs
 
 _LISTED = 20
 

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import JsonOption, terminal
+from napari_softmoe.cli.console import terminal
+from napari_softmoe.cli.options import JsonOption
 from napari_softmoe.core.errors import UsageError
 
 

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import ClassesOption, JsonOption, pairs, show, terminal
+from napari_softmoe.cli.console import show, terminal
+from napari_softmoe.cli.options import ClassesOption, JsonOption, pairs
 
 
 def overlap(

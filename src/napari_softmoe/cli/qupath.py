@@ -7,16 +7,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from napari_softmoe.cli.console import (
-    ClassesOption,
-    ModelOption,
-    MppOption,
-    SlideArgument,
-    StudyArgument,
-    pairs,
-    progress_bars,
-    warn,
-)
+from napari_softmoe.cli.console import progress_bars, warn
+from napari_softmoe.cli.options import ClassesOption, ModelOption, MppOption, SlideArgument, StudyArgument, pairs
 from napari_softmoe.core.errors import Need, RegionsError, SlideError, UsageError
 
 app = typer.Typer(help="Copy the QuPath scripts; the other commands here are what they call.", no_args_is_help=True)
@@ -70,10 +62,10 @@ def score(
     shown: ShownOption = None,
 ) -> None:
     """Score a slide, or part of it, straight to QuPath objects."""
-    from napari_softmoe.annotation.session import placed_on
+    from napari_softmoe.annotation.drawings import placed_on
     from napari_softmoe.interop.qupath.objects import check_export_target, export_heatmap
     from napari_softmoe.interop.qupath.shown import QuPathImage, locate
-    from napari_softmoe.interop.qupath.studies import whole_slide
+    from napari_softmoe.interop.qupath.studies import slide_path_of
     from napari_softmoe.models.folder import load_model
     from napari_softmoe.models.predictors import open_predictor
     from napari_softmoe.regions.files import read_regions
@@ -81,7 +73,7 @@ def score(
     from napari_softmoe.slides.slide import open_slide
 
     check_export_target(out)
-    view = locate(whole_slide(path), QuPathImage.parse(shown) if shown else None, mpp)
+    view = locate(slide_path_of(path), QuPathImage.parse(shown) if shown else None, mpp)
     with _for_a_script(path, shown), open_slide(view.address) as slide, progress_bars() as progress:
         drawn = placed_on(view.from_qupath(read_regions(region, slide=slide.path)), slide).union() if region else None
         scorer = Scorer(open_predictor(load_model(model)))
@@ -140,15 +132,16 @@ def send(
     ] = False,
 ) -> None:
     """Put regions that were drawn elsewhere into a study."""
-    from napari_softmoe.annotation.session import AnnotationSession, Scene, placed_on
+    from napari_softmoe.annotation.drawings import Scene, placed_on
+    from napari_softmoe.annotation.session import AnnotationSession
     from napari_softmoe.interop.qupath.shown import QuPathImage, locate
-    from napari_softmoe.interop.qupath.studies import whole_slide
+    from napari_softmoe.interop.qupath.studies import slide_path_of
     from napari_softmoe.regions.files import read_regions
     from napari_softmoe.slides.slide import open_slide
     from napari_softmoe.study.study import open_study
 
     opened = open_study(study)
-    view = locate(whole_slide(path), QuPathImage.parse(shown) if shown else None)
+    view = locate(slide_path_of(path), QuPathImage.parse(shown) if shown else None)
     entry = opened.entry_of_file(view.address.path)
 
     with _for_a_script(path, shown), open_slide(view.address) as slide:
@@ -172,9 +165,9 @@ def grade(
     from napari_softmoe.grading.rounds import locate_round
     from napari_softmoe.grading.session import grade_unblinded
     from napari_softmoe.grading.submission import Grade
-    from napari_softmoe.interop.qupath.studies import whole_slide
+    from napari_softmoe.interop.qupath.studies import slide_path_of
 
     round_ = locate_round(round_folder)
-    slide = round_.study.entry_of_file(whole_slide(path)).slide
+    slide = round_.study.entry_of_file(slide_path_of(path)).slide
     grade_unblinded(round_, rater, slide, heatmap, Grade(given))
     print(f"Saved: {slide} is {given}, in round {round_.plan.name}, unblinded.")

@@ -6,15 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_softmoe.cli.console import (
-    ClassesOption,
-    JsonOption,
-    checked_study,
-    pairs,
-    show,
-    terminal,
-    warn,
-)
+from napari_softmoe.cli.console import checked_study, show, terminal, warn
+from napari_softmoe.cli.options import ClassesOption, JsonOption, pairs
 from napari_softmoe.core.errors import RegionsError, UsageError
 
 if TYPE_CHECKING:
@@ -23,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def _read(file: Path, classes: dict[str, str], slide: Path | None) -> "Regions":
-    from napari_softmoe.annotation.session import placed_on
+    from napari_softmoe.annotation.drawings import placed_on
     from napari_softmoe.regions.files import read_regions
     from napari_softmoe.slides.slide import open_slide
 
@@ -50,7 +43,7 @@ def _describe(found: "Regions") -> dict[str, object]:
 def _one_file(
     file: Path, out: Path | None, classes: dict[str, str], slide: Path | None, *, replace: bool, as_json: bool
 ) -> None:
-    from napari_softmoe.annotation.session import export_regions
+    from napari_softmoe.annotation.drawings import export_regions
 
     found = _read(file, classes, slide)
     if out:

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import StudyArgument, terminal
+from napari_softmoe.cli.console import terminal
+from napari_softmoe.cli.options import StudyArgument
 
 
 def report(

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import SeedOption, StudyArgument, terminal
+from napari_softmoe.cli.console import terminal
+from napari_softmoe.cli.options import SeedOption, StudyArgument
 
 
 def round_(

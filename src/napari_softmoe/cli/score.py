@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import (
+from napari_softmoe.cli.console import terminal
+from napari_softmoe.cli.options import (
     MODEL_HELP,
     DeviceOption,
     ExactOption,
@@ -14,7 +15,6 @@ from napari_softmoe.cli.console import (
     ReaderOption,
     SplitOption,
     TumourClassesOption,
-    terminal,
 )
 
 _USUAL_MODELS = ["starter"]

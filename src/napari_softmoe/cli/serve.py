@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from napari_softmoe.cli.console import StudyArgument, Terminal
+from napari_softmoe.cli.console import Terminal
+from napari_softmoe.cli.options import StudyArgument
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.progress import silent
 

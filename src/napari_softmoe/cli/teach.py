@@ -6,14 +6,8 @@ from typing import Annotated
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import (
-    ClassesOption,
-    DeviceOption,
-    MppOption,
-    pairs,
-    progress_bars,
-    terminal,
-)
+from napari_softmoe.cli.console import progress_bars, terminal
+from napari_softmoe.cli.options import ClassesOption, DeviceOption, MppOption, pairs
 from napari_softmoe.core.errors import UsageError
 
 

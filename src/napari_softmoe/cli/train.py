@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import DeviceOption, StudyArgument, pairs, terminal
+from napari_softmoe.cli.console import terminal
+from napari_softmoe.cli.options import DeviceOption, StudyArgument, pairs
 from napari_softmoe.models.known_encoders import OFFERED
 
 _RECIPES_HELP = (

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from napari_softmoe.cli.console import MppOption, ReaderOption, require_window
+from napari_softmoe.cli.console import require_window
+from napari_softmoe.cli.options import MppOption, ReaderOption
 
 
 def view(

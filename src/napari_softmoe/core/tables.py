@@ -20,7 +20,6 @@ from napari_softmoe.core.worksheets import Line, read_sheets
 MAX_TABLE_BYTES = 100 * 2**20
 MAX_ROWS = 500_000
 MAX_COLUMNS = 1000
-NO_NUMBER = NO_VALUE
 _HEADER_SEARCH_ROWS = 50
 _SEPARATORS = ",;\t|"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)

@@ -6,7 +6,7 @@ from napari_softmoe.core.errors import SoftMoEError, StudyError
 from napari_softmoe.core.storage import digest
 from napari_softmoe.core.words import capitalised
 from napari_softmoe.grading.rounds import Case, Round
-from napari_softmoe.grading.tally import cases_in_play
+from napari_softmoe.grading.tally import included_cases
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.slides.slide import Slide
 
@@ -38,7 +38,7 @@ def blind_case(round_: Round, case: Case) -> BlindCase:
 
 def cases_of(round_: Round, rater: str) -> list[Case]:
     """Return the cases that a rater is to grade, in their own order."""
-    in_play = cases_in_play(round_)
+    in_play = included_cases(round_)
     if not in_play:
         raise BlindError("This round", "has no case left: its slides have been excluded from the study", TELL_THE_OWNER)
     return [in_play[case.alias] for case in round_.plan.order(rater) if case.alias in in_play]

@@ -19,14 +19,12 @@ from napari_softmoe.grading.submission import (
     Part,
     RoundStore,
 )
-from napari_softmoe.grading.tally import consensus_grades, disputes, round_raters, standing_grades, ungraded_cases
+from napari_softmoe.grading.tally import consensus_grades, disputes, latest_grades, round_raters, ungraded_cases
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.store import save_heatmap
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.study.names import name_key
 from napari_softmoe.study.worklist import Worklist
-
-__all__ = ["Grade", "round_raters"]
 
 SETTLE_S = 0.12
 """A key that was on its way while a case was being drawn arrives within this."""
@@ -63,14 +61,14 @@ class GradingSession:
     def hide(self) -> None:
         self.shown = None
 
-    def opinion(self, case: str) -> Grade:
+    def grade_of(self, case: str) -> Grade:
         """Return the last thing that was saved about a case."""
         return Grade.of(self.book.latest.get(case))
 
     @property
     def saved(self) -> Grade:
         """The last thing that was saved about the heatmap on screen."""
-        return self.opinion(self.shown.case) if self.shown else Grade(None)
+        return self.grade_of(self.shown.case) if self.shown else Grade(None)
 
     def _submit(self, shown: ShownCase, grade: Grade, parts: frozenset[Part], display: Display) -> Grade:
         """Save some parts of a grade. Return what stood before."""
@@ -114,7 +112,7 @@ class GradingSession:
             self._on_form = remarked
 
 
-class LooseSession(GradingSession):
+class UnblindedSession(GradingSession):
     """Grading outside a round. Each graded heatmap is kept beside the grades, since it may exist nowhere else."""
 
     def __init__(self, folder: Path, rater: str) -> None:
@@ -157,21 +155,21 @@ class RoundSession(GradingSession):
         places = {case.alias: index for index, case in enumerate(self.cases)}
         earlier = [places[alias] for alias in cases_shown(store.folder, rater) if alias in places]
         super().__init__(store, rater)
-        self.walk = Worklist(len(self.cases), self._is_open, SETTLE_S, earlier)
+        self.worklist = Worklist(len(self.cases), self._is_open, SETTLE_S, earlier)
 
     def _cases(self, rater: str) -> list[Case]:
         return cases_of(self.round, rater)
 
     def _is_open(self, index: int) -> bool:
-        return self.opinion(self.cases[index].alias).grade is None
+        return self.grade_of(self.cases[index].alias).grade is None
 
     @property
     def index(self) -> int:
-        return self.walk.index
+        return self.worklist.index
 
     @property
     def graded(self) -> int:
-        return self.walk.finished
+        return self.worklist.finished
 
     def show(self, case: str, heatmap: Heatmap) -> None:
         """Record that the rater sees this heatmap, whether or not they grade it. Call it before they do."""
@@ -193,10 +191,10 @@ class RoundSession(GradingSession):
         is_plainly_limited = key == ("limited", "")
         confirms = is_plainly_limited and self.awaits_reason
         if not confirms:
-            if not self.walk.accepts(key):
+            if not self.worklist.accepts(key):
                 return False
             self.save(grade, display)
-        self.walk.answered(key)
+        self.worklist.answered(key)
         self._awaiting = self.cases[self.index].alias if is_plainly_limited and not confirms else ""
         return True
 
@@ -204,12 +202,12 @@ class RoundSession(GradingSession):
         """Also turn to that case."""
         alias = super().undo()
         self._awaiting = ""
-        self.walk.go([case.alias for case in self.cases].index(alias))
+        self.worklist.go([case.alias for case in self.cases].index(alias))
         return alias
 
     def status(self, index: int) -> str:
         """Say how far a case is, and nothing that would unblind it."""
-        grade = self.opinion(self.cases[index].alias)
+        grade = self.grade_of(self.cases[index].alias)
         words = [
             grade_words(grade.grade or "not graded"),
             "flagged" if grade.flagged else "",
@@ -234,7 +232,7 @@ class ConsensusSession(RoundSession):
     def _cases(self, rater: str) -> list[Case]:
         # Others' grades are in view here, and would sway a first grade that is still to come.
         waiting = {name: aliases for name, aliases in ungraded_cases(self.round).items() if aliases}
-        finished = {name_key(record.rater) for _, record in standing_grades(self.round) if record.grade}
+        finished = {name_key(record.rater) for _, record in latest_grades(self.round) if record.grade}
         finished -= set(map(name_key, waiting))
         if name_key(rater) in set(map(name_key, round_raters(self.round))) - finished:
             cause = f"cannot be opened by {rater}, who has cases left to grade"
@@ -255,7 +253,7 @@ class ConsensusSession(RoundSession):
         self._agreed = consensus_grades(self.round)
         super().show(case, heatmap)
 
-    def opinion(self, case: str) -> Grade:
+    def grade_of(self, case: str) -> Grade:
         """Return the standing consensus, whoever entered it."""
         return Grade.of(self._agreed.get(case) or self.book.latest.get(case))
 

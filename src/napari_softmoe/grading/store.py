@@ -243,7 +243,3 @@ class GradeBook:
         """Record that these cases' heatmaps are about to be shown."""
         with self.locked(), _database(self.path) as (connection, _), connection:
             connection.executemany('INSERT INTO showings ("case", "time") VALUES (?, ?)', [(c, now()) for c in cases])
-
-    def close(self) -> None:
-        """Forget what was read. No file stays open or locked between two writes."""
-        self._last_rows = {}

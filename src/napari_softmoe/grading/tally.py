@@ -37,7 +37,7 @@ def round_raters(round_: Round) -> list[str]:
     return distinct([*raters_in(round_.grades_folder), *round_.plan.orders])
 
 
-def cases_in_play(round_: Round) -> dict[str, Case]:
+def included_cases(round_: Round) -> dict[str, Case]:
     """Return the cases by alias as the cohort has them today: without excluded slides, and with corrected labels."""
     entries = by_id(round_.study.entries())
     cases = {}
@@ -58,16 +58,16 @@ def _records(round_: Round, folder: Path) -> list[GradeRecord]:
     return records
 
 
-def standing_grades(round_: Round) -> list[tuple[Case, GradeRecord]]:
+def latest_grades(round_: Round) -> list[tuple[Case, GradeRecord]]:
     """Return each rater's last word on each case that is in play."""
-    cases = cases_in_play(round_)
+    cases = included_cases(round_)
     by_rater = sorted(latest_records(_records(round_, round_.grades_folder)).values(), key=lambda record: record.rater)
     return [(cases[record.case], record) for record in by_rater if record.case in cases]
 
 
 def graded_counts(round_: Round) -> dict[str, int]:
     """Return how many of the cases in play each rater has graded, in whichever program."""
-    counts = Counter(name_key(record.rater) for _, record in standing_grades(round_) if record.grade)
+    counts = Counter(name_key(record.rater) for _, record in latest_grades(round_) if record.grade)
     return {rater: counts[name_key(rater)] for rater in round_raters(round_)}
 
 
@@ -99,8 +99,8 @@ def revealed_cases(round_: Round) -> set[str]:
 
 def ungraded_cases(round_: Round) -> dict[str, set[str]]:
     """Return, for each rater who has begun to grade blind, the heatmaps that they still have to grade, by alias."""
-    graded = [(case, record) for case, record in standing_grades(round_) if record.grade]
-    cases = cases_in_play(round_)
+    graded = [(case, record) for case, record in latest_grades(round_) if record.grade]
+    cases = included_cases(round_)
     waiting = {}
     for rater in sorted({record.rater for _, record in graded if record.blinded}):
         done = {case.alias for case, record in graded if record.rater == rater}
@@ -131,7 +131,7 @@ class Dispute:
 
 def disputes(round_: Round) -> list[Dispute]:
     """List the cases that call for a consensus, by alias."""
-    standing = standing_grades(round_)
+    standing = latest_grades(round_)
     said: dict[str, list[GradeRecord]] = {}
     for case, record in first_showings(round_, standing):
         said.setdefault(heatmap_alias(case), []).append(record)
@@ -143,7 +143,7 @@ def disputes(round_: Round) -> list[Dispute]:
             records = said.setdefault(heatmap_alias(case), [])
             if record not in records:
                 records.append(record)
-    cases = cases_in_play(round_)
+    cases = included_cases(round_)
     return [
         Dispute(cases[alias], tuple(sorted(said[alias], key=lambda record: record.rater)))
         for alias in sorted(differing | flagged)

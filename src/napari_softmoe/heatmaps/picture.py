@@ -72,7 +72,7 @@ def close_up(slide: Slide, lesion: Lesion, size_px: int) -> Image.Image:
     downsample = slide.downsamples[level]
     left, top = ((low + high - side) / 2 / downsample).round().astype(int).tolist()
     box = Box(left, top, left + round(side / downsample), top + round(side / downsample))
-    picture = Image.fromarray(slide.read_what_can_be(level, box)).resize((size_px, size_px), Image.Resampling.LANCZOS)
+    picture = Image.fromarray(slide.read_for_display(level, box)).resize((size_px, size_px), Image.Resampling.LANCZOS)
     outline = shapely.transform(lesion.geometry, lambda xy: (xy / downsample - (left, top)) * size_px / box.width)
     _draw_outline(picture, outline, _CLOSE_UP_RGB, 2)
     return picture

@@ -15,7 +15,7 @@ from napari_softmoe.interop.feature_files import SUFFIX, FeatureHeader, read_hea
 from napari_softmoe.interop.hdf5 import MIN_STEP_PX, read_corners, usual_step
 from napari_softmoe.slides.address import SlideAddress, refuse_shared_ids
 from napari_softmoe.slides.slide import open_slide
-from napari_softmoe.slides.tissue import TissueTiles, recalled_tissue
+from napari_softmoe.slides.tissue import TissueTiles, cached_tissue
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
 
@@ -73,7 +73,7 @@ class FeatureScene:
         """Look at the slide's stain and gaps, unless the file's writer did so or the slide is out of reach."""
         if self.header.seen is None and self.address:
             with suppress(SlideError), open_slide(self.address) as slide:
-                return recalled_tissue(slide, self.info.mpp, self.info.grid)
+                return cached_tissue(slide, self.info.mpp, self.info.grid)
         return None
 
 

@@ -23,7 +23,7 @@ def write_shapes(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     import napari
     from napari.layers import Shapes
 
-    from napari_softmoe.annotation.session import export_regions
+    from napari_softmoe.annotation.drawings import export_regions
     from napari_softmoe.plugin.view.canvas import watch
     from napari_softmoe.plugin.view.layers import find_value
     from napari_softmoe.plugin.view.region_layers import layer_regions

@@ -9,7 +9,7 @@ from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.results import Results
 from napari_softmoe.reports.statistics.agreement import ANSWERS, RIGHT
 from napari_softmoe.reports.statistics.classification import Row, compare, evaluate
-from napari_softmoe.study.comparing import read_primary, telltale_grids
+from napari_softmoe.study.comparing import read_primary, unblinding_warning
 from napari_softmoe.study.study import Study
 
 BySlide = dict[str, dict[str, float]]
@@ -101,5 +101,5 @@ def add_comparison(contents: Contents, study: Study, models: Sequence[Results]) 
     for grade in contents.tables.get("grades", []):
         graded.setdefault(grade["round"], []).append(grade["model"])
     contents.warnings += [
-        f"Round {name}: {telltale}" for name, mixed in graded.items() if (telltale := telltale_grids(study, mixed))
+        f"Round {name}: {warning}" for name, mixed in graded.items() if (warning := unblinding_warning(study, mixed))
     ]

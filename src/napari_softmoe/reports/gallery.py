@@ -53,7 +53,7 @@ def pictures(slide: Slide, heatmap: Heatmap) -> dict[str, Any]:
     level = slide.level_for(info.cell_px / _TILE_PX, stored=True)
     tiles = []
     for spot in find_hotspots(heatmap, _TILES, gap_tiles=0, lowest=0):
-        pixels = slide.read_what_can_be(level, heatmap.grid.box(spot.tile, slide.downsamples[level]))
+        pixels = slide.read_for_display(level, heatmap.grid.box(spot.tile, slide.downsamples[level]))
         image = Image.fromarray(np.ascontiguousarray(pixels)).resize((_TILE_PX,) * 2, Image.Resampling.LANCZOS)
         image = _with_scale_bar(image, info.mpp * info.cell_px / _TILE_PX)
         tiles.append({"image": _data_url(image), "probability": spot.probability, "flags": spot.flags})

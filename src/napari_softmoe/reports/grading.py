@@ -9,7 +9,7 @@ import numpy as np
 from napari_softmoe.grading.rounds import Case, Round
 from napari_softmoe.grading.store import REASONS, GradeRecord
 from napari_softmoe.grading.submission import refusals
-from napari_softmoe.grading.tally import Graded, consensus_grades, first_showings, heatmap_alias, standing_grades
+from napari_softmoe.grading.tally import Graded, consensus_grades, first_showings, heatmap_alias, latest_grades
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.statistics.agreement import ANSWERS, RIGHT, SCALE, fleiss_kappa, paired_kappas, paper_class
 from napari_softmoe.reports.statistics.classification import Row
@@ -149,7 +149,7 @@ def add_round(contents: Contents, round_: Round) -> Graded:
     contents.problems += [fault for fault in dict.fromkeys(faults.values()) if fault]
     standing = [
         (case.model_copy(update={"model": round_.model_name(case)}), record)
-        for case, record in standing_grades(round_)
+        for case, record in latest_grades(round_)
         if not faults[heatmap_alias(case)]
     ]
     standing = list(_without_wrongly_empty(contents, round_, standing))

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from napari_softmoe.core.errors import SoftMoEError
+from napari_softmoe.core.ids import NO_VALUE
 from napari_softmoe.core.storage import read_document, reading
-from napari_softmoe.core.tables import NO_NUMBER, TableOptions, read_table
+from napari_softmoe.core.tables import TableOptions, read_table
 from napari_softmoe.heatmaps.operating_point import POOR_AUC
 from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.models.folder import CARD_FILE
@@ -48,7 +49,7 @@ def _curve(path: Path) -> list[dict[str, float | None]]:
     table = read_table(path, _CURVE_COLUMNS[:1], _CURVE_COLUMNS[1:], TableOptions({"step": "step"}))
 
     def number(line: int, column: str, text: str) -> float | None:
-        return None if text.casefold() in (*NO_NUMBER, "inf") else table.number(line, column, text)
+        return None if text.casefold() in (*NO_VALUE, "inf") else table.number(line, column, text)
 
     return [
         {column: number(line, column, row.get(column, "")) for column in _CURVE_COLUMNS} for line, row in table.rows

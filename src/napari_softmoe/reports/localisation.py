@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from napari_softmoe.annotation.session import Scene, drawn_files, slide_notes
+from napari_softmoe.annotation.drawings import Scene, drawn_files, slide_notes
 from napari_softmoe.core.errors import SlideError
 from napari_softmoe.grading.rounds import Round
 from napari_softmoe.grading.tally import Graded

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from napari_softmoe.annotation.session import annotators, scene_named, stray_drawings
+from napari_softmoe.annotation.drawings import annotators, scene_named, stray_drawings
 from napari_softmoe.core.errors import SoftMoEError
 from napari_softmoe.core.storage import file_name
 from napari_softmoe.grading.rounds import ROUND_FILE, copied_rounds, round_names

@@ -148,7 +148,7 @@ class Batch:
             heatmap = run.snapshot()
         if self._stopping.is_set():
             return heatmap
-        if published and published.info.fingerprint != info.fingerprint:
+        if published and published.info.fingerprint != slide.fingerprint:
             self.tell(f"{files.id}: the slide is not the one that was scored before, whose result is replaced.")
         if heatmap is not published or not files.picture.exists():
             files.publish(heatmap, self.scorer.overview(slide, max(slide.width, slide.height) / PICTURE_PX))

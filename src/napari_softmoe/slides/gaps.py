@@ -69,7 +69,7 @@ class Gaps:
             for block in self._whole.tiles(side, side) if found.any() else ():
                 wanted = found[block.slices()]
                 if wanted.any():
-                    pixels = self._slide.read_what_can_be(level, _around(block, factor))
+                    pixels = self._slide.read_for_display(level, _around(block, factor))
                     sized = Image.fromarray(pixels).resize((block.width, block.height), Image.Resampling.BOX)
                     overview[block.slices()][wanted] = np.asarray(sized)[wanted]
 
@@ -79,7 +79,7 @@ class Gaps:
         for border, line in zip(_borders(gap, reach), _borders(gap, 1), strict=True):
             near = _around(border, self._pixel_px).clip(self._whole)
             if not near.empty and tissue[near.slices()].any():
-                stained = _stained(self._slide.read_what_can_be(0, line))
+                stained = _stained(self._slide.read_for_display(0, line))
                 if stained.sum() >= min(_CUT_UM / mpp, 0.8 * stained.size):
                     return True
         return False

@@ -209,11 +209,11 @@ class Slide:
         """Return the pyramid as Zarr arrays. ``for_screen`` marks what cannot be decoded, instead of raising."""
         from napari_softmoe.slides.arrays import level_array
 
-        read = self._read_with_icc if icc else self.read_what_can_be if for_screen else self.read_level
+        read = self._read_with_icc if icc else self.read_for_display if for_screen else self.read_level
         return [level_array(level, partial(read, number)) for number, level in enumerate(self.pyramid)]
 
     def _read_with_icc(self, level: int, box: Box) -> Pixels:
-        return self.on_screen(self.read_what_can_be(level, box))
+        return self.on_screen(self.read_for_display(level, box))
 
     def read(self, x: int, y: int, width: int, height: int) -> Pixels:
         """Return level-0 pixels as (height, width, 3). Whatever lies outside the slide is white."""
@@ -229,7 +229,7 @@ class Slide:
             with as_slide_error(self.path, f"has pixels that cannot be decoded near x {box.left}, y {box.top}"):
                 return source.read(stored, box)
         if level not in self._built:
-            read_finer = partial(self.read_what_can_be, level - 1)
+            read_finer = partial(self.read_for_display, level - 1)
             finer, own = self.pyramid[level - 1 : level + 1]
             self._built.setdefault(level, CoarseLevel(read_finer, finer, own, self._pixels_key))
         return self._built[level].read(box)
@@ -237,7 +237,7 @@ class Slide:
     def _pixels_key(self) -> str:
         return f"{self.content_key}-{self.reader or 'usual'}-{READING_REVISION}"
 
-    def read_what_can_be(self, level: int, box: Box) -> Pixels:
+    def read_for_display(self, level: int, box: Box) -> Pixels:
         """Read for display: parts that cannot be decoded are `UNREADABLE_RGB`, and the rest still shows."""
         try:
             return self.read_level(level, box)
@@ -245,7 +245,7 @@ class Slide:
             pixels = np.full((box.height, box.width, 3), UNREADABLE_RGB, np.uint8)
             if (side := max(box.width, box.height)) > 256:
                 for part in box.tiles(*(max(256, side // 4),) * 2):
-                    pixels[part.slices(box)] = self.read_what_can_be(level, part)
+                    pixels[part.slices(box)] = self.read_for_display(level, part)
             return pixels
 
     def level_for(self, downsample: float, *, stored: bool = False) -> int:
@@ -266,7 +266,7 @@ class Slide:
         pixels = np.empty((shrunk.height, shrunk.width, 3), np.uint8)
         side = max(1, _OVERVIEW_PIECE_PX // factor)
         for piece in shrunk.tiles(side, side):
-            finer = self.read_what_can_be(level, piece.scaled(factor).clip(whole))
+            finer = self.read_for_display(level, piece.scaled(factor).clip(whole))
             pixels[piece.slices()] = np.asarray(Image.fromarray(finer).reduce(factor))
         return pixels, self.downsamples[level] * factor
 

@@ -160,7 +160,7 @@ def find_tissue(slide: Slide, mpp: float) -> Tissue:
     return Tissue(mask | lost, pixel_px, warning, lost)
 
 
-def recalled_tissue(slide: Slide, mpp: float, grid: Grid) -> TissueTiles:
+def cached_tissue(slide: Slide, mpp: float, grid: Grid) -> TissueTiles:
     """Find the tissue on a grid, or recall it from an earlier run."""
     key = digest(slide.content_key, mpp, READING_REVISION, grid, SETTINGS)[:32]
     masks = _FOUND.get(f"{key}-masks")

@@ -12,6 +12,7 @@ from napari_softmoe.core.ids import NO_VALUE, is_altered, is_rounded, patient_ke
 from napari_softmoe.core.storage import Record, parse_record, read_record, write_csv
 from napari_softmoe.core.tables import Table, TableOptions, read_table
 from napari_softmoe.models.seen import hashed_id
+from napari_softmoe.slides.address import hash_aliases
 from napari_softmoe.slides.files import slide_id
 from napari_softmoe.study.labels import Label, label_key
 
@@ -57,7 +58,8 @@ class Entry(Record):
     def identities(self, fingerprint: str, salt: str = "") -> set[str]:
         """Return the hashes by which a model with that salt recognises this patient, or this very slide."""
         key = patient_key(self.patient)
-        return {hashed_id(salt + text.strip()) for text in (key and self.patient, key, fingerprint) if text}
+        texts = key and self.patient, key, *hash_aliases(fingerprint)
+        return {hashed_id(salt + text.strip()) for text in texts if text}
 
 
 class SlideRecord(Record):

@@ -51,7 +51,7 @@ def _square_um(study: Study, model: str) -> float | None:
     return None
 
 
-def telltale_grids(study: Study, models: Sequence[str]) -> str:
+def unblinding_warning(study: Study, models: Sequence[str]) -> str:
     """Say that raters could tell these models apart by the squares of their heatmaps alone; nothing if not."""
     sides = {model: side for model in dict.fromkeys(models) if (side := _square_um(study, model))}
     if not sides or max(sides.values()) <= _ALIKE * min(sides.values()):

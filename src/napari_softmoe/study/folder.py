@@ -20,7 +20,7 @@ from napari_softmoe.heatmaps.scores import SCORES_FILE
 from napari_softmoe.heatmaps.store import SUFFIX, read_info
 from napari_softmoe.models.folder import SPEC_FILE, STARTER, Model, load_model
 from napari_softmoe.models.published.catalogue import PREFIX
-from napari_softmoe.slides.address import SlideAddress, list_scenes
+from napari_softmoe.slides.address import SlideAddress, hash_aliases, list_scenes
 from napari_softmoe.slides.files import slide_id
 from napari_softmoe.slides.slide import Slide, open_slide
 from napari_softmoe.study.cohort import Entry, SlideRecord, Split, by_id
@@ -141,7 +141,8 @@ class StudyFolder:
         found: dict[str, tuple[Entry, int]] = {}
         for entry in self.entries():
             with suppress(SoftMoEError):
-                found |= {address.fingerprint(): (entry, address.scene) for address in self.scenes(entry)}
+                for address in self.scenes(entry):
+                    found |= dict.fromkeys(hash_aliases(address.fingerprint()), (entry, address.scene))
         return found
 
     def open_slide(self, entry: Entry | str, mpp: float | None = None, *, scene: int = 1) -> Slide:
@@ -156,7 +157,7 @@ class StudyFolder:
         heatmap.check_slide(slide.fingerprint, slide.path)
         return slide
 
-    def refuse_twins(self, contents: Iterable[tuple[Entry, str]]) -> None:
+    def refuse_duplicates(self, contents: Iterable[tuple[Entry, str]]) -> None:
         """Refuse two slides in different splits that have the same hash of their content."""
         first: dict[str, Entry] = {}
         for entry, content in contents:

@@ -6,8 +6,8 @@ from typing import Literal
 
 import shapely
 
+from napari_softmoe.annotation.drawings import placed_on
 from napari_softmoe.annotation.editing import Drawing, changed_at
-from napari_softmoe.annotation.session import placed_on
 from napari_softmoe.core.errors import RegionsError
 from napari_softmoe.core.storage import data_folder
 from napari_softmoe.regions.files import read_regions

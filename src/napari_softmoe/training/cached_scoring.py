@@ -17,7 +17,7 @@ from napari_softmoe.models.weights import load_network
 from napari_softmoe.scoring.pipeline import Scores
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.slides.slide import Slide
-from napari_softmoe.slides.tissue import TissueTiles, recalled_tissue
+from napari_softmoe.slides.tissue import TissueTiles, cached_tissue
 from napari_softmoe.training.data.examples import section_of
 from napari_softmoe.training.data.tiles import Tile
 from napari_softmoe.training.data.tokens import TokenCache
@@ -35,7 +35,7 @@ class CachedScorer(Scorer):
         self.cache = cache
 
     def find_tiles(self, slide: Slide, info: HeatmapInfo) -> TissueTiles:
-        return recalled_tissue(slide, info.mpp, info.grid)
+        return cached_tissue(slide, info.mpp, info.grid)
 
     def score_tiles(self, slide: Slide, take: Callable[[int], list[TileIndex]], look: LookName) -> Generator[Scores]:
         section = section_of(slide, slide.id, self.predictor.tiles)

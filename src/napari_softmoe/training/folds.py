@@ -25,7 +25,7 @@ from napari_softmoe.study.folds import save_folds
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.card import ensemble_card, learnt_from
 from napari_softmoe.training.hardware import processes
-from napari_softmoe.training.leaks import refuse_twins
+from napari_softmoe.training.leaks import refuse_duplicates
 from napari_softmoe.training.out_of_fold import Fold, fit_out_of_fold, fold_rows
 from napari_softmoe.training.recipe import Recipe
 from napari_softmoe.training.run import TrainingRun, prepare_run, write_model
@@ -171,7 +171,7 @@ def run_training(
     folder = study.new_model_folder(name)
     parts = fold_studies(study, folds, recipe.training.seed) if folds > 1 else [study]
     for part in parts if folds > 1 else ():
-        refuse_twins(part, (), features)
+        refuse_duplicates(part, (), features)
     with locked(folder) if os.environ.get("RANK", "0") == "0" else nullcontext():
         run = prepare_run(study, recipe, features and features.resolve(), resolve_device(device), progress)
         if folds * seeds > 1:

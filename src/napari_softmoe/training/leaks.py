@@ -41,14 +41,14 @@ def refuse_training_patients(study: Study, spec: ModelSpec, whose: str, slides: 
         raise StudyError(study.folder, cause, "Exclude those slides, or use a model that has not seen them.")
 
 
-def refuse_twins(study: Study, splits: Sequence[str], features: Path | None) -> None:
+def refuse_duplicates(study: Study, splits: Sequence[str], features: Path | None) -> None:
     """Refuse one slide under two ids in different splits. Two feature files may differ only in the names inside."""
     entries = study.entries(*splits)
     if features:
         files = ((entry, features / f"{entry.slide}.h5") for entry in study.entries(*SHARES))
-        study.refuse_twins((entry, features_digest(path)) for entry, path in files if path.is_file())
+        study.refuse_duplicates((entry, features_digest(path)) for entry, path in files if path.is_file())
         entries = [entry for entry in entries if study.slide_path(entry).exists()]
-    study.refuse_twins((entry, study.address(entry).fingerprint()) for entry in entries)
+    study.refuse_duplicates((entry, study.address(entry).fingerprint()) for entry in entries)
 
 
 def _seen_by_encoder(study: Study, header: FeatureHeader) -> SeenPatients:

@@ -21,7 +21,7 @@ from napari_softmoe.training.data.samplers import sampler_for
 from napari_softmoe.training.data.steps import Steps
 from napari_softmoe.training.data.tokens import TokenCache
 from napari_softmoe.training.hardware import check_memory, make_accelerator
-from napari_softmoe.training.leaks import identities, refuse_training_patients, refuse_twins
+from napari_softmoe.training.leaks import identities, refuse_duplicates, refuse_training_patients
 from napari_softmoe.training.loop import Trainer
 from napari_softmoe.training.recipe import RECIPE_FILE, Recipe
 from napari_softmoe.training.resolved import ResolvedRecipe, resolve, resolve_features
@@ -113,7 +113,7 @@ def prepare_run(study: Study, recipe: Recipe, features: Path | None, device: str
     splits = ("train", "validation")
     for split in splits:
         require_both_labels(study, split, study.entries(split))
-    refuse_twins(study, splits, features)
+    refuse_duplicates(study, splits, features)
     if features:
         examples = gather_examples(study, study.entries(*splits), features, recipe.sources, progress)
         return TrainingRun(resolve_features(recipe, study, features, examples), examples, device, progress)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_softmoe.core.errors import SoftMoEError, StorageError, UsageError
+from napari_softmoe.core.geometry import MPP_AT_1X
 from napari_softmoe.core.progress import Listener
 from napari_softmoe.core.storage import Record, read_record, reading, require_new_folder, write_record, writing
 from napari_softmoe.core.words import counted
@@ -34,7 +35,6 @@ from napari_softmoe.web.contents import (
 from napari_softmoe.web.pyramid import Pyramid, Tile, as_jpeg
 
 MAGNIFICATION = 20.0
-_MPP_AT_1X = 10.0
 _NEAR_ENOUGH = 0.2
 """A resolution this near to one of the scan's own halvings, in octaves, is taken from it without resampling."""
 _SAMPLED_TILES = 40
@@ -120,7 +120,7 @@ class FolderExport:
             raise StorageError(self._out, cause, "Choose a new folder.")
 
     def _pyramid(self, slide: Slide) -> Pyramid:
-        octaves = max(0.0, math.log2(_MPP_AT_1X / self._settings.magnification / slide.require_mpp()))
+        octaves = max(0.0, math.log2(MPP_AT_1X / self._settings.magnification / slide.require_mpp()))
         return Pyramid(slide, 2.0 ** (round(octaves) if abs(octaves - round(octaves)) < _NEAR_ENOUGH else octaves))
 
     def _plan(self) -> list[_SlidePlan]:

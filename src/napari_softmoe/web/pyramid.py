@@ -78,7 +78,7 @@ class Pyramid:
         level = self.slide.level_for(downsample)
         left, top, right, bottom = (edge * downsample / self.slide.downsamples[level] for edge in box)
         around = Box(math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom))
-        read = Image.fromarray(self.slide.read_what_can_be(level, around))
+        read = Image.fromarray(self.slide.read_for_display(level, around))
         exact = left - around.left, top - around.top, right - around.left, bottom - around.top
         return read.resize((box.width, box.height), Image.Resampling.BICUBIC, exact, reducing_gap=1.0)
 

@@ -10,7 +10,7 @@ from napari_softmoe.grading.blind import BlindError, open_case
 from napari_softmoe.grading.rounds import Case, Round
 from napari_softmoe.grading.store import GradeBook
 from napari_softmoe.grading.submission import Outcome, RoundStore
-from napari_softmoe.grading.tally import cases_in_play
+from napari_softmoe.grading.tally import included_cases
 from napari_softmoe.study.folder import COHORT_FILE
 from napari_softmoe.study.study import open_study
 from napari_softmoe.web.contents import case_script, heat_png
@@ -49,7 +49,7 @@ class ServedRound:
     def _read_again(self, cohort_stamp: object) -> tuple[Round, dict[str, Case]]:
         first = self.store.round
         round_ = Round(open_study(first.study.folder), first.folder, first.plan)
-        return round_, cases_in_play(round_)
+        return round_, included_cases(round_)
 
     def _current(self) -> tuple[Round, dict[str, Case]]:
         """Follow the cohort, so that a slide that is excluded is sent no more."""

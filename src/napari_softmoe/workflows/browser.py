@@ -9,7 +9,7 @@ from napari_softmoe.core.errors import Need, SoftMoEError, UsageError
 from napari_softmoe.core.progress import PYTHON, Listener
 from napari_softmoe.core.words import counted, significant
 from napari_softmoe.grading.rounds import Round, open_round
-from napari_softmoe.grading.tally import cases_in_play, graded_counts, round_raters
+from napari_softmoe.grading.tally import graded_counts, included_cases, round_raters
 from napari_softmoe.study.names import distinct, lookalike, name_key
 from napari_softmoe.study.study import Study
 from napari_softmoe.web import server
@@ -133,7 +133,7 @@ def export_round(
 
 def _progress(round_: Round, rater: str) -> str:
     graded = {name_key(name): count for name, count in graded_counts(round_).items()}[name_key(rater)]
-    return f"{rater} has graded {graded} of {len(cases_in_play(round_))} in the round {round_.plan.name}."
+    return f"{rater} has graded {graded} of {len(included_cases(round_))} in the round {round_.plan.name}."
 
 
 def import_grades(study: Study | PathLike, *files: PathLike, listener: Listener = PYTHON) -> "pd.DataFrame":

@@ -24,7 +24,7 @@ def import_heatmaps(
     """
     opened = current_study(study, listener)
     matches = match_files(Path(folder), opened)
-    listener.warn(*(f"{file}: is named after no slide of the study." for file in matches.strangers))
+    listener.warn(*(f"{file}: is named after no slide of the study." for file in matches.unmatched))
     rows = []
     for outcome in import_study(opened, matches, name.strip(), ImportOptions(**options)):
         if outcome.imported:
@@ -33,5 +33,5 @@ def import_heatmaps(
             listener.fail(outcome.error)
         rows.append({"slide": outcome.slide, "file": str(outcome.file or ""), "error": str(outcome.error or "")})
     table = data_frame(rows)
-    table.attrs["files_without_slide"] = [str(file.relative_to(folder)) for file in matches.strangers]
+    table.attrs["files_without_slide"] = [str(file.relative_to(folder)) for file in matches.unmatched]
     return table

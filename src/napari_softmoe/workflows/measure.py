@@ -6,7 +6,7 @@ from typing import Any
 
 import shapely
 
-from napari_softmoe.annotation.session import placed_on
+from napari_softmoe.annotation.drawings import placed_on
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.progress import PYTHON, Listener
 from napari_softmoe.core.storage import RESEARCH_USE

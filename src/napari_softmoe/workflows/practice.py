@@ -5,7 +5,8 @@ from pathlib import Path
 
 import shapely
 
-from napari_softmoe.annotation.session import AnnotationSession, Scene, regions_path
+from napari_softmoe.annotation.drawings import Scene, regions_path
+from napari_softmoe.annotation.session import AnnotationSession
 from napari_softmoe.core.errors import StudyError
 from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.core.storage import require_new_folder, write_csv
@@ -22,11 +23,11 @@ from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.study.intake.run import take_in
 from napari_softmoe.study.owners import claim_folder
 from napari_softmoe.study.study import Study, is_study, open_study
-from napari_softmoe.workflows.practice_slides import SHOWPIECE, draw_slide, save_slide
+from napari_softmoe.workflows.practice_slides import SAMPLE, draw_slide, save_slide
 
 _SMALL = {"width": 1536, "height": 1280}
 _SLIDES = [
-    SHOWPIECE,
+    SAMPLE,
     *({**_SMALL, "seed": seed, "lesion_radius_px": radius} for seed, radius in enumerate((400, 0, 320, 0, 250, 0), 2)),
 ]
 

@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from napari_softmoe.core.storage import replacing_file
 
 MPP = 0.75
-SHOWPIECE = {"width": 3584, "height": 2816, "seed": 1, "lesion_radius_px": 620}
+SAMPLE = {"width": 3584, "height": 2816, "seed": 1, "lesion_radius_px": 620}
 _HAEMATOXYLIN = np.array([1.25, 1.65, 0.72], np.float32)
 _EOSIN = np.array([0.17, 1.05, 0.5], np.float32)
 _GLASS = 244

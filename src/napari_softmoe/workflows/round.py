@@ -6,7 +6,7 @@ from napari_softmoe.core.progress import PYTHON, Listener
 from napari_softmoe.core.words import counted
 from napari_softmoe.grading import rounds
 from napari_softmoe.models.folder import STARTER, Model
-from napari_softmoe.study.comparing import telltale_grids
+from napari_softmoe.study.comparing import unblinding_warning
 from napari_softmoe.study.study import Study
 from napari_softmoe.workflows.calling import Names, PathLike, current_study, data_frame, model_name, several
 
@@ -42,8 +42,8 @@ def draw_round(
     )
     drawn, notes = rounds.draw_round(current_study(study, listener), name, options)
     listener.warn(*notes)
-    if telltale := telltale_grids(drawn.study, [case.model for case in drawn.plan.cases]):
-        listener.warn(telltale)
+    if warning := unblinding_warning(drawn.study, [case.model for case in drawn.plan.cases]):
+        listener.warn(warning)
     count = counted(len(drawn.plan.cases), "case")
     listener.say(f"Drew {count}. Raters double-click the launcher for their system in {drawn.folder}")
     return data_frame(case.model_dump() for case in drawn.plan.cases)

@@ -52,7 +52,7 @@ class Matches:
     """For each slide or scene of a study, in small letters, the files that fit it best; and the files that fit none."""
 
     files: dict[str, list[Path]]
-    strangers: list[Path]
+    unmatched: list[Path]
 
 
 def _candidate_ids(file: Path) -> Iterator[tuple[tuple[int, int], str]]:
@@ -77,7 +77,7 @@ def match_files(folder: Path, study: Study) -> Matches:
     barcodes = Counter(map(without_uuid, ids))
     by_barcode = {without_uuid(one): one for one in ids if barcodes[without_uuid(one)] == 1}
     ranked: dict[str, dict[tuple[int, int], list[Path]]] = {}
-    strangers = []
+    unmatched = []
     for file in files:
         candidates = ((rank, by_barcode.get(one, one)) for rank, one in _candidate_ids(file))
         fits = [(rank, one) for rank, one in candidates if {one, re.sub(r"_scene\d+$", "", one)} & ids]
@@ -85,10 +85,10 @@ def match_files(folder: Path, study: Study) -> Matches:
             rank, one = max(fits, key=lambda fit: len(fit[1]))
             ranked.setdefault(one, {}).setdefault(rank, []).append(file)
         else:
-            strangers.append(file)
+            unmatched.append(file)
     if not ranked:
         raise StudyError(folder, "has no file that is named after a slide of the study", "Name them like <slide>.csv.")
-    return Matches({one: by_rank[min(by_rank)] for one, by_rank in ranked.items()}, strangers)
+    return Matches({one: by_rank[min(by_rank)] for one, by_rank in ranked.items()}, unmatched)
 
 
 def study_folder(study: Study, name: str) -> Path:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from napari_softmoe.annotation.session import refuse_drawings_folder
+from napari_softmoe.annotation.drawings import refuse_drawings_folder
 from napari_softmoe.core.errors import StorageError
 from napari_softmoe.core.storage import RESEARCH_USE, reading
 from napari_softmoe.heatmaps.classes import NO_CLASS, class_colour

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from napari_softmoe.core.errors import SoftMoEError, StudyError
 from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.grading.rounds import ROUND_FILE, Round, locate_round, open_rounds
-from napari_softmoe.grading.tally import standing_grades
+from napari_softmoe.grading.tally import latest_grades
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.interop.qupath.objects import export_heatmap
 from napari_softmoe.interop.qupath.shown import QuPathImage, locate
@@ -115,7 +115,7 @@ class StudyExport:
         exported = Exported()
         for index, (path, shown) in enumerate(images):
             try:
-                heatmap = self._for_image(whole_slide(path), shown)
+                heatmap = self._for_image(slide_path_of(path), shown)
                 if heatmap:
                     self._write(heatmap, folder / f"{index}.geojson")
                     exported.count += 1
@@ -145,7 +145,7 @@ def _file_id(entry: Entry, heatmap: Heatmap) -> str:
     return scene_id(entry.slide, int(number)) if mark and number.isdecimal() else entry.slide
 
 
-def whole_slide(path: Path) -> Path:
+def slide_path_of(path: Path) -> Path:
     """QuPath knows a DICOM or Zarr slide by one of its files; we know it by its folder."""
     return path.parent if path.is_file() and is_slide_folder(path.parent) else path
 
@@ -154,7 +154,7 @@ def _grades_by_heatmap(study: Study) -> dict[str, dict[str, str]]:
     """Return the grades of each heatmap, by its hash, as flat text: QuPath's measurements take only numbers."""
     grades: dict[str, dict[str, str]] = {}
     for round_ in open_rounds(study):
-        for case, record in standing_grades(round_):
+        for case, record in latest_grades(round_):
             if record.grade and not case.repeat_of:
                 grades.setdefault(case.heatmap_hash, {})[f"grade ({round_.plan.name}, {record.rater})"] = record.grade
     return grades

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from napari_softmoe.annotation.drawings import known_people
 from napari_softmoe.annotation.editing import Drawing
-from napari_softmoe.annotation.session import STATUS_WORDS, AnnotationSession, known_people
+from napari_softmoe.annotation.session import STATUS_WORDS, AnnotationSession
 from napari_softmoe.core.storage import RESEARCH_USE
 from napari_softmoe.core.words import capitalised
 from napari_softmoe.plugin.draw.form import HOW, DrawForm
@@ -67,27 +68,27 @@ class QueueWidget(DrawForm):
     @property
     def ready(self) -> bool:
         """Whether a key would now finish the slide."""
-        return self.session is not None and self.session.walk.ready
+        return self.session is not None and self.session.worklist.ready
 
     def _start(self, name: str) -> None:
         self.session = AnnotationSession(self.study, name, self._splits)
         self.who.setText(f"Drawing as {self.session.rater}")
         ids = [scene.id for scene in self.session.scenes]
-        self.session.walk.go(ids.index(self.first_slide) if self.first_slide in ids else None)
+        self.session.worklist.go(ids.index(self.first_slide) if self.first_slide in ids else None)
         self.work.show()
         self.setFocus()
         self._open(self.session)
 
     def _move(self, move: Move) -> None:
-        if self.session and self.may_leave() and move(self.session.walk):
+        if self.session and self.may_leave() and move(self.session.worklist):
             self._open(self.session)
         self._show_progress()
 
     def _open(self, session: AnnotationSession) -> None:
         self._undrawn = False
         self.notice.tell()
-        self.title.setText(f"Slide {session.walk.index + 1} of {len(session.scenes)}")
-        self._loader.request(partial(_load, session, session.walk.index), self._show)
+        self.title.setText(f"Slide {session.worklist.index + 1} of {len(session.scenes)}")
+        self._loader.request(partial(_load, session, session.worklist.index), self._show)
         self.present(None, None)
 
     def _show(self, loaded: _Loaded) -> None:
@@ -103,7 +104,7 @@ class QueueWidget(DrawForm):
     def _frame_drawn(self) -> None:
         if self._undrawn and self.session:
             self._undrawn = False
-            self.session.walk.drawn()
+            self.session.worklist.drawn()
 
     def refresh(self) -> None:
         super().refresh()
@@ -117,7 +118,9 @@ class QueueWidget(DrawForm):
         session = self.session
         if session is None:
             return
-        self.cases.show_worklist(session.walk, lambda index: f"{index + 1}.  {STATUS_WORDS[session.statuses[index]]}")
+        self.cases.show_worklist(
+            session.worklist, lambda index: f"{index + 1}.  {STATUS_WORDS[session.statuses[index]]}"
+        )
         scene = session.scene
         count = session.scene_count(scene.entry)
         remarks = [
@@ -134,8 +137,8 @@ class QueueWidget(DrawForm):
                 counted = session.finish(self.drawing, status)
             self.refresh()
         if counted and session:
-            thanks = " All slides are finished. Thank you." if session.walk.finished == len(session.scenes) else ""
-            self.saved.setText(f"Saved: slide {session.walk.index + 1}, {STATUS_WORDS[status]}.{thanks}")
+            thanks = " All slides are finished. Thank you." if session.worklist.finished == len(session.scenes) else ""
+            self.saved.setText(f"Saved: slide {session.worklist.index + 1}, {STATUS_WORDS[status]}.{thanks}")
             self._move(Worklist.advance)
 
     def _ask_to_compare(self) -> None:

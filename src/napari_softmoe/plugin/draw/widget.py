@@ -6,8 +6,9 @@ from typing import Any
 
 from qtpy.QtWidgets import QFileDialog
 
+from napari_softmoe.annotation.drawings import export_regions, user_regions_path
 from napari_softmoe.annotation.editing import Drawing
-from napari_softmoe.annotation.session import OpenDrawings, export_regions, loose_path
+from napari_softmoe.annotation.session import OpenDrawings
 from napari_softmoe.core.storage import RESEARCH_USE, data_folder
 from napari_softmoe.heatmaps.findings import Findings
 from napari_softmoe.heatmaps.measures import Measures
@@ -51,7 +52,7 @@ class AnnotateWidget(DrawForm):
             self.present(slide, None)
             with self.notice.catching():
                 if slide:
-                    self.present(slide, self._drawings.open(slide, loose_path(slide)))
+                    self.present(slide, self._drawings.open(slide, user_regions_path(slide)))
         # While a heatmap fills, there is a new one twice a second.
         heatmap = active.heatmap if active.heatmap and active.heatmap.finished else None
         if self.drawing and self.in_view():

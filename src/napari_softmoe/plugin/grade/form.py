@@ -3,8 +3,9 @@
 from typing import Any
 
 from napari_softmoe.core.errors import SoftMoEError
-from napari_softmoe.grading.session import Grade, GradingSession
+from napari_softmoe.grading.session import GradingSession
 from napari_softmoe.grading.store import REASONS, GradeName, Reason, grade_words
+from napari_softmoe.grading.submission import Grade
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.lesions import find_hotspots
 from napari_softmoe.plugin.grade.rubric import GradeButtons
@@ -104,7 +105,7 @@ class GradeForm(Panel):
         self.comment.end()
         if self.session and self.session.can_undo and self.remark():
             with self.notice.catching():
-                restored = self.session.opinion(self.session.undo()).grade
+                restored = self.session.grade_of(self.session.undo()).grade
                 self.undone()
                 self.saved.setText(f"Undone. The case is {grade_words(restored or 'not graded').lower()} again.")
 
@@ -121,5 +122,4 @@ class GradeForm(Panel):
     def _close(self) -> None:
         if self.session:
             self.remark()
-            self.session.book.close()
         self.session = None

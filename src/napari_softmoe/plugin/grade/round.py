@@ -8,12 +8,13 @@ from typing import Any
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QCheckBox
 
-from napari_softmoe.annotation.session import known_people
+from napari_softmoe.annotation.drawings import known_people
 from napari_softmoe.core.storage import RESEARCH_USE
 from napari_softmoe.core.words import counted
 from napari_softmoe.grading.rounds import Round
-from napari_softmoe.grading.session import ConsensusSession, RoundSession, round_raters
+from napari_softmoe.grading.session import ConsensusSession, RoundSession
 from napari_softmoe.grading.store import SHORT_REASONS
+from napari_softmoe.grading.tally import round_raters
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.grade.form import GradeForm
 from napari_softmoe.plugin.parts.background import Loader
@@ -52,7 +53,7 @@ def _load(session: RoundSession, index: int) -> _Loaded:
 
 
 def _list_line(session: RoundSession, index: int) -> str:
-    reason = session.opinion(session.cases[index].alias).reason
+    reason = session.grade_of(session.cases[index].alias).reason
     grade, comma, rest = session.status(index).partition(",")
     return f"{index + 1}.  {grade}{f' ({SHORT_REASONS[reason].lower()})' if reason else ''}{comma}{rest}"
 
@@ -81,7 +82,7 @@ class RoundWidget(GradeForm):
     @property
     def ready(self) -> bool:
         """Whether a key would now grade the case."""
-        return self.session is not None and self.session.walk.ready
+        return self.session is not None and self.session.worklist.ready
 
     def _start(self, name: str) -> None:
         kind = ConsensusSession if self.consensus.isChecked() else RoundSession
@@ -93,7 +94,7 @@ class RoundWidget(GradeForm):
 
     def _move(self, move: Move) -> None:
         self.comment.end()
-        if self.session and self.remark() and move(self.session.walk):
+        if self.session and self.remark() and move(self.session.worklist):
             self._open(self.session)
         self._show_progress()
 
@@ -129,13 +130,13 @@ class RoundWidget(GradeForm):
     def _drawn(self) -> None:
         if self._undrawn and self.session:
             self._undrawn = False
-            self.session.walk.drawn()
+            self.session.worklist.drawn()
             self._looking_ahead.start()
 
     def _look_ahead(self) -> None:
         if session := self.session:
             gc.collect()  # an earlier slide's tile index lies in reference cycles, and dozens would pile up
-            following = session.walk.next_open(session.index)
+            following = session.worklist.next_open(session.index)
             if following is not None and following != session.index:
                 self._loader.prepare(following, partial(_load, session, following))
 
@@ -143,7 +144,7 @@ class RoundWidget(GradeForm):
         session = self.session
         if session is None:
             return
-        self.cases.show_worklist(session.walk, partial(_list_line, session))
+        self.cases.show_worklist(session.worklist, partial(_list_line, session))
         about = "Loading…" if self._loader.busy else session.caption(session.index)
         finished = session.graded == len(session.cases)
         self.caption.setText(f"{about}\n{_FINISHED}".strip() if finished else about)

@@ -8,8 +8,8 @@ from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPixmap
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QSizePolicy, QWidget
 
-from napari_softmoe.grading.session import Grade
 from napari_softmoe.grading.store import GRADE_KEYS, REASONS, RUBRIC, SHORT_REASONS, GradeName, Reason, grade_words
+from napari_softmoe.grading.submission import Grade
 from napari_softmoe.heatmaps.picture import colours
 from napari_softmoe.plugin.parts.controls import CHOSEN, Text, column, row, stack
 from napari_softmoe.plugin.parts.keys import keyed_button

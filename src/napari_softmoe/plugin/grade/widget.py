@@ -6,7 +6,7 @@ from typing import Any
 from qtpy.QtWidgets import QFileDialog
 
 from napari_softmoe.core.storage import RESEARCH_USE, data_folder
-from napari_softmoe.grading.session import LooseSession
+from napari_softmoe.grading.session import UnblindedSession
 from napari_softmoe.grading.store import RUBRIC, raters_in
 from napari_softmoe.plugin.grade.form import GradeForm
 from napari_softmoe.plugin.parts.controls import button, column, small_print
@@ -27,7 +27,7 @@ class GradeWidget(GradeForm):
         self.toolbar.active.changed.connect(self._follow)
 
     def _start(self, name: str) -> None:
-        self.session = LooseSession(self._folder, name)
+        self.session = UnblindedSession(self._folder, name)
         self.who.setText(f"Grading as {self.session.book.rater}")
         self.work.show()
         self.setFocus()
@@ -41,7 +41,7 @@ class GradeWidget(GradeForm):
             self.remark()
             self.session.hide()
             if heatmap:
-                self.session.show(LooseSession.case_of(heatmap), heatmap)
+                self.session.show(UnblindedSession.case_of(heatmap), heatmap)
             self.saved.setText("")
             self.show_saved()
         self.title.setText(heatmap.info.slide if heatmap else "No heatmap")
@@ -50,5 +50,5 @@ class GradeWidget(GradeForm):
     def _export(self) -> None:
         path = QFileDialog.getSaveFileName(self, "Export", "grades.csv", "CSV (*.csv)")[0]
         with self.notice.catching():
-            if path and isinstance(self.session, LooseSession):
+            if path and isinstance(self.session, UnblindedSession):
                 self.session.export(Path(path))

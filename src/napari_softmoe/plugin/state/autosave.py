@@ -16,6 +16,7 @@ from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
 from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap, read_info, save_heatmap
 from napari_softmoe.regions.files import read_regions, write_regions
 from napari_softmoe.regions.regions import Region, Regions, areas_of
+from napari_softmoe.slides.address import stored_under
 from napari_softmoe.slides.slide import Slide
 from napari_softmoe.slides.tissue import Tissue
 
@@ -105,4 +106,4 @@ class Autosave:
 
 def autosave_of(fingerprint: str) -> Autosave:
     """Return what is saved of a slide. It is known by its content, so it may be moved or renamed."""
-    return Autosave(data_folder("scored") / fingerprint)
+    return Autosave(stored_under(data_folder("scored"), fingerprint, ""))

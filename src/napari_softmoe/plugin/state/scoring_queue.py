@@ -75,17 +75,17 @@ class ScoringQueue:
 
     def tissue(self, scoring: SlideScoring) -> Tissue:
         """Return the slide's tissue with the user's corrections."""
-        return autosave_of(scoring.info.fingerprint).tissue(scoring.tissue)
+        return autosave_of(scoring.slide.fingerprint).tissue(scoring.tissue)
 
     def correct_tissue(self, scoring: SlideScoring, mask: NDArray[np.integer] | NDArray[np.bool_]) -> None:
         corrected = replace(scoring.tissue, mask=np.asarray(mask) > 0)
-        autosave_of(scoring.info.fingerprint).keep_tissue(scoring.tissue, corrected)
+        autosave_of(scoring.slide.fingerprint).keep_tissue(scoring.tissue, corrected)
 
     def plan(
         self, scoring: SlideScoring, choices: Choices, shown: Heatmap | None, region: shapely.Geometry | None
     ) -> None:
         """Decide what is left to score, given the heatmap on screen and the saved ones."""
-        saved = autosave_of(scoring.info.fingerprint).by_model_of(scoring.info)
+        saved = autosave_of(scoring.slide.fingerprint).by_model_of(scoring.info)
         scoring.plan(self.tissue(scoring).mask, region, *saved, shown, **vars(choices))
 
     def start(self, scoring: SlideScoring, choices: Choices, shown: Heatmap | None, drawn: shapely.Geometry) -> None:
@@ -99,7 +99,7 @@ class ScoringQueue:
         while not self._turn.acquire(timeout=0.05):
             if scoring.cancelled:
                 return
-        autosave = autosave_of(scoring.info.fingerprint)
+        autosave = autosave_of(scoring.slide.fingerprint)
         try:
             due = time.monotonic() + CHECKPOINT_S
             for _ in scoring.score():

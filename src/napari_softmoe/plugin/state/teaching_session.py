@@ -5,8 +5,9 @@ from pathlib import Path
 
 import shapely
 
+from napari_softmoe.annotation.drawings import Scene, user_regions_path
 from napari_softmoe.annotation.editing import Drawing
-from napari_softmoe.annotation.session import AnnotationSession, Scene, loose_path
+from napari_softmoe.annotation.session import AnnotationSession
 from napari_softmoe.core.errors import HeatmapError, RegionsError, SoftMoEError
 from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.heatmaps.heatmap import Heatmap
@@ -90,7 +91,7 @@ class TeachingSession:
 
     def outline_to_drawing(self, shown: Heatmap) -> None:
         """Start the slide's own drawing, which the Annotate widget edits, from a heatmap's outline."""
-        drawing = Drawing(self.slide, loose_path(self.slide))
+        drawing = Drawing(self.slide, user_regions_path(self.slide))
         _refuse_to_mix(drawing.regions)
         drawing.add(self._outline(shown))
 

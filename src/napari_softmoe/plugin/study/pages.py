@@ -18,7 +18,7 @@ from napari_softmoe.plugin.parts.lists import CheckList
 from napari_softmoe.plugin.parts.panel import Panel
 from napari_softmoe.plugin.study.fields import Run, folder_field, form, options
 from napari_softmoe.study.before_after import BeforeAfter, latest_comparison
-from napari_softmoe.study.comparing import telltale_grids
+from napari_softmoe.study.comparing import unblinding_warning
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.recipe import ADAPTING, SCRATCH, shipped_recipes
 
@@ -234,7 +234,7 @@ class RoundPage(Panel):
 
     def _check_grids(self) -> None:
         models = [name for name in (self.first.value, self.second.value) if name]
-        self.telltale.setText(telltale_grids(self._study, models) if self._study else "")
+        self.telltale.setText(unblinding_warning(self._study, models) if self._study else "")
 
     def _draw(self) -> None:
         given = options(

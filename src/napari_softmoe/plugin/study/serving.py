@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QApplication, QFileDialog, QListWidget
 from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.storage import file_name
 from napari_softmoe.grading.rounds import open_round, open_rounds
-from napari_softmoe.grading.tally import cases_in_play, graded_counts
+from napari_softmoe.grading.tally import graded_counts, included_cases
 from napari_softmoe.plugin.parts.background import Loader
 from napari_softmoe.plugin.parts.command import CommandPanel, CommandProcess
 from napari_softmoe.plugin.parts.controls import Notice, Text, button, row
@@ -29,7 +29,7 @@ _PROGRESS_EVERY_MS = 3000
 
 def _progress(study: Study, name: str) -> dict[str, str]:
     round_ = open_round(study, name)
-    cases = len(cases_in_play(round_))
+    cases = len(included_cases(round_))
     return {rater: f"{graded} of {cases} graded" for rater, graded in graded_counts(round_).items()}
 
 

@@ -10,7 +10,7 @@ import shapely
 from qtpy.QtCore import QTimer, Signal
 from qtpy.QtWidgets import QButtonGroup, QInputDialog, QProgressBar
 
-from napari_softmoe.annotation.session import known_people
+from napari_softmoe.annotation.drawings import known_people
 from napari_softmoe.core.errors import SoftMoEError
 from napari_softmoe.core.geometry import Box
 from napari_softmoe.core.storage import RESEARCH_USE

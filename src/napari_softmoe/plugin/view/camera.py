@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from napari_softmoe.core.geometry import Box, slide_to_world, world_to_slide
+from napari_softmoe.core.geometry import MPP_AT_1X, Box, slide_to_world, world_to_slide
 from napari_softmoe.plugin.view.active_slide import active_slide_of
 
 _HOTSPOT_TILES = 4
 _LEAST_FIELD_UM = 600.0
 _TURNS = ((False, "down", "right"), (True, "down", "left"), (False, "up", "left"), (True, "up", "right"))
 """For each quarter turn: whether the axes are swapped, and which way each of them runs."""
-_UM_PER_PX_AT_1X = 10.0
-"""As in QuPath and scanners' viewers: 40x is a quarter of a micrometre to each pixel of the screen."""
 
 
 def _is_transposed(viewer: Any) -> bool:
@@ -76,8 +74,8 @@ def turn_view(viewer: Any, quarters: int) -> None:
 
 def magnification(viewer: Any) -> float:
     """Return the objective that the view stands for. It means something only on a slide with a resolution."""
-    return float(viewer.scene.camera.zoom * _UM_PER_PX_AT_1X)
+    return float(viewer.scene.camera.zoom * MPP_AT_1X)
 
 
 def set_magnification(viewer: Any, power: float) -> None:
-    viewer.scene.camera.zoom = power / _UM_PER_PX_AT_1X
+    viewer.scene.camera.zoom = power / MPP_AT_1X

@@ -8,7 +8,7 @@ import shapely
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from napari_softmoe.annotation.session import placed_on
+from napari_softmoe.annotation.drawings import placed_on
 from napari_softmoe.core.geometry import placement, slide_to_world
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.plugin.view.areas import Area

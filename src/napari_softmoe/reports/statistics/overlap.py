@@ -129,7 +129,7 @@ class _Layers:
     @staticmethod
     def of(heatmap: Heatmap, regions: Regions) -> "_Layers":
         regions = placed_under(heatmap, regions)
-        grid = Grid(heatmap.info.width, heatmap.info.height, heatmap.finest_px)
+        grid = heatmap.finest_grid
         drawn = regions.union("tumor")
         reviewed = in_blocks(regions.reviewed_area(grid.width, grid.height), grid)
         counted = shared(reviewed, in_blocks(tile_polygons(heatmap.scored, heatmap.grid), grid))

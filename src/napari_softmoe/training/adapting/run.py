@@ -40,7 +40,7 @@ from napari_softmoe.training.data.examples import gather_examples, require_every
 from napari_softmoe.training.data.strokes import marked_gray_zone
 from napari_softmoe.training.data.tokens import TokenCache
 from napari_softmoe.training.hardware import processes
-from napari_softmoe.training.leaks import identities, refuse_twins, was_trained_on
+from napari_softmoe.training.leaks import identities, refuse_duplicates, was_trained_on
 from napari_softmoe.training.out_of_fold import Fold, fit_out_of_fold, fold_rows
 from napari_softmoe.training.recipe import Recipe
 from napari_softmoe.training.resolved import resolve_on_start
@@ -196,7 +196,7 @@ def adapt(
     folder = study.new_model_folder(name)
     device = resolve_device(device)
     with locked(folder):
-        refuse_twins(study, _SPLITS, None)
+        refuse_duplicates(study, _SPLITS, None)
         network, spec, encoder = _first_network(start, recipe)
         cache = TokenCache(network.to(device), recipe, encoder)
         entries = [*study.entries(*_SPLITS), *marked_gray_zone(study)]

@@ -18,7 +18,7 @@ from napari_softmoe.scoring.tiles import tile_grid
 from napari_softmoe.slides.address import SlideAddress, scene_id
 from napari_softmoe.slides.slide import READING_REVISION, Slide, open_slide
 from napari_softmoe.slides.source import RESCAN
-from napari_softmoe.slides.tissue import recalled_tissue
+from napari_softmoe.slides.tissue import cached_tissue
 from napari_softmoe.study.cohort import Entry
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.data.labels import LabelMap, StudyLabels
@@ -83,7 +83,7 @@ def section_of(slide: Slide, name: str, tiles: TileSpec) -> Section:
     """Find one scene's tissue, or recall it from an earlier run."""
     grid = tile_grid(slide, tiles)
     mpp = slide.require_mpp()
-    found = recalled_tissue(slide, mpp, grid)
+    found = cached_tissue(slide, mpp, grid)
     if found.lost.any():
         raise undecodable(slide.address)
     content_key = digest(slide.content_key, mpp, slide.reader, READING_REVISION)[:32]

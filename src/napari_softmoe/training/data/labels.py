@@ -10,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from napari_softmoe.annotation.session import drawn_files
+from napari_softmoe.annotation.drawings import drawn_files
 from napari_softmoe.core.geometry import Box
 from napari_softmoe.core.storage import digest, reading
 from napari_softmoe.heatmaps.heatmap import Heatmap

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_softmoe.annotation.session import drawn_files
+from napari_softmoe.annotation.drawings import drawn_files
 from napari_softmoe.core.geometry import enlarged
 from napari_softmoe.heatmaps.heatmap import Heatmap
 from napari_softmoe.heatmaps.verdict import log_odds
