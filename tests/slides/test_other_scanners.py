@@ -17,8 +17,9 @@ from npe2 import PluginManager, PluginManifest
 
 import napari_softmoe
 from napari_softmoe import SoftMoEError, open_slide
-from napari_softmoe.core.caches import content_digest, data_folder
+from napari_softmoe.core.caches import content_digest
 from napari_softmoe.core.geometry import Box
+from napari_softmoe.core.storage import data_folder
 from napari_softmoe.plugin.state.autosave import autosave_of
 from napari_softmoe.regions.files import write_regions
 from napari_softmoe.regions.regions import Region, Regions, areas_of
