@@ -20,8 +20,10 @@ from napari_softmoe.study.owners import claim_folder
 
 SIDE = 8
 """In fields of 0.63 mm²."""
-TRAIN_SLIDES, TEST_SLIDES = 30, 8
+TRAIN_SLIDES, TEST_SLIDES = 30, 20
 LESION_FIELDS = 2
+DONORS = 6
+"""The training slides are of so many made-up patients. If these shared a field, leaving one out would prove nothing."""
 
 
 class Remembering(Predictor):
@@ -44,20 +46,26 @@ class Remembering(Predictor):
         return Prediction(np.stack([self.known[key] for key in keys]))
 
 
-def write_slides(folder: Path, fields: list[Row], count: int, seed: int) -> tuple[list[Row], dict[str, np.ndarray]]:
-    """Piece slides together from benign fields. Every second one gets two fields that are over half cancer."""
+def write_slides(
+    folder: Path, fields: list[Row], count: int, donors: int, seed: int
+) -> tuple[list[Row], dict[str, np.ndarray]]:
+    """Piece slides together from benign fields. Every second one has two copies of a field of mostly cancer."""
     rng = np.random.default_rng(seed)
     benign = [row["slide"] for row in fields if row["label"] == "benign"]
     solid = [row["slide"] for row in fields if 0.5 < (mask(row["slide"]) == CANCER).mean() < 0.8]
     rows, layouts = [], {}
     for number in range(count):
-        names = rng.choice(rng.choice(benign, 4, replace=False), (SIDE, SIDE)).astype(object)
+        turn, donor = divmod(number // 2, donors)
+        own_benign, own_solid = (np.array_split(names, donors)[donor] for names in (benign, solid))
+        names = rng.choice(rng.permutation(own_benign)[:4], (SIDE, SIDE)).astype(object)
         if number % 2:
             y, x = rng.integers(SIDE - LESION_FIELDS, size=2)
-            names[y, x : x + LESION_FIELDS] = rng.choice(solid)
-        name = f"mosaic-{seed}-{number}"
+            names[y, x : x + LESION_FIELDS] = own_solid[turn % len(own_solid)]
+        name, patient = f"mosaic-{seed}-{number}", f"donor-{seed}-{donor}"
         path = write_mosaic(folder / f"{name}.tif", names, FIELD_MPP)
-        rows.append({"slide": name, "patient": name, "label": ("benign", "malignant")[number % 2], "file": str(path)})
+        rows.append(
+            {"slide": name, "patient": patient, "label": ("benign", "malignant")[number % 2], "file": str(path)}
+        )
         layouts[name] = names
     return rows, layouts
 
@@ -91,8 +99,8 @@ def report(name: str, study: Study, model: Model, layouts: dict[str, np.ndarray]
 def small_lesions(work: Path, start: Model) -> None:
     """The test slides are made of other patients' fields. The training is timed with a cache of its own, empty."""
     fields = ocelot_parts()[1]
-    train, _ = write_slides(work / "mosaics", list(fields.train), TRAIN_SLIDES, seed=0)
-    test, layouts = write_slides(work / "mosaics", list(fields.test), TEST_SLIDES, seed=1)
+    train, _ = write_slides(work / "mosaics", list(fields.train), TRAIN_SLIDES, DONORS, seed=0)
+    test, layouts = write_slides(work / "mosaics", list(fields.test), TEST_SLIDES, 1, seed=1)
     study = study_of(work / "small lesions", Split(train, test))
     print(f"{TRAIN_SLIDES} mosaics of 40 mm², on {machine()}")
     if "adapted" not in study.model_names():
