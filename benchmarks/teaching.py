@@ -45,6 +45,14 @@ class Case:
     other: np.ndarray
 
 
+def recall(tally: Tally) -> float:
+    return tally.tumour_outlined / max(1, tally.tumour)
+
+
+def falsely_lit(tally: Tally) -> float:
+    return 1 - tally.other_dark / max(1, tally.other)
+
+
 def iou(tally: Tally) -> float:
     return tally.tumour_outlined / (tally.tumour + tally.other - tally.other_dark)
 
@@ -189,11 +197,12 @@ def report(mosaics: Sequence[Case], benign: Sequence[Case]) -> None:
     for dabs, step in pooled(mosaics, 20, ("other",)).items():
         before, after = step.before, step.after
         print(
-            f"  {dabs} dabs: recall {before.found:.3f} to {after.found:.3f}, IoU {iou(before):.3f} to {iou(after):.3f}"
+            f"  {dabs} dabs: recall {recall(before):.3f} to {recall(after):.3f}, "
+            f"IoU {iou(before):.3f} to {iou(after):.3f}"
         )
     print(f"{len(benign)} benign atlas slides")
     for dabs, step in pooled(benign, 5, ("other",)).items():
-        before, after = 1 - step.before.dark, 1 - step.after.dark
+        before, after = falsely_lit(step.before), falsely_lit(step.after)
         print(f"  {dabs} dabs: {before:.2%} lit to {after:.2%}, so {1 - after / before:.0%} removed")
 
 

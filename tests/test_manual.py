@@ -297,6 +297,12 @@ def test_features_imports_and_teaching_from_python(scored, fine_toy, run, monkey
     compared = napari_softmoe.teach_model("study", "taught", fine_toy, device="cpu")
     assert list(compared) == ["what", "before", "after"] and len(compared)
 
+    corrected = napari_softmoe.teach_slide("case.svs", "corrected", "drawn.geojson", fine_toy, device="cpu")
+    assert corrected.content_hash == napari_softmoe.open_heatmap("corrected/case.ome.zarr").content_hash
+    write_mask(Path("masks/015.png"))
+    drawn = napari_softmoe.import_regions("study", "masks", "synthetic", classes={"2": "tumor", "1": "other"})
+    assert drawn.values.tolist() == [["015", "done"]]
+
     tables = napari_softmoe.report_study("study", anonymous=True)
     assert "013" in list(tables["slides"].slide)
     assert "013" not in {row["slide"] for row in read_csv(Path("study/reports-anonymous/slides.csv"))}

@@ -28,11 +28,13 @@ from .workflows.measure import measure_tumour as measure_tumour
 from .workflows.models import fetch_model as fetch_model
 from .workflows.models import list_models as list_models
 from .workflows.overlap import compare_with_regions as compare_with_regions
+from .workflows.regions import import_regions as import_regions
 from .workflows.report import report_study as report_study
 from .workflows.round import draw_round as draw_round
 from .workflows.score import export_features as export_features
 from .workflows.score import score_slides as score_slides
 from .workflows.score import score_study as score_study
+from .workflows.teach import teach_slide as teach_slide
 from .workflows.train import calibrate_model as calibrate_model
 from .workflows.train import teach_model as teach_model
 from .workflows.train import train_model as train_model

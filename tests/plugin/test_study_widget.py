@@ -148,3 +148,13 @@ def test_what_a_reviewer_asks_for_has_a_control(dock, study, tmp_path):
         [str(tmp_path)],
         True,
     )
+
+
+def test_drawing_for_training_opens_the_slides_outside_the_test_set(dock, study, monkeypatch):
+    launched = []
+    monkeypatch.setattr("napari_softmoe.plugin.study.widget.launch", lambda *arguments: launched.append(arguments))
+    (widget := dock("Study")).open(study.folder)
+    widget.rounds.training_button.click()
+    ((name, *arguments),) = launched
+    asked = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+    assert (name, list(asked["split"])) == ("annotate", ["train", "validation"])

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_softmoe.cli.console import checked_study, show, terminal, warn
+import napari_softmoe as softmoe
+from napari_softmoe.cli.console import show, terminal, warn
 from napari_softmoe.cli.options import ClassesOption, JsonOption, pairs
 from napari_softmoe.core.errors import RegionsError, UsageError
 
 if TYPE_CHECKING:
-    from napari_softmoe.annotation.region_folder import RegionImportOptions
     from napari_softmoe.regions.regions import Regions
 
 
@@ -58,18 +58,6 @@ def _one_file(
             warn(f"Warning: {question}")
 
 
-def _into_study(source: Path, study: Path, options: "RegionImportOptions", *, as_json: bool) -> None:
-    from napari_softmoe.annotation.region_folder import receive_folder
-
-    with terminal() as listener:
-        received = receive_folder(checked_study(study), source, options, listener.progress)
-        counts = Counter(received.statuses.values())
-        facts = {"done": counts["done"], "no_tumor": counts["no_tumor"], "draft": counts["draft"]}
-        show({"annotator": options.rater, **facts, "failed": len(received.problems)}, as_json=as_json)
-        listener.warn(*received.warnings)
-        listener.fail(*received.problems)
-
-
 def regions(
     file: Annotated[
         Path,
@@ -100,6 +88,16 @@ def regions(
         return
     if not rater or out or slide:
         raise UsageError("--study", "needs --rater, and takes neither --out nor --slide", "Say who drew the regions.")
-    from napari_softmoe.annotation.region_folder import RegionImportOptions
-
-    _into_study(file, study, RegionImportOptions(rater, pairs(classes), draft, heatmap_seen, replace), as_json=as_json)
+    with terminal() as listener:
+        drawn = softmoe.import_regions(
+            study,
+            file,
+            rater,
+            classes=pairs(classes),
+            draft=draft,
+            heatmap_seen=heatmap_seen,
+            replace=replace,
+            listener=listener,
+        )
+        counts = {status: int((drawn["status"] == status).sum()) for status in ("done", "no_tumor", "draft")}
+        show({"annotator": rater, **counts, "failed": len(drawn.attrs["problems"])}, as_json=as_json)

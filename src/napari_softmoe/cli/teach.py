@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import napari_softmoe as softmoe
-from napari_softmoe.cli.console import progress_bars, terminal
+from napari_softmoe.cli.console import terminal
 from napari_softmoe.cli.options import ClassesOption, DeviceOption, MppOption, pairs
 from napari_softmoe.core.errors import UsageError
 
@@ -41,27 +41,16 @@ def teach(
         return
     if out is None or name:
         raise UsageError(path, "is not a study", "To teach a slide, give --regions FILE and --out DIR, and no --name.")
-
-    from napari_softmoe.core.storage import RESEARCH_USE
-    from napari_softmoe.models.folder import load_model
-    from napari_softmoe.models.predictors import open_predictor
-    from napari_softmoe.scoring.run import Scorer
-    from napari_softmoe.slides.slide import open_slide
-    from napari_softmoe.teaching.files import UNTAUGHT_FOLDER, teach_into
-    from napari_softmoe.teaching.strokes import read_strokes, saved_strokes
-
-    with open_slide(path, mpp, scene=scene) as slide, progress_bars() as progress:
-        strokes = read_strokes(regions, slide, pairs(classes)) if regions else saved_strokes(slide)
-        if not strokes.regions:
-            raise UsageError(path, "has no strokes", "Give --regions FILE, or paint some in napari's Teach panel.")
-        taught = teach_into(
-            out, slide, strokes, Scorer(open_predictor(load_model(model), device)), progress, remove_far=remove_far
+    with terminal() as listener:
+        softmoe.teach_slide(
+            path,
+            out,
+            regions,
+            model,
+            classes=pairs(classes),
+            mpp=mpp,
+            scene=scene,
+            remove_far=remove_far,
+            device=device,
+            listener=listener,
         )
-    heatmap = taught.heatmap
-    print(f"{slide.id}: {heatmap.positive_mm2:.3g} mm² outlined by {heatmap.info.title}, in {out}.")
-    if taught.spared_words:
-        print(f"The strokes would also remove {taught.spared_words}. It is kept, and orange in the picture.")
-        print("If none of it is tumour, add --remove-far.")
-    if taught.caution:
-        print(taught.caution)
-    print(f"The model's own heatmap is in {out / UNTAUGHT_FOLDER}. A taught one enters no figure. {RESEARCH_USE}")

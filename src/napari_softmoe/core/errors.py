@@ -13,7 +13,6 @@ class Need(StrEnum):
     NAME = auto()
     NETWORK = auto()
     PATIENTS = auto()
-    RATERS = auto()
     REGION_CLASSES = auto()
     RESOLUTION = auto()
     ROUND = auto()

@@ -102,7 +102,9 @@ def download_files(
     try:
         return Path(huggingface_hub.snapshot_download(source, revision=revision, allow_patterns=patterns, **bars))
     except Exception as error:  # the hub client raises its transport's classes as well as its own
-        raise ModelError(source, f"could not be downloaded ({_why(error)})", remedy, Need.NETWORK) from error
+        status = _http_status(error)
+        cause = f"could not be downloaded ({_why(status) if status else f'no connection: {type(error).__name__}'})"
+        raise ModelError(source, cause, remedy, None if status else Need.NETWORK) from error
 
 
 def _snapshot(source: str, revision: str | None, patterns: list[str]) -> Path:
@@ -130,12 +132,13 @@ def _download(source: str, revision: str | None) -> EncoderFiles:
     raise ModelError(source, cause, "Use a trunk in timm's or transformers' layout.")
 
 
-def _why(error: Exception) -> str:
-    """Say what the hub answered. The client wraps a server's error in one that speaks of a missing file."""
+def _http_status(error: Exception) -> int | None:
+    """Return what the hub answered. The client wraps a server's error in one that speaks of a missing file."""
     causes = (error, error.__cause__)
-    status = next(filter(None, (getattr(getattr(one, "response", None), "status_code", None) for one in causes)), None)
-    if status is None:
-        return f"no connection: {type(error).__name__}"
+    return next(filter(None, (getattr(getattr(one, "response", None), "status_code", None) for one in causes)), None)
+
+
+def _why(status: int) -> str:
     if status >= 500 or status == 429:
         return f"the hub's server answered {status}, so try again later"
     return f"the hub answered {status}: no such model or revision, or no access to it"

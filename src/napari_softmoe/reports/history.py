@@ -11,14 +11,11 @@ from napari_softmoe.core.tables import TableOptions, read_table
 from napari_softmoe.heatmaps.operating_point import POOR_AUC
 from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.models.folder import CARD_FILE
-from napari_softmoe.models.spec import ModelSpec
 from napari_softmoe.reports import figures
 from napari_softmoe.reports.contents import Contents
 from napari_softmoe.reports.folds import add_folds
 from napari_softmoe.reports.results import Results, read_results
 from napari_softmoe.reports.statistics.classification import evaluate
-from napari_softmoe.study.cohort import Entry
-from napari_softmoe.study.folder import StudyFolder
 from napari_softmoe.study.folds import FOLDS_FILE, FoldRow, read_folds
 
 _CURVE_COLUMNS = ("step", "train_loss", "validation_loss", "validation_auc")
@@ -89,15 +86,11 @@ def _fit_doubts(point: OperatingPoint, validation_auc: float | None) -> list[str
     return doubts
 
 
-def _was_trained_on(study: StudyFolder, entry: Entry, spec: ModelSpec) -> bool:
-    return not entry.identities(study.locator.known_fingerprint(entry), spec.salt).isdisjoint(spec.trained_on)
-
-
 def _validation_figures(results: Results) -> dict[str, Any]:
     """Evaluate the validation slides, if every one of them has a usable heatmap like those of the test slides."""
     owner = results.heatmaps.owner
     entries = results.heatmaps.study.entries("validation")
-    if owner and any(_was_trained_on(results.heatmaps.study, entry, owner.spec) for entry in entries):
+    if owner and any(results.heatmaps.study.was_trained_on(entry, owner.spec) for entry in entries):
         return {}
     try:
         validation = read_results(results.heatmaps.study, results.name, "validation")

@@ -20,6 +20,7 @@ from napari_softmoe.heatmaps.scores import SCORES_FILE
 from napari_softmoe.heatmaps.store import SUFFIX, read_info
 from napari_softmoe.models.folder import SPEC_FILE, STARTER, Model, load_model
 from napari_softmoe.models.published.catalogue import PREFIX
+from napari_softmoe.models.spec import ModelSpec
 from napari_softmoe.slides.address import SlideAddress, hash_aliases, list_scenes
 from napari_softmoe.slides.files import slide_id
 from napari_softmoe.slides.slide import Slide, open_slide
@@ -111,6 +112,10 @@ class StudyFolder:
     @cached_property
     def locator(self) -> SlideLocator:
         return SlideLocator(self.folder, self.settings.origin, self.cohort, self.slide_records)
+
+    def was_trained_on(self, entry: Entry, spec: ModelSpec) -> bool:
+        """Tell whether a slide, or its patient, has shaped a model's weights."""
+        return not entry.identities(self.locator.known_fingerprint(entry), spec.salt).isdisjoint(spec.trained_on)
 
     def slide_path(self, entry: Entry) -> Path:
         """Return where a slide's file is now."""

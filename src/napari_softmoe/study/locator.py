@@ -43,7 +43,7 @@ class SlideLocator:
         self._folder = folder
         self._origin = Path(origin) if Path(origin).is_absolute() else None
         self._cohort = cohort
-        self._receipts = slide_records
+        self._slide_records = slide_records
         self._foreign: dict[Path, bool] = {}
 
     def path(self, entry: Entry) -> Path:
@@ -61,7 +61,7 @@ class SlideLocator:
 
     def known_fingerprint(self, entry: Entry) -> str:
         """Return the fingerprint that ``init`` saw, or else that of the first file or of a heatmap."""
-        record = self._receipts.get(entry.slide.casefold())
+        record = self._slide_records.get(entry.slide.casefold())
         if record and record.fingerprint:
             return record.fingerprint
         there = self._there(entry)

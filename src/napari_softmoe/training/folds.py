@@ -41,10 +41,11 @@ class Member(Fold):
     model: Model
 
 
-def parts_by_patient(entries: Sequence[Entry], count: int, seed: int, strata: Sequence[object]) -> list[list[Entry]]:
-    """Cut slides into parts that share no patient, each with about its share of every stratum."""
+def _parts_by_patient(entries: Sequence[Entry], count: int, seed: int) -> list[list[Entry]]:
+    """Cut slides into parts that share no patient, each with about its share of each label."""
     splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
-    cuts = splitter.split(np.zeros(len(entries)), list(map(str, strata)), [entry.person for entry in entries])
+    labels = [str(entry.label) for entry in entries]
+    cuts = splitter.split(np.zeros(len(entries)), labels, [entry.person for entry in entries])
     return [[entries[index] for index in part] for _, part in cuts]
 
 
@@ -55,7 +56,7 @@ def _with_both_labels(entries: Sequence[Entry], count: int, seed: int) -> list[l
         return None
     # The splitter balances slides, which with few patients can leave a part without a label. Another draw helps.
     for attempt in range(20):
-        parts = parts_by_patient(entries, count, seed + 1000 * attempt, [entry.label for entry in entries])
+        parts = _parts_by_patient(entries, count, seed + 1000 * attempt)
         if all(len({entry.label for entry in part}) == 2 for part in parts):
             return parts
     return None

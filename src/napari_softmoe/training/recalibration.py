@@ -26,7 +26,6 @@ from napari_softmoe.models.predictors import predictor_on
 from napari_softmoe.models.spec import ModelSpec
 from napari_softmoe.scoring.run import Scorer
 from napari_softmoe.study.folds import FOLDS_FILE, read_folds
-from napari_softmoe.study.locator import fingerprint_of
 from napari_softmoe.study.study import Study
 from napari_softmoe.study.validity import ModelHeatmaps, left_out
 from napari_softmoe.training.calibration import (
@@ -47,10 +46,7 @@ from napari_softmoe.training.recipe import Sources
 
 def _is_own_ensemble(study: Study, model: Model) -> bool:
     """Tell an ensemble of folds that was trained here: no validation patient is left that it has not seen."""
-    spec = model.spec
-    trained_on = set(spec.trained_on)
-    entries = study.entries("validation")
-    seen = [bool(one.identities(fingerprint_of(study.slide_path(one)), spec.salt) & trained_on) for one in entries]
+    seen = (study.was_trained_on(entry, model.spec) for entry in study.entries("validation"))
     return (model.folder / FOLDS_FILE).exists() and any(seen)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_softmoe.core.errors import Need, SoftMoEError, UsageError
+from napari_softmoe.core.errors import SoftMoEError, UsageError
 from napari_softmoe.core.progress import PYTHON, Listener
 from napari_softmoe.core.words import counted, significant
 from napari_softmoe.grading.rounds import Round, open_round
@@ -78,7 +78,7 @@ def serve_round(
     earlier = links.raters()
     names = distinct(several(raters) or earlier or round_.plan.orders)
     if not names:
-        raise UsageError(f"The round {round_.plan.name}", "has no raters yet", "Name each with --rater.", Need.RATERS)
+        raise UsageError(f"The round {round_.plan.name}", "has no raters yet", "Name each with --rater.")
     _warn_of_typos(round_, names, listener)
     given = Address(host, port, optional_path(certificate), optional_path(key), proxy)
     address = given.secured()

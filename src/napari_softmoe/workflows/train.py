@@ -12,7 +12,6 @@ from napari_softmoe.heatmaps.verdict import Rule
 from napari_softmoe.models.engine import choose_engine
 from napari_softmoe.models.folder import STARTER, Model, load_model
 from napari_softmoe.models.known_encoders import short_name
-from napari_softmoe.study.locator import fingerprint_of
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.recipe import ADAPTING, RECIPE_FILE, SCRATCH, Recipe, load_recipe
 from napari_softmoe.workflows.calling import (
@@ -58,12 +57,7 @@ def _trunk_tables(trunk: str | None) -> dict[str, Any]:
 def _has_learnt(study: Study, model: Model) -> bool:
     """Tell whether a model has been trained on so many of a study's patients that too few are left to measure it."""
     entries = study.entries("train", "validation")
-    trained_on = set(model.spec.trained_on)
-    known = {
-        entry.person
-        for entry in entries
-        if entry.identities(fingerprint_of(study.slide_path(entry)), model.spec.salt) & trained_on
-    }
+    known = {entry.person for entry in entries if study.was_trained_on(entry, model.spec)}
     return bool(known) and {entry.label for entry in entries if entry.person not in known} != {"benign", "malignant"}
 
 

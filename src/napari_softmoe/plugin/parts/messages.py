@@ -12,7 +12,6 @@ _REMEDIES = {
     Need.NAME: "Type another name.",
     Need.NETWORK: "Connect to the internet and try again, or see 'Working offline' in the manual.",
     Need.PATIENTS: "Under Create, choose the Patient column, or say under Patients how they are told apart.",
-    Need.RATERS: "Type their names under Raters.",
     Need.REGION_CLASSES: "Give each region a class such as Tumor or Other.",
     Need.RESOLUTION: (
         "Type it under Resolution in the Score widget or, in a study, into the column mpp of cohort.csv. "

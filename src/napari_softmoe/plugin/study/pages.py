@@ -196,7 +196,7 @@ class ScorePage(Panel):
 class RoundPage(Panel):
     """``launch`` opens the grading or the drawing window."""
 
-    def __init__(self, run: Run, launch: Callable[[str], None]) -> None:
+    def __init__(self, run: Run, launch: Callable[..., None]) -> None:
         super().__init__()
         self._run = run
         self.name = LineEdit(label="Name", value="round-1")
@@ -215,14 +215,17 @@ class RoundPage(Panel):
         self.diagnosis = CheckBox(text="Show the diagnosis")
         self.rank = CheckBox(text="Colour by rank")
         self.round_button = button("Draw the round", self._draw)
+        annotate = partial(launch, "annotate", "--split=train", "--split=validation")
+        self.training_button = button("Annotate for training…", annotate, "The next training learns from these.")
         self.fill(
             form(self.name, self.first, self.second, self.cases, self.repeats, self.organ, self.label, self.seed),
             row(self.diagnosis.native, self.rank.native),
             self.round_button,
             row(
                 button("Grade…", lambda: launch("grade"), "The newest round."),
-                button("Annotate…", lambda: launch("annotate")),
+                button("Annotate…", lambda: launch("annotate"), "The test slides, to measure a model against."),
             ),
+            self.training_button,
             self.telltale,
         )
 

@@ -131,10 +131,10 @@ class StudyWidget(Panel):
         if arguments[0] == "report" and f"Wrote {page}" in self.command.log.toPlainText():
             open_file(page)
 
-    def _launch(self, command: str) -> None:
+    def _launch(self, command: str, *options: str) -> None:
         with self.notice.catching():
             if self.study and (command != "grade" or open_round(self.study)):
-                launch(command, str(self.study.folder))
+                launch(command, str(self.study.folder), *options)
 
     def _list(self) -> None:
         """Checking each heatmap opens its slide, which takes a while in a large study."""

@@ -45,14 +45,6 @@ class Tally:
     def __add__(self, more: "Tally") -> "Tally":
         return Tally(*(count + getattr(more, name) for name, count in vars(self).items()))
 
-    @property
-    def found(self) -> float:
-        return self.tumour_outlined / max(1, self.tumour)
-
-    @property
-    def dark(self) -> float:
-        return self.other_dark / max(1, self.other)
-
 
 def tally(heatmap: Heatmap, truth: LabelMap, cutoff: float, tiles: NDArray[np.bool_]) -> Tally:
     """Compare some tiles of a heatmap with what is known."""
