@@ -255,6 +255,11 @@ def test_the_python_page_runs(desk, capsys):
     assert "current Malignant" in capsys.readouterr().out
 
 
+def test_a_study_says_why_it_takes_no_python_object(scored):
+    with pytest.raises(napari_softmoe.SoftMoEError, match="Give it to score_slide"):
+        napari_softmoe.score_study("study", object())
+
+
 def test_the_notebook_runs_and_shows_tables_and_pictures(desk):
     notebook = json.loads((ROOT / "examples/study.ipynb").read_text(encoding="utf-8"))
     names, shown = {}, []

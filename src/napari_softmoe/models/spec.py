@@ -83,7 +83,8 @@ class Published(Record):
     patches: PositiveInt = 1
 
 
-Backbone = Annotated[Vit | ResNet, Field(discriminator="kind")]
+PixelBackbone = Vit | ResNet
+Backbone = Annotated[PixelBackbone, Field(discriminator="kind")]
 
 
 class HeadShape(Record):
@@ -136,7 +137,7 @@ class Fine(Record):
 class Architecture(Record):
     """A whole network."""
 
-    backbone: Annotated[Vit | ResNet | Features | Published, Field(discriminator="kind")] = Vit()
+    backbone: Annotated[PixelBackbone | Features | Published, Field(discriminator="kind")] = Vit()
     tail: HeadShape = HeadShape()
     fine: Fine | None = None
     members: int = Field(default=1, ge=1, le=1000)
@@ -154,7 +155,7 @@ class Architecture(Record):
         elif isinstance(self.backbone, ResNet):
             if self.tail.look_back or (self.tail.blocks and self.tail.mlp != "dense"):
                 raise ValueError("a ResNet has no MLPs for experts to replace, and no tokens to look back at")
-        elif self.tail.blocks > self.backbone.depth:
+        elif isinstance(self.backbone, Vit) and self.tail.blocks > self.backbone.depth:
             raise ValueError(f"the tail has {self.tail.blocks} blocks, but the backbone only {self.backbone.depth}")
         return self
 
@@ -277,7 +278,7 @@ def _network_words(spec: ModelSpec) -> str:
     if isinstance(shape, Features):
         kind = "gated attention MIL" if shape.attention else "one hidden layer"
         return f"{kind} on {shape.width} features a tile, from {shape.encoder or 'an unnamed encoder'}"
-    words = f"a {shape.name}" if isinstance(shape, ResNet) else f"a ViT of {counted(shape.depth, 'block')}"
+    words = f"a ViT of {counted(shape.depth, 'block')}" if isinstance(shape, Vit) else f"a {shape.name}"
     if spec.trunk:
         # A folder's path says where someone keeps their files.
         source = PurePath(spec.trunk.source)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from napari_softmoe.core.errors import UsageError
 from napari_softmoe.core.progress import Listener
 from napari_softmoe.models.folder import Model
 from napari_softmoe.models.published import catalogue
@@ -27,6 +28,9 @@ def current_study(study: Study | PathLike, listener: Listener) -> Study:
 
 def model_name(model: Model | PathLike) -> str:
     """Return what ``--model`` would be given."""
+    if not isinstance(model, Model | str | os.PathLike):
+        remedy = "Give it to score_slide, one slide at a time, or save it as a folder in WSInfer's layout."
+        raise UsageError(f"The model {type(model).__name__}", "is an object, which a study cannot load again", remedy)
     return os.fspath(model.folder if isinstance(model, Model) else model)
 
 

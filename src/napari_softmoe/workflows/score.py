@@ -1,7 +1,6 @@
 """``score`` and ``features``."""
 
-import os
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -84,7 +83,7 @@ def score_slides(
     A study takes a list of models too. A slide that cannot be scored has its reason under ``error``, and stops
     nothing. ``scheduler`` is the address of a dask scheduler to run on. The other options are those of the command.
     """
-    models = [model] if isinstance(model, Model | str | os.PathLike) else list(dict.fromkeys(model))
+    models = list(dict.fromkeys(model)) if isinstance(model, Iterable) and not isinstance(model, str) else [model]
     if len(models) > 1 and (out or name):
         raise UsageError("Several models", "would write over each other", "Score a study, without --out or --name.")
     request = Request("", optional_path(out), several(splits), name, mpp, reader)
