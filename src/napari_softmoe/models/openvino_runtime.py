@@ -25,11 +25,14 @@ import openvino
 
 _GRAPH_REVISION = 4
 _GRAPHS = Cache("openvino", limit_gb=10)
+_CORE = openvino.Core()
+"""There is only one. Each gives its thread a stack for signals, and two that are freed in the order they were made
+leave that stack in freed memory. The next Ctrl+C then crashes the process."""
 
 
 def has_bfloat16() -> bool:
     """Tell whether the CPU computes in bfloat16 natively."""
-    return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 def _convert(network: Runnable, folder: Path) -> None:
@@ -73,7 +76,6 @@ class OpenVinoRuntime:
 
     def __init__(self, network: Runnable, precision: str, settings: Mapping[str, Any] | None = None) -> None:
         self._network = network
-        self._core = openvino.Core()
         # Left alone, OpenVINO picks the precision itself.
         self._settings = {
             "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision],
@@ -98,7 +100,7 @@ class OpenVinoRuntime:
                 network = self._network
                 key = digest(network.key, network.passes, openvino.get_version(), _GRAPH_REVISION)[:32]
                 folder = _GRAPHS.folder(key, partial(_convert, network))
-                self._compiled[run_for] = self._core.compile_model(folder / f"{run_for}.xml", "CPU", self._settings)
+                self._compiled[run_for] = _CORE.compile_model(folder / f"{run_for}.xml", "CPU", self._settings)
             return self._compiled[run_for]
 
     def outputs(self, tiles: Pixels, run_for: Pass) -> list[NDArray[np.float32]]:
