@@ -25,8 +25,9 @@ lint: .venv/.installed node_modules/.package-lock.json
 	$(BIN)/npe2 validate --imports src/napari_softmoe/napari.yaml | tee /dev/stderr | grep -q ' valid!'
 	npm run --silent lint
 
+# With --quiet, mkdocs would count no warning, and a broken link would pass.
 docs: .venv/.installed
-	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 benchmark: system .venv/.installed
 	$(BIN)/python benchmarks/speed.py demo/benchmark
