@@ -52,6 +52,19 @@ def test_a_question_from_a_command_points_to_the_widgets_own_fields(dock, user, 
     assert "choose the Patient column" in widget.notice.text() and "--" not in widget.notice.text()
 
 
+def test_a_step_that_comes_too_early_or_has_no_name_says_so_in_words(dock, user, study):
+    (study.folder / "heatmaps").rename(aside := study.folder.with_name("aside"))
+    (widget := dock("Study")).open(study.folder)
+    assert not widget.rounds.round_button.isEnabled() and "Score the test set" in widget.rounds.advice.text()
+    aside.rename(study.folder / "heatmaps")
+    widget.open(study.folder)
+    assert not widget.rounds.advice.text()
+    widget.rounds.name.value = ""
+    widget.rounds.round_button.click()
+    user.wait(lambda: not widget.command.busy, 600)
+    assert "name" in widget.notice.text() and "--" not in widget.notice.text()
+
+
 def test_errors_come_first_and_each_step_runs_or_is_copied(viewer, dock, study, user, monkeypatch):
     cohort, opened = study.folder / "cohort.csv", []
     cohort.write_text(cohort.read_text().replace("patient 14,breast,benign", "patient 14,breast,malignant"))

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,18 @@ def test_it_opens_on_plain_he_and_one_button_scores_the_case(window, user):
     user.wait(lambda: "No suspicious area" in panel.measures.sentence.text())
     assert panel.toolbar.active.heatmap.info.slide == panel.title.text() == "case1-b"
     assert not panel.measures.lesions.count()
+
+
+def test_it_says_why_the_first_tiles_take_long(window, user, monkeypatch):
+    loaded, predict = threading.Event(), Purple.predict
+    monkeypatch.setattr(Purple, "predict", lambda *given: loaded.wait() and predict(*given))
+    user.click(window.panel.find_button)
+    try:
+        user.wait(lambda: "tiles" in window.panel.measures.sentence.text())
+        assert "Loading the model" in window.panel.measures.sentence.text()
+    finally:
+        loaded.set()
+    user.wait(lambda: window.panel.measures.findings and not window.panel.busy)
 
 
 def test_a_marked_margin_is_measured_to_and_comes_back(scored, window, user):

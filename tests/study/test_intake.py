@@ -100,6 +100,14 @@ def test_nothing_is_dropped_silently(init, tmp_path):
     assert all(part in init.said for part in ("gone", "broken", "bare", "blurred", "1e5.tif: not in the table"))
 
 
+def test_a_fault_of_every_slide_is_said_once(init, tmp_path):
+    make_slides(tmp_path / "slides", IDS, mpp=None)
+    assert init(text([HEADER, *ROWS]), code=1) is None
+    assert init.said.count("does not state a plausible resolution") == 1
+    assert init(text([HEADER, *ROWS, ["gone", "p9", "benign"], ["lost", "p9", "benign"]]), code=1) is None
+    assert (init.said.count("no mpp"), init.said.count("missing")) == (1, 1)
+
+
 def test_a_split_that_leaks_is_refused(init):
     assert init("slide,patient,label,split\n007,A,benign,train\n7,a,tumor,Test\n", code=1) is None
     assert "leaks" in init.said

@@ -144,9 +144,9 @@ def test_a_stopped_run_resumes_to_the_same_model(tmp_path, fine_toy, monkeypatch
                 raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train_model(lab, "stopped", start=fine_toy, listener=Watching("Training (fold 3, seed 0)"))
+        train_model(lab, "stopped", start=fine_toy, listener=Watching("Training (fold 3 of 4, seed 0)"))
     resumed = train_model(lab, "stopped", start=fine_toy, listener=(watching := Watching()))
-    assert "Training (fold 2, seed 0)" not in watching.stages
+    assert "Training (fold 2 of 4, seed 0)" not in watching.stages
     assert fine_toy.key != resumed.key == train_model(lab, "whole", start=fine_toy).key
 
 

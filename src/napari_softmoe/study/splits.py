@@ -58,7 +58,7 @@ def small_test_set(cohort: Sequence[Entry]) -> str:
     return (
         f"The test set is too small to measure a model: it has {counted(malignant, 'patient')} with a malignant slide "
         f"and {benign} with a benign one. With under {_ENOUGH_TEST_PATIENTS} of each, even a perfect result fits a "
-        "model that gets one in four wrong. Add slides, or make a new study with more for the test: --shares 50/10/40."
+        "model that gets one in four wrong. Add slides, or make a new study with a test set of 40% (--shares 50/10/40)."
     )
 
 

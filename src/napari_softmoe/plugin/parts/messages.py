@@ -14,7 +14,7 @@ _REMEDIES = {
     Need.PATIENTS: "Under Create, choose the Patient column, or say under Patients how they are told apart.",
     Need.REGION_CLASSES: "Give each region a class such as Tumor or Other.",
     Need.RESOLUTION: (
-        "Type it under Resolution in the Score widget or, in a study, into the column mpp of cohort.csv. "
+        "Type it under Resolution in the Score widget. For a study, type it under Create or in a column mpp. "
         "A 40x scan has about 0.25 µm per pixel, and a 20x scan about 0.5."
     ),
     Need.ROUND: "Whoever runs the study can draw one in the Study widget, under Round.",

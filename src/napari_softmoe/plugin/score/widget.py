@@ -40,7 +40,6 @@ _REFRESH_MS = 500  # repaints, not the model, are what stalls the window
 _FIRST_TILES_MS = 100
 _EMPTY = "Drop a slide on the window, or press Open. File > Open Sample has a practice slide."
 _NO_MPP = "This slide does not state its resolution. Type it above: about 0.25 µm per pixel at 40x, and 0.5 at 20x."
-_LOADING = "Loading the model; the first time takes a minute."
 
 
 class ScoreWidget(Panel):
@@ -183,8 +182,7 @@ class ScoreWidget(Panel):
             return _NO_MPP
         if self.scoring is None:
             return "" if self.notice.text() else "Finding tissue…"
-        loading = self.scoring.per_second is None and not self.queue.running
-        return f"{self.scoring.summary()} {_LOADING}" if loading else self.scoring.summary()
+        return self.scoring.summary()
 
     def _cautions(self) -> list[str]:
         if self._task is None:

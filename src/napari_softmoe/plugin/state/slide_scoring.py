@@ -130,7 +130,7 @@ class SlideScoring:
             how = "given the wide look" if heatmap.info.quick else "scored"
             return f"{text}, {how} in {duration(heatmap.info.seconds)}."
         if self.per_second is None:
-            return f"{text}."
+            return f"{text}." if self.done else f"{text}. Loading the model; the first time takes a minute."
         time_left = duration(left / self.per_second)
         if heatmap.fine is None or heatmap.info.quick:
             return f"{text}: about {time_left} to go."

@@ -22,6 +22,7 @@ from napari_softmoe.study.comparing import unblinding_warning
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.recipe import ADAPTING, SCRATCH, shipped_recipes
 
+_NOTHING_SCORED = "A round needs heatmaps. Score the test set first, under Score."
 _ANY = "any"
 _SPLITS = {"Test and gray zone": "", "Validation": "validation", "All, as an external cohort": "all"}
 _AIMS = {"Best balance (Youden)": "", "A sensitivity of": "sensitivity", "A specificity of": "specificity"}
@@ -202,10 +203,10 @@ class RoundPage(Panel):
         self.name = LineEdit(label="Name", value="round-1")
         self.first = ComboBox(label="Model")
         self.second = ComboBox(label="Mixed with", nullable=True, tooltip="A second model, shown blind.")
-        self.telltale = Text()
+        self.advice = Text()
         self._study: Study | None = None
-        self.first.changed.connect(self._check_grids)
-        self.second.changed.connect(self._check_grids)
+        self.first.changed.connect(self._advise)
+        self.second.changed.connect(self._advise)
         self.cases = SpinBox(label="Slides", value=98, min=1, max=9999)
         self.seed = SpinBox(label="Seed", max=10**6)
         tip = "Cases shown twice, to measure raters against themselves."
@@ -226,18 +227,20 @@ class RoundPage(Panel):
                 button("Annotate…", lambda: launch("annotate"), "The test slides, to measure a model against."),
             ),
             self.training_button,
-            self.telltale,
+            self.advice,
         )
 
     def show_study(self, study: Study) -> None:
         self._study = study
         self.first.choices = study.scored_models()
         self.second.choices = study.scored_models()
+        self.round_button.setEnabled(bool(self.first.value))
         self.organ.choices = [_ANY, *sorted({entry.organ for entry in study.entries("test")} - {""})]
+        self._advise()
 
-    def _check_grids(self) -> None:
+    def _advise(self) -> None:
         models = [name for name in (self.first.value, self.second.value) if name]
-        self.telltale.setText(unblinding_warning(self._study, models) if self._study else "")
+        self.advice.setText(unblinding_warning(self._study, models) if self._study and models else _NOTHING_SCORED)
 
     def _draw(self) -> None:
         given = options(

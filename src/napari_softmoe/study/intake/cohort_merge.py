@@ -209,9 +209,8 @@ class CohortMerge:
             return "no label"
         if "patient" in self._table.columns and not entry.patient:
             return "no patient id"
-        return found.fault or (
-            "" if entry.mpp else f"no mpp: {found.no_mpp}give the µm per pixel in a column mpp, or with --mpp"
-        )
+        remedy = "give the µm per pixel in a column mpp, or once for all slides (--mpp)"
+        return found.fault or ("" if entry.mpp else f"no mpp: {found.no_mpp}{remedy}")
 
     def _remark_on(self, entry: Entry, listed: TableSlide, found: Inspection, fault: str) -> None:
         if entry.excluded:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tomli_w
 
-from napari_softmoe.core.errors import StudyError, UsageError
+from napari_softmoe.core.errors import Need, StudyError, UsageError
 from napari_softmoe.core.storage import locked, now, write_record, write_text, writing
 from napari_softmoe.core.tables import Table, TableOptions, read_table
 from napari_softmoe.slides.slide import check_mpp
@@ -68,6 +68,17 @@ class Intake:
         if self.backup:
             lines.append(f"The cohort as it was is kept in {self.backup}.")
         return lines
+
+
+def _nothing_usable(table_path: Path, slides: Path, cohort: Sequence[Entry]) -> StudyError:
+    """Name one slide for each kind of fault."""
+    examples: dict[str, str] = {}
+    for entry in cohort:
+        examples.setdefault(entry.excluded.partition(":")[0], f"{entry.slide}: {entry.excluded}.")
+    cause = f"none of its slides can be used. {' '.join(examples.values())}"
+    if set(examples) == {"no mpp"}:
+        return StudyError(table_path, cause, "Then try again.", Need.RESOLUTION)
+    return StudyError(table_path, cause, f"Check the table against the files in {slides}.")
 
 
 def _doubts(cohort: Sequence[Entry], slide_records: Mapping[str, SlideRecord]) -> list[str]:
@@ -179,8 +190,7 @@ def take_in(
         intake.problems += merge.problems
         cohort = list(merge.cohort.values())
         if all(entry.excluded for entry in cohort):
-            cause = f"none of its {len(cohort)} slides can be used ({'; '.join(intake.problems[:3])})"
-            raise StudyError(table_path, cause, f"Check the table against the files in {slides}.")
+            raise _nothing_usable(table_path, slides, cohort)
         intake.cohort = assign_splits(spelt_alike(cohort), study.settings.seed, study.settings.shares)
         check_split(intake.cohort, table_path)
 

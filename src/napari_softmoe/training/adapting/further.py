@@ -114,10 +114,12 @@ class FurtherTraining:
         trainer = self._train(sampler, (), "Teaching the new encoder the starting map")
         self.network.load_state_dict(self.network.state_dict() | load_file(trainer.folder / trainer.curve[-1].weights))
 
-    def fold(self, slides: Sequence[LabSlide], left_out: Sequence[LabSlide], seed: int, number: int) -> FoldRun:
+    def fold(
+        self, slides: Sequence[LabSlide], left_out: Sequence[LabSlide], seed: int, number: int, folds: int
+    ) -> FoldRun:
         """Train on all slides but those of the left-out patients."""
         absent = {slide.example.entry.person for slide in left_out}
         examples = [slide.example for slide in slides if slide.example.entry.person not in absent]
         sampler = AdaptingSampler(examples, self.recipe.with_schedule(seed=seed), self.patches)
-        trainer = self._train(sampler, left_out, f"Training (fold {number}, seed {seed})")
+        trainer = self._train(sampler, left_out, f"Training (fold {number} of {folds}, seed {seed})")
         return FoldRun(seed, number, left_out, trainer.folder, trainer.curve)

@@ -220,7 +220,7 @@ def adapt(
         first_seed = recipe.training.seed
         parts = deal_patients(unseen, count, first_seed) if count > 1 else [[]]
         runs = [
-            further.fold(slides, left_out, seed, number)
+            further.fold(slides, left_out, seed, number, len(parts))
             for seed in range(first_seed, first_seed + seeds)
             for number, left_out in enumerate(parts, 1)
         ]
