@@ -63,7 +63,7 @@ def _doubts(results: Results, row: Row) -> list[str]:
         doubts.append("tiles with a quality flag were left out of its verdicts (--exclude-flagged).")
     if row["mpp_given"]:
         given = counted(row["mpp_given"], "slide")
-        doubts.append(f"for {given} the µm per pixel came from --mpp or cohort.csv, not the file.")
+        doubts.append(f"for {given} the µm per pixel was typed in, and did not come from the file.")
     unseen = sum(not slide.checked.slide_seen for slide in results.used)
     if unseen:
         doubts.append(f"{counted(unseen, 'slide')} could not be checked against the heatmaps, being out of reach.")

@@ -63,7 +63,7 @@ def answer(contents: Contents) -> list[str]:
             said.append(
                 f"In round {row['round']}, the heatmaps of {row['group']} got {row['high']} high, "
                 f"{row['moderate']} moderate and {row['limited']} limited grades"
-                + (f", and {row['rightly_empty']} were rightly empty." if row["rightly_empty"] else ".")
+                + (f", and {row['rightly_empty']} more for being rightly empty." if row["rightly_empty"] else ".")
             )
     for row in tables.get("overlap", []):
         if row["summary"] == "pooled" and row["iou"] is not None and not row["model_assisted"]:
