@@ -108,7 +108,8 @@ def test_options_that_changed_the_heatmaps_are_shown_and_never_mixed(study, run)
     found = report(run, edit_cohort(study, lambda _: {"mpp": "2.5"}))
     shown = [found["models"][0][name] for name in ("exclude_flagged", "quick", "mpp_given", "mpp_highest")]
     assert shown == [True, True, 7, 2.5]
-    assert all(option in " ".join(found["warnings"]) for option in ("--exclude-flagged", "--quick", "--mpp"))
+    said = ("--exclude-flagged", "--quick", "for 7 slides the µm per pixel was typed in")
+    assert all(words in " ".join(found["warnings"]) for words in said)
 
 
 def test_imported_heatmaps_are_marked(study, run):
