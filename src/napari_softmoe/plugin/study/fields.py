@@ -31,15 +31,12 @@ def folder_field(label: str, tip: str) -> Any:
 
 
 def options(**values: object) -> list[str]:
-    """Write command-line options: True is a flag, and what is empty or False is left out.
-
-    An empty name stays, so that the command asks for one in words.
-    """
+    """Write command-line options: True is a flag, and what is empty or False is left out."""
     written = []
     for name, value in values.items():
         option = f"--{name.replace('_', '-')}"
         if value is True:
             written.append(option)
-        elif value is not None and value is not False and (value != "" or name == "name"):
+        elif value is not None and value is not False and value != "":
             written.append(f"{option}={value}")
     return written

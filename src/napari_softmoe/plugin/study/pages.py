@@ -92,7 +92,6 @@ class TrainPage(Panel):
 
     def _train(self) -> None:
         given = options(
-            name=self.name.value,
             recipe=self.recipe.value != STARTER and self.recipe.value,
             **{"from": self.start.value != STARTER and self.start.value},
             trunk=self.encoder.value,
@@ -102,7 +101,7 @@ class TrainPage(Panel):
             mask_values=self.masks.value and self.mask_values.value,
             features=self.features.value,
         )
-        self._run("train", given)
+        self._run("train", [f"--name={self.name.value}", *given])
 
     def _write_features(self) -> None:
         if self._study:
@@ -244,7 +243,6 @@ class RoundPage(Panel):
 
     def _draw(self) -> None:
         given = options(
-            name=self.name.value,
             model=self.first.value,
             cases=self.cases.value,
             seed=self.seed.value,
@@ -254,7 +252,7 @@ class RoundPage(Panel):
             show_diagnosis=self.diagnosis.value,
             colours=self.rank.value and "rank",
         )
-        self._run("round", given + options(model=self.second.value))
+        self._run("round", [f"--name={self.name.value}", *given, *options(model=self.second.value)])
 
 
 class ReportPage(Panel):

@@ -117,7 +117,7 @@ class StudyWidget(Panel):
 
     def _import(self, source: Path | None, options: list[str]) -> None:
         with self.notice.catching():
-            if source is None or "--name=" in options:
+            if source is None or not any(option.startswith("--name=") for option in options):
                 raise UsageError("Importing", "needs the tool's output and a name for it", "Fill in both.")
             if self.study:
                 arguments = ["import", str(source.absolute()), f"--study={self.study.folder}", *options]
