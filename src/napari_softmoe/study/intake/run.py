@@ -71,11 +71,11 @@ class Intake:
 
 
 def _nothing_usable(table_path: Path, slides: Path, cohort: Sequence[Entry]) -> StudyError:
-    """Name one slide for each kind of fault."""
+    """Name one slide for each of the first kinds of fault."""
     examples: dict[str, str] = {}
     for entry in cohort:
         examples.setdefault(entry.excluded.partition(":")[0], f"{entry.slide}: {entry.excluded}.")
-    cause = f"none of its slides can be used. {' '.join(examples.values())}"
+    cause = f"none of its slides can be used. {' '.join(list(examples.values())[:3])}"
     if set(examples) == {"no mpp"}:
         return StudyError(table_path, cause, "Then try again.", Need.RESOLUTION)
     return StudyError(table_path, cause, f"Check the table against the files in {slides}.")
