@@ -12,6 +12,7 @@ from napari_softmoe.core.ids import NO_VALUE, is_altered, is_rounded, patient_ke
 from napari_softmoe.core.storage import Record, parse_record, read_record, write_csv
 from napari_softmoe.core.tables import Table, TableOptions, read_table
 from napari_softmoe.models.seen import hashed_id
+from napari_softmoe.models.spec import ModelSpec
 from napari_softmoe.slides.address import hash_aliases
 from napari_softmoe.slides.files import slide_id
 from napari_softmoe.study.labels import Label, label_key
@@ -60,6 +61,10 @@ class Entry(Record):
         key = patient_key(self.patient)
         texts = key and self.patient, key, *hash_aliases(fingerprint)
         return {hashed_id(salt + text.strip()) for text in texts if text}
+
+    def was_trained_on(self, fingerprint: str, spec: ModelSpec) -> bool:
+        """Tell whether this slide, or its patient, has shaped a model's weights."""
+        return not self.identities(fingerprint, spec.salt).isdisjoint(spec.trained_on)
 
 
 class SlideRecord(Record):

@@ -114,8 +114,7 @@ class StudyFolder:
         return SlideLocator(self.folder, self.settings.origin, self.cohort, self.slide_records)
 
     def was_trained_on(self, entry: Entry, spec: ModelSpec) -> bool:
-        """Tell whether a slide, or its patient, has shaped a model's weights."""
-        return not entry.identities(self.locator.known_fingerprint(entry), spec.salt).isdisjoint(spec.trained_on)
+        return entry.was_trained_on(self.locator.known_fingerprint(entry), spec)
 
     def slide_path(self, entry: Entry) -> Path:
         """Return where a slide's file is now."""

@@ -30,7 +30,7 @@ def identities(slides: Iterable[Identified], salt: str, known: Iterable[str] = (
 
 
 def was_trained_on(spec: ModelSpec, slide: Identified) -> bool:
-    return not slide.entry.identities(slide.fingerprint, spec.salt).isdisjoint(spec.trained_on)
+    return slide.entry.was_trained_on(slide.fingerprint, spec)
 
 
 def refuse_training_patients(study: Study, spec: ModelSpec, whose: str, slides: Sequence[Identified]) -> None:
