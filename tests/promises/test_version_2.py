@@ -1,7 +1,6 @@
 """version_2.zip is a generated study, kept as format version 2 wrote it, with what it gave. Never write it again."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +10,6 @@ from made.trunks import keeps_settings
 from napari_softmoe import load_model, open_heatmap, open_study, read_regions, score_slide
 from napari_softmoe.teaching.strokes import Strokes
 from napari_softmoe.training.recipe import load_recipe
-
-
-@pytest.fixture
-def expected(tmp_path, monkeypatch):
-    shutil.unpack_archive(Path(__file__).with_name("version_2.zip"), tmp_path)
-    monkeypatch.chdir(tmp_path)
-    return json.loads(Path("expected.json").read_text(encoding="utf-8"))
 
 
 def test_full_quick_taught_and_imported_heatmaps_open_as_they_were(expected):

@@ -4,7 +4,6 @@ It has a model that was trained further, a calibrated published one, a link, a f
 """
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +15,6 @@ from napari_softmoe.annotation.notes import read_note
 from napari_softmoe.grading.rounds import open_round
 from napari_softmoe.training.recipe import load_recipe
 from napari_softmoe.web.links import Links
-
-
-@pytest.fixture
-def expected(tmp_path, monkeypatch):
-    shutil.unpack_archive(Path(__file__).with_name("version_3.zip"), tmp_path)
-    monkeypatch.chdir(tmp_path)
-    return json.loads(Path("expected.json").read_text(encoding="utf-8"))
 
 
 def reported(run):
