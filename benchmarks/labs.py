@@ -44,6 +44,10 @@ def rows_of(folder: Path, images: str = "images") -> list[Row]:
     return sorted(rows, key=lambda row: digest(row["slide"]))
 
 
+def mask_of(row: Row) -> Path:
+    return Path(row["file"]).parents[1] / "masks" / f"{row['slide']}.png"
+
+
 def of_source(folder: Path, source: str) -> list[Row]:
     return [row for row in rows_of(folder) if row["source"] == source]
 
@@ -103,7 +107,7 @@ def other_start(work: Path) -> Model:
     study = study_of(work / "start", Split(rows, []))
     if "start" not in study.model_names():
         for row in rows:
-            link(Path(row["file"]).parents[1] / "masks" / f"{row['slide']}.png", study.folder / "masks")
+            link(mask_of(row), study.folder / "masks")
         changes = {"sources": OCELOT_MASKS, "augment": {"views": 1}, "training": {"steps": 400, "validate_every": 400}}
         run_training(study, load_recipe("starter", changes), "start", "cpu")
     return study.load_model("start")

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import numpy as np
 from adapting import BREAKHIS_IMAGES, trained
-from labs import Row, Split, joined, link, ocelot_parts, of_source, patients_of, study_of
+from labs import Row, Split, joined, link, mask_of, ocelot_parts, of_source, patients_of, study_of
 from ocelot import CANCER, UNKNOWN
 from PIL import Image
+from wrapping import Wrapping
 
-from napari_softmoe import Heatmap, Prediction, Predictor, load_model, open_slide
+from napari_softmoe import Heatmap, Prediction, load_model, open_slide
 from napari_softmoe.heatmaps.fine_map import seamless
 from napari_softmoe.models.predictors import open_predictor
 from napari_softmoe.scoring.run import Scorer
@@ -28,15 +29,7 @@ HALVES = (("breakhis", "camelyon"), ("endometrium", "osteosarcoma", "ocdc", "bre
 MOST_PATIENTS = 80
 
 
-class Mirrored(Predictor):
-    def __init__(self, predictor: Predictor) -> None:
-        vars(self).update(vars(predictor))
-        self.inner = predictor
-        self.wide = predictor.wide and Mirrored(predictor.wide)
-
-    def capacity(self) -> tuple[int, int]:
-        return self.inner.capacity()
-
+class Mirrored(Wrapping):
     def predict(self, tiles: np.ndarray) -> Prediction:
         return Prediction(self.inner.predict(np.ascontiguousarray(tiles[:, :, ::-1])).logits[:, :, ::-1])
 
@@ -45,10 +38,6 @@ def ungated(scorer: Scorer, row: Row) -> Heatmap:
     with open_slide(row["file"], mpp=float(row["mpp"])) as slide:
         info = scorer.describe(slide).model_copy(update={"operating_point": None})
         return scorer.begin(slide, info).finish(slide, scorer)
-
-
-def mask_of(row: Row) -> Path:
-    return Path(row["file"]).parents[1] / "masks" / f"{row['slide']}.png"
 
 
 def reach(row: Row, heatmap: Heatmap, fine: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from measuring import OURS, machine, timed
 from mosaics import FIELD_MPP, write_mosaic
 from ocelot import CANCER, UNKNOWN, mask
 from sklearn.metrics import roc_auc_score
+from wrapping import Wrapping
 
 from napari_softmoe import Model, Prediction, Predictor, Study
 from napari_softmoe.models.predictors import open_predictor
@@ -26,17 +27,12 @@ DONORS = 6
 """The training slides are of so many made-up patients. If these shared a field, leaving one out would prove nothing."""
 
 
-class Remembering(Predictor):
+class Remembering(Wrapping):
     """A mosaic repeats its fields, so each tile is scored once. This spares only what is not timed."""
 
     def __init__(self, predictor: Predictor) -> None:
-        vars(self).update(vars(predictor))
-        self.inner = predictor
-        self.wide = predictor.wide and Remembering(predictor.wide)
+        super().__init__(predictor)
         self.known: dict[int, np.ndarray] = {}
-
-    def capacity(self) -> tuple[int, int]:
-        return self.inner.capacity()
 
     def predict(self, tiles: np.ndarray) -> Prediction:
         keys = [xxhash.xxh3_64_intdigest(tile.tobytes()) for tile in tiles]
