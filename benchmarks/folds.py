@@ -19,7 +19,7 @@ from starter import STARTER_SOURCES, STARTER_TRAINING
 
 from napari_softmoe import Heatmap, load_model, open_slide
 from napari_softmoe.core.progress import silent
-from napari_softmoe.heatmaps.heatmap import HeatmapInfo
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.models.folder import SPEC_FILE
 from napari_softmoe.models.predictors import open_predictor
 from napari_softmoe.scoring.run import Scorer, ScoringRun

@@ -34,7 +34,7 @@ from napari_softmoe import Heatmap, Regions, Slide, Study, load_model, open_slid
 from napari_softmoe.grading.rounds import RoundOptions, draw_round
 from napari_softmoe.heatmaps.embeddings import keep_embeddings, quantised
 from napari_softmoe.heatmaps.findings import Findings
-from napari_softmoe.heatmaps.heatmap import HeatmapInfo
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.models.predictor import WIDE_TILES
 from napari_softmoe.plugin import windows
 from napari_softmoe.plugin.state.viewing import ViewedSlide, ViewingSession

@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logit
 
-from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.heatmaps.verdict import OperatingPoint
 
 POINT = OperatingPoint(cutoff=0.5, threshold=0.6, max_area_mm2=1e6)

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from napari_softmoe.core.caches import Cache
 from napari_softmoe.core.geometry import TileIndex
 from napari_softmoe.core.storage import digest
-from napari_softmoe.heatmaps.heatmap import HeatmapInfo
+from napari_softmoe.heatmaps.info import HeatmapInfo
 
 LIMIT_GB = 5.0
 """At 0.15 MB for each square millimetre, this holds some 150 large slides."""

@@ -10,7 +10,8 @@ import shapely
 
 from napari_softmoe.core.errors import HeatmapError, SoftMoEError
 from napari_softmoe.core.storage import NewerFormatError, locked, reading, write_text
-from napari_softmoe.heatmaps.heatmap import Heatmap, Origin
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.heatmaps.info import Origin
 from napari_softmoe.heatmaps.picture import save_picture
 from napari_softmoe.heatmaps.store import SUFFIX, check_replaceable, open_heatmap, read_info, save_heatmap
 from napari_softmoe.slides.address import SlideAddress

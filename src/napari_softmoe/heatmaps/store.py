@@ -21,7 +21,8 @@ from napari_softmoe.core.storage import (
     replacing_folder,
 )
 from napari_softmoe.heatmaps.classes import MAX_CLASSES, TileClasses
-from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, PatchLogits, Status
+from napari_softmoe.heatmaps.heatmap import Heatmap, PatchLogits, Status
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.slides.tissue import Tissue
 
 SUFFIX = ".ome.zarr"

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from napari_softmoe.core.errors import StorageError
 from napari_softmoe.core.geometry import MPP_AT_1X
 from napari_softmoe.core.storage import RESEARCH_USE, digest, parse_record, refuse_url, replacing_file
-from napari_softmoe.heatmaps.heatmap import HeatmapInfo
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.interop.hdf5 import WRITE_AGAIN, TileLayout, layout_of, opened
 from napari_softmoe.models.predictor import Predictor
 from napari_softmoe.models.seen import SeenPatients

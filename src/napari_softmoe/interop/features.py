@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_softmoe.core.errors import SlideError, StorageError, UsageError
-from napari_softmoe.heatmaps.heatmap import HeatmapInfo
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.interop.feature_files import SUFFIX, FeatureHeader, read_header
 from napari_softmoe.interop.hdf5 import MIN_STEP_PX, read_corners, usual_step
 from napari_softmoe.slides.address import SlideAddress, refuse_shared_ids

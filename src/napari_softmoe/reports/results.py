@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from napari_softmoe.core.errors import SoftMoEError, StudyError
 from napari_softmoe.core.ids import patient_key
 from napari_softmoe.heatmaps.cases import SlideSummary
-from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.heatmaps.verdict import OperatingPoint, Verdict
 from napari_softmoe.reports.statistics.classification import SlideOutcome
 from napari_softmoe.study.cohort import Entry

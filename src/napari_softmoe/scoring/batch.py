@@ -11,7 +11,8 @@ from pathlib import Path
 from napari_softmoe.core.errors import HeatmapError, SlideError
 from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.core.storage import BusyError
-from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, Status
+from napari_softmoe.heatmaps.heatmap import Heatmap, Status
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.heatmaps.picture import PICTURE_PX
 from napari_softmoe.heatmaps.publishing import HeatmapFiles, stored_heatmap
 from napari_softmoe.heatmaps.scores import Row, failure_row, recorded, score_row

@@ -8,7 +8,8 @@ from scipy.special import expit
 
 from napari_softmoe.core.geometry import Box, TileIndex, enlarged
 from napari_softmoe.heatmaps.fine_map import HALO_TILES, seamless, tile_logits, tile_peaks
-from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, Look, PatchLogits, Status
+from napari_softmoe.heatmaps.heatmap import Heatmap, Look, PatchLogits, Status
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.models.predictor import WIDE_TILES, LookName
 from napari_softmoe.scoring.pipeline import Scores
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from napari_softmoe.core.errors import SlideError, SoftMoEError
 from napari_softmoe.core.geometry import BAG_TILES, TileIndex
-from napari_softmoe.heatmaps.heatmap import HeatmapInfo
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.models.engine import accelerators, choose_engine
 from napari_softmoe.models.folder import Model
 from napari_softmoe.models.predictor import LookName, Predictor

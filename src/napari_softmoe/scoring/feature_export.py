@@ -11,7 +11,7 @@ from napari_softmoe.core.errors import SlideError, SoftMoEError, StorageError
 from napari_softmoe.core.geometry import TileIndex
 from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.core.storage import locked
-from napari_softmoe.heatmaps.heatmap import HeatmapInfo
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.interop.feature_files import SUFFIX, read_header, write_features
 from napari_softmoe.scoring.batch import Job, scenes_of
 from napari_softmoe.scoring.pipeline import in_turn

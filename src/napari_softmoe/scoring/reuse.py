@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.core.storage import digest
-from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo, Status
+from napari_softmoe.heatmaps.heatmap import Heatmap, Status
+from napari_softmoe.heatmaps.info import HeatmapInfo
 
 _OWN_TISSUE = "+"
 _FOUND_WHILE_SCORING = {"seconds", "stain_warning"}

@@ -18,7 +18,8 @@ from napari_softmoe.core.progress import Progress, silent
 from napari_softmoe.core.storage import digest
 from napari_softmoe.heatmaps.classes import TileClasses
 from napari_softmoe.heatmaps.embeddings import keep_embeddings
-from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.models.folder import STARTER, Model, load_model
 from napari_softmoe.models.predictor import WIDE_TILES, LookName, Predictor
 from napari_softmoe.models.predictors import open_predictor

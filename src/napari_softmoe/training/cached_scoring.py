@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from napari_softmoe.core.geometry import TileIndex
-from napari_softmoe.heatmaps.heatmap import HeatmapInfo
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.models.folder import Model
 from napari_softmoe.models.network import Network
 from napari_softmoe.models.predictor import LookName, Prediction

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_softmoe.core.progress import Progress
-from napari_softmoe.heatmaps.heatmap import DEFAULT_CUTOFF, Heatmap, Status
+from napari_softmoe.heatmaps.heatmap import Heatmap, Status
+from napari_softmoe.heatmaps.info import DEFAULT_CUTOFF
 from napari_softmoe.heatmaps.operating_point import (
     POOR_AUC,
     Aim,

@@ -7,7 +7,7 @@ import numpy as np
 from napari_softmoe.core.errors import Need, StudyError, UsageError
 from napari_softmoe.core.progress import Progress
 from napari_softmoe.core.storage import locked, replacing_folder, write_record, write_text
-from napari_softmoe.heatmaps.heatmap import UNFITTED
+from napari_softmoe.heatmaps.info import UNFITTED
 from napari_softmoe.heatmaps.operating_point import Aim, fit_threshold
 from napari_softmoe.heatmaps.publishing import HeatmapFiles
 from napari_softmoe.heatmaps.scores import merge_scores, score_row

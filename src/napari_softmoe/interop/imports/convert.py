@@ -15,7 +15,8 @@ from napari_softmoe.core.geometry import MAX_TILES, Grid
 from napari_softmoe.core.storage import refuse_url
 from napari_softmoe.core.words import counted
 from napari_softmoe.heatmaps.classes import TileClasses
-from napari_softmoe.heatmaps.heatmap import UNFITTED, Heatmap, HeatmapInfo, Status, ranks_of
+from napari_softmoe.heatmaps.heatmap import Heatmap, Status, ranks_of
+from napari_softmoe.heatmaps.info import UNFITTED, HeatmapInfo
 from napari_softmoe.heatmaps.verdict import OperatingPoint
 from napari_softmoe.interop.imports import geojson, hdf5, images, tables
 from napari_softmoe.interop.imports.options import ImportOptions

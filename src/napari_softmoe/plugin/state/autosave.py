@@ -12,7 +12,8 @@ import shapely
 from napari_softmoe.core.errors import SoftMoEError, UsageError
 from napari_softmoe.core.storage import data_folder, digest, locked, replacing_file, writing
 from napari_softmoe.heatmaps.findings import Findings
-from napari_softmoe.heatmaps.heatmap import Heatmap, HeatmapInfo
+from napari_softmoe.heatmaps.heatmap import Heatmap
+from napari_softmoe.heatmaps.info import HeatmapInfo
 from napari_softmoe.heatmaps.store import SUFFIX, open_heatmap, read_info, save_heatmap
 from napari_softmoe.regions.files import read_regions, write_regions
 from napari_softmoe.regions.regions import Region, Regions, areas_of

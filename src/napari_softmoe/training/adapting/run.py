@@ -11,7 +11,7 @@ from napari_softmoe.core.errors import ModelError, StudyError, UsageError
 from napari_softmoe.core.progress import Progress
 from napari_softmoe.core.storage import digest, locked, replacing_folder
 from napari_softmoe.core.words import counted
-from napari_softmoe.heatmaps.heatmap import DEFAULT_CUTOFF
+from napari_softmoe.heatmaps.info import DEFAULT_CUTOFF
 from napari_softmoe.heatmaps.operating_point import Aim
 from napari_softmoe.models.engine import resolve_device
 from napari_softmoe.models.folder import WEIGHTS_FILE, Model, copy_credits, load_model

@@ -9,7 +9,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch.utils.data import DataLoader, Dataset
 
-from napari_softmoe.heatmaps.heatmap import UNFITTED
+from napari_softmoe.heatmaps.info import UNFITTED
 from napari_softmoe.heatmaps.verdict import mean_in_logits
 from napari_softmoe.models.network import Network
 from napari_softmoe.training.data.examples import Example
