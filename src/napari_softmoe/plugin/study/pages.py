@@ -22,7 +22,7 @@ from napari_softmoe.study.comparing import unblinding_warning
 from napari_softmoe.study.study import Study
 from napari_softmoe.training.recipe import ADAPTING, SCRATCH, shipped_recipes
 
-_NOTHING_SCORED = "A round needs heatmaps. Score the test set first, under Score."
+_NOTHING_SCORED = "Score the test set first, under Score."
 _ANY = "any"
 _SPLITS = {"Test and gray zone": "", "Validation": "validation", "All, as an external cohort": "all"}
 _AIMS = {"Best balance (Youden)": "", "A sensitivity of": "sensitivity", "A specificity of": "specificity"}
